@@ -1,0 +1,129 @@
+# Generated from src/cluster/crds.rs by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: lifecyclestatuses.lifecycle.coder.com
+spec:
+  group: lifecycle.coder.com
+  names:
+    kind: LifecycleStatus
+    plural: lifecyclestatuses
+    singular: lifecyclestatus
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.defaults.deletionPolicy.value
+      name: Deletion
+      type: string
+    - jsonPath: .status.defaults.reconcilePolicy.value
+      name: Reconcile
+      type: string
+    - jsonPath: .status.objects.total
+      name: Objects
+      type: integer
+    - jsonPath: .status.objects.retain
+      name: Retained
+      type: integer
+    - jsonPath: .status.objects.observe
+      name: Observing
+      type: integer
+    - jsonPath: .status.findingCount
+      name: Findings
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What the lifecycle rules mean for one namespace. Only the webhook writes it.
+        properties:
+          spec:
+            description: "Empty: nothing here is an input."
+            type: object
+          status:
+            nullable: true
+            properties:
+              defaults:
+                additionalProperties:
+                  properties:
+                    source:
+                      default: ""
+                      type: string
+                    value:
+                      default: ""
+                      type: string
+                  type: object
+                default: {}
+                description: "What a new object gets if neither it nor an owner says anything: deletionPolicy and reconcilePolicy."
+                type: object
+              findingCount:
+                default: 0
+                format: int64
+                type: integer
+              findings:
+                default: []
+                description: The first 100 audit findings.
+                items:
+                  properties:
+                    code:
+                      default: ""
+                      type: string
+                    kind:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    name:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              locks:
+                default: []
+                description: The policies that no object may lower.
+                items:
+                  type: string
+                type: array
+              objects:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                default: {}
+                description: "How many governed objects there are: total, delete, retain, manage and observe."
+                type: object
+              tenants:
+                default: []
+                description: The tenant entries that cover this namespace.
+                items:
+                  properties:
+                    controlPlane:
+                      nullable: true
+                      type: string
+                    deployment:
+                      default: ""
+                      type: string
+                    deploymentWide:
+                      default: false
+                      type: boolean
+                    organizations:
+                      default: []
+                      items:
+                        type: string
+                      type: array
+                    owners:
+                      description: Whose workspaces. Absent means anybody's.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: LifecycleStatus
+        type: object
+    served: true
+    storage: true

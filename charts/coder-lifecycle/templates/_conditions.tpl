@@ -1,0 +1,116 @@
+{{/*
+CEL for the match conditions. They sort writes into those that must fail closed during an outage and those that
+may pass. Both kinds reach the same rules, so a condition never decides a verdict.
+*/}}
+
+{{/* An optional field. Takes (list "object" "/json/pointer"). */}}
+{{- define "cel.field" -}}
+{{- index . 0 }}
+{{- range index . 1 | splitList "/" | rest }}
+  {{- if regexMatch "^[0-9]+$" . }}[?{{ . }}]
+  {{- else }}[?{{ . | replace "~1" "/" | replace "~0" "~" | toJson }}]
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a JSON pointer. */}}
+{{- define "cel.changed" -}}
+{{ include "cel.field" (list "object" .) }} != {{ include "cel.field" (list "oldObject" .) }}
+{{- end }}
+
+{{/* One of our annotations, or a fallback. Takes (list "object" "name" "fallback"). */}}
+{{- define "cel.annotation" -}}
+{{ index . 0 }}.metadata.?annotations[?"coder.com/{{ index . 1 }}"].orValue({{ index . 2 | toJson }})
+{{- end }}
+
+{{/* Takes (list "object" finalizer). */}}
+{{- define "cel.hasFinalizer" -}}
+{{ index . 1 | toJson }} in {{ index . 0 }}.metadata.?finalizers.orValue([])
+{{- end }}
+
+{{- define "cel.keysChanged" -}}
+["deletion-policy", "reconcile-policy", "adopt", "detach", "locked-policies", "policy-source"].exists(k,
+  object.metadata.?annotations[?"coder.com/" + k] != oldObject.metadata.?annotations[?"coder.com/" + k])
+{{- end }}
+
+{{/* The webhook's own kind is registered only for the dry runs of its probe and of `doctor`. */}}
+{{- define "cel.unlessOwnWrite" -}}
+request.resource.group != "lifecycle.coder.com" || request.name in ["probe", "doctor"]
+{{- end }}
+
+{{- define "cel.isKind" -}}
+request.resource.resource == {{ toJson .plural }} && request.resource.group == {{ toJson .group }}
+{{- end }}
+
+{{/* Whether a DELETE needs a guard. Takes a kind. */}}
+{{- define "cel.guardedDelete" -}}
+{{- $honors := .honors | default list }}
+{{- $deletion := include "cel.annotation" (list "oldObject" "deletion-policy" "delete") }}
+{{- $observes := printf `%s == "observe"` (include "cel.annotation" (list "oldObject" "reconcile-policy" "")) }}
+{{- $cases := list "false" }}
+{{- if .finalizer }}
+  {{- $promises := list (printf `%s != "delete"` $deletion) }}
+  {{- if not (has "observe" $honors) }}{{ $promises = append $promises $observes }}{{ end }}
+  {{- $case := printf "%s && (%s)" (include "cel.hasFinalizer" (list "oldObject" .finalizer)) (join " || " $promises) }}
+  {{- if has "retain" $honors }}{{ $case = printf `%s && %s != "retain"` $case $deletion }}{{ end }}
+  {{- $cases = append $cases $case }}
+{{- end }}
+{{- if .type }}
+  {{- $adopts := printf `%s != ""` (include "cel.annotation" (list "oldObject" "adopt" "")) }}
+  {{- $cases = append $cases (printf `%s && %s != "retain" && !(%s)` $adopts $deletion $observes) }}
+{{- end }}
+{{- join "\n  || " (rest $cases | default $cases) }}
+{{- end }}
+
+{{/* Whether an UPDATE that leaves the keys and spec alone still matters. Takes (list kind controllers). */}}
+{{- define "cel.criticalUpdate" -}}
+{{- $kind := index . 0 }}
+{{- $controllers := index . 1 }}
+{{- $cases := list "false" }}
+{{- $names := kindIs "string" $kind.name | ternary (list $kind.name) ($kind.name | default list) }}
+{{- range concat $names (list $kind.organization $kind.owner $kind.controlPlane $kind.url) | compact }}
+  {{- if regexMatch "^/metadata/(labels|annotations)/" . }}{{ $cases = append $cases (include "cel.changed" .) }}{{ end }}
+{{- end }}
+{{- with $kind.finalizer }}
+  {{- $cases = append $cases (printf `%s == "true" && %s && !(%s)` (include "cel.annotation" (list "object" "detach" ""))
+        (include "cel.hasFinalizer" (list "object" .)) (include "cel.hasFinalizer" (list "oldObject" .))) }}
+{{- end }}
+{{- $guarded := list }}
+{{- range concat (list $kind.id $kind.createAttempt) ($kind.recorded | default list) | compact }}
+  {{- $guarded = append $guarded (include "cel.changed" .) }}
+{{- end }}
+{{- if and $controllers $guarded }}
+  {{- $cases = append $cases (printf "!(request.userInfo.username in %s) && (%s)" (toJson $controllers) (join " || " $guarded)) }}
+{{- end }}
+{{- with $kind.createAttempt }}
+  {{- $recordsID := printf `%s && %s.orValue("") != ""` (include "cel.changed" $kind.id) (include "cel.field" (list "object" $kind.id)) }}
+  {{- $cases = append $cases (printf "%s && !(%s)" (include "cel.changed" .) $recordsID) }}
+{{- end }}
+{{- join "\n  || " (rest $cases | default $cases) }}
+{{- end }}
+
+{{/* Whether a write to a governed kind must fail closed. */}}
+{{- define "cel.critical" -}}
+{{- $kinds := include "lifecycle.kinds" . | fromJson -}}
+request.operation == "CREATE" || (request.operation == "DELETE" ? (false
+{{- range $kinds }}
+|| {{ include "cel.isKind" . }} && (
+  {{ include "cel.guardedDelete" . }})
+{{- end }}
+) : ({{ include "cel.keysChanged" . }}
+|| object.?spec != oldObject.?spec
+{{- range $kinds }}
+|| {{ include "cel.isKind" . }} && (
+  {{ include "cel.criticalUpdate" (list . $.Values.config.controllers) }})
+{{- end }}
+))
+{{- end }}
+
+{{/* Whether a write to a Namespace adds, changes or removes a `coder.` annotation. */}}
+{{- define "cel.criticalNamespace" -}}
+request.operation != "DELETE" && (
+  object.metadata.?annotations.orValue({}).exists(k, k.startsWith("coder.") &&
+    (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
+  || oldObject != null && oldObject.metadata.?annotations.orValue({}).exists(k, k.startsWith("coder.") &&
+    !object.metadata.?annotations[?k].hasValue()))
+{{- end }}

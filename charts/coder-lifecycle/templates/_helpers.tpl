@@ -1,0 +1,98 @@
+{{- define "lifecycle.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "lifecycle.labels" -}}
+{{ include "lifecycle.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of an object in the release's namespace. Takes (list $ "-suffix"). */}}
+{{- define "lifecycle.metadata" -}}
+{{- $root := index . 0 -}}
+name: {{ print $root.Release.Name (index . 1) | quote }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels: {{- include "lifecycle.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/* The same for a cluster-scoped object. */}}
+{{- define "lifecycle.clusterMetadata" -}}
+{{- $root := index . 0 -}}
+name: {{ print $root.Release.Name (index . 1) | quote }}
+labels: {{- include "lifecycle.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/*
+The governed kinds as JSON, each with its plural and group. They are merged as the binary merges them: field by
+field over the built-in ones, where null removes a field or a kind.
+*/}}
+{{- define "lifecycle.kinds" -}}
+{{- $kinds := .Files.Get "kinds.yaml" | fromYaml }}
+{{- range $resource, $overrides := .Values.config.kinds }}
+  {{- if kindIs "invalid" $overrides }}
+    {{- $_ := unset $kinds $resource }}
+  {{- else }}
+    {{- $kind := get $kinds $resource | default dict }}
+    {{- range $field, $value := $overrides }}
+      {{- $_ := set $kind $field $value }}
+    {{- end }}
+    {{- $_ := required (printf "config.kinds.%s.kind: write the CRD's spec.names.kind" $resource) $kind.kind }}
+    {{- $_ := set $kinds $resource $kind }}
+  {{- end }}
+{{- end }}
+{{- range $resource, $kind := $kinds }}
+  {{- $parts := splitn "." 2 $resource }}
+  {{- $_ := set $kind "plural" $parts._0 }}
+  {{- $_ := set $kind "group" $parts._1 }}
+{{- end }}
+{{- toJson $kinds }}
+{{- end }}
+
+{{/* RBAC rules on every governed kind. Takes (list $ verbs). */}}
+{{- define "lifecycle.kindRules" -}}
+{{- $verbs := index . 1 }}
+{{- range include "lifecycle.kinds" (index . 0) | fromJson }}
+- apiGroups: [{{ .group | quote }}]
+  resources: [{{ .plural | quote }}]
+  verbs: {{ toJson $verbs }}
+{{- end }}
+{{- end }}
+
+{{/* What every webhook entry has. Takes (list $ "/path" "Fail or Ignore" seconds). */}}
+{{- define "lifecycle.hook" -}}
+{{- $root := index . 0 -}}
+admissionReviewVersions: [v1]
+sideEffects: NoneOnDryRun
+matchPolicy: Equivalent
+failurePolicy: {{ index . 2 }}
+timeoutSeconds: {{ index . 3 }}
+clientConfig:
+  service:
+    name: {{ $root.Release.Name | quote }}
+    namespace: {{ $root.Release.Namespace | quote }}
+    port: {{ $root.Values.service.port }}
+    path: {{ index . 1 }}
+  {{- if eq $root.Values.tls.mode "secret" }}
+  caBundle: {{ required "tls.caBundle: mode secret needs the CA in PEM" $root.Values.tls.caBundle | b64enc }}
+  {{- end }}
+{{- end }}
+
+{{/* Binds the ClusterRole and the Role of one name. Takes (list $ "-suffix" subjects). */}}
+{{- define "lifecycle.bindings" -}}
+{{- $root := index . 0 }}
+{{- $suffix := index . 1 }}
+{{- $subjects := index . 2 }}
+{{- range $role, $metadata := dict "ClusterRole" "lifecycle.clusterMetadata" "Role" "lifecycle.metadata" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata: {{- include $metadata (list $root $suffix) | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $role }}
+  name: {{ print $root.Release.Name $suffix | quote }}
+subjects: {{- toYaml $subjects | nindent 2 }}
+{{- end }}
+{{- end }}

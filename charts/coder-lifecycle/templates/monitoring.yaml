@@ -1,0 +1,63 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels: {{- include "lifecycle.selector" . | nindent 6 }}
+  endpoints:
+    - {port: admin, interval: {{ .Values.serviceMonitor.interval | quote }}}
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+{{- $ours := printf "namespace=%q" .Release.Namespace }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
+    {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  groups:
+    - name: coder-lifecycle
+      rules:
+        - alert: CoderLifecycleDown
+          expr: absent(coder_lifecycle_leader{ {{- $ours }}})
+          for: 2m
+          labels: {severity: critical}
+          annotations: {summary: "No replica is up, so writes to governed objects fail."}
+        {{- if ne (.Values.config.mode | default "enforce") "warn" }}
+        - alert: CoderLifecycleLeaseStale
+          expr: time() - max(coder_lifecycle_lease_renewed_timestamp_seconds{ {{- $ours }}}) > 90
+          for: 1m
+          labels: {severity: critical}
+          annotations: {summary: "The contract is not being enforced. Run coder-lifecycle doctor."}
+        {{- end }}
+        - alert: CoderLifecycleCannotDecide
+          expr: sum(rate(coder_lifecycle_decisions_total{ {{- $ours }},code="unavailable"}[5m])) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "Writes are refused because Coder or the API server does not answer."}
+        - alert: CoderLifecycleTokenRefused
+          expr: sum by (deployment) (rate(coder_lifecycle_coder_requests_total{ {{- $ours }},outcome=~"unauthorized|no-token"}[15m])) > 0
+          labels: {severity: warning}
+          annotations: {summary: "A Coder token is missing or has expired."}
+        - alert: CoderLifecycleCertificateExpiring
+          expr: min(coder_lifecycle_certificate_expiry_timestamp_seconds{ {{- $ours }}} > 0) - time() < 6 * 3600
+          for: 5m
+          labels: {severity: critical}
+          annotations: {summary: "A serving certificate expires within six hours."}
+        - alert: CoderLifecycleWatchBroken
+          expr: min by (resource) (coder_lifecycle_watch_healthy{ {{- $ours }}}) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations: {summary: "A watch is not in step, so adoptions and name checks fail."}
+        - alert: CoderLifecycleUnverifiedOwnerships
+          expr: max(coder_lifecycle_unverified_ownerships{ {{- $ours }}}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "Adopted targets are missing or unchecked. Run coder-lifecycle audit."}
+        - alert: CoderLifecycleStatusUnguarded
+          expr: max by (resource) (coder_lifecycle_status_unguarded{ {{- $ours }}}) > 0
+          labels: {severity: warning}
+          annotations: {summary: "Nobody in config.controllers may write this kind's status."}
+{{- end }}

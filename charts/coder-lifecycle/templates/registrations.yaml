@@ -1,0 +1,101 @@
+{{- $kinds := include "lifecycle.kinds" . | fromJson }}
+{{- $timeout := .Values.timeoutSeconds }}
+
+{{- define "lifecycle.registrationMetadata" -}}
+{{ include "lifecycle.clusterMetadata" (list . "") }}
+{{- if eq .Values.tls.mode "certManager" }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ .Release.Name }}
+{{- end }}
+{{- end }}
+
+{{- define "lifecycle.probeRule" -}}
+- apiGroups: [lifecycle.coder.com]
+  apiVersions: ["*"]
+  resources: [lifecyclestatuses]
+  operations: [CREATE]
+{{- end }}
+
+{{- define "lifecycle.validatedKinds" -}}
+{{- range . }}
+- apiGroups: [{{ .group | quote }}]
+  apiVersions: ["*"]
+  resources: [{{ .plural | quote }}, {{ print .plural "/status" | quote }}]
+  operations: [CREATE, UPDATE, DELETE]
+{{- end }}
+{{- end }}
+
+{{- define "lifecycle.namespaceRule" -}}
+- apiGroups: [""]
+  apiVersions: [v1]
+  resources: [namespaces, namespaces/status, namespaces/finalize]
+  operations: [CREATE, UPDATE, DELETE]
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {{- include "lifecycle.registrationMetadata" . | nindent 2 }}
+webhooks:
+  # It fails closed, or a replace during an outage would drop `retain`.
+  - name: defaults.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/mutate" "Fail" $timeout) | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      {{- include "lifecycle.probeRule" . | nindent 6 }}
+      {{- range $kinds }}
+      - apiGroups: [{{ .group | quote }}]
+        apiVersions: ["*"]
+        resources: [{{ .plural | quote }}]
+        operations: [CREATE, UPDATE]
+      {{- end }}
+    matchConditions:
+      - name: not-own-write
+        expression: {{ include "cel.unlessOwnWrite" . | quote }}
+      - name: created-or-keys-changed
+        expression: |-
+          request.operation == "CREATE" || {{- include "cel.keysChanged" . | nindent 10 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{- include "lifecycle.registrationMetadata" . | nindent 2 }}
+webhooks:
+  - name: objects.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
+    rules:
+      {{- include "lifecycle.probeRule" . | nindent 6 }}
+      {{- include "lifecycle.validatedKinds" $kinds | trim | nindent 6 }}
+    matchConditions:
+      - name: not-own-write
+        expression: {{ include "cel.unlessOwnWrite" . | quote }}
+      - name: critical
+        expression: |- {{- include "cel.critical" . | nindent 10 }}
+  - name: namespaces.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
+    rules: {{- include "lifecycle.namespaceRule" . | nindent 6 }}
+    matchConditions:
+      - name: critical
+        expression: |- {{- include "cel.criticalNamespace" . | nindent 10 }}
+  - name: routine.namespaces.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate" "Ignore" 2) | nindent 4 }}
+    rules: {{- include "lifecycle.namespaceRule" . | nindent 6 }}
+    matchConditions:
+      - name: not-critical
+        expression: |- {{- printf "!(%s)" (include "cel.criticalNamespace" .) | nindent 10 }}
+  {{- if $kinds }}
+  - name: routine.objects.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate" "Ignore" 2) | nindent 4 }}
+    rules: {{- include "lifecycle.validatedKinds" $kinds | trim | nindent 6 }}
+    matchConditions:
+      - name: not-critical
+        expression: |- {{- printf "!(%s)" (include "cel.critical" .) | nindent 10 }}
+  # It lists every object of the kind, so it gets the longest timeout that there is.
+  - name: crds.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate" "Fail" 30) | nindent 4 }}
+    rules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: ["*"]
+        resources: [customresourcedefinitions]
+        operations: [DELETE]
+    matchConditions:
+      - name: governed
+        expression: {{ printf "oldObject.metadata.name in %s" (keys $kinds | sortAlpha | toJson) | quote }}
+  {{- end }}

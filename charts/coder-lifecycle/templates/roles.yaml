@@ -1,0 +1,39 @@
+# Bind it, in a namespace, to those who may adopt Coder objects there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "lifecycle.clusterMetadata" (list . "-adopter") | nindent 2 }}
+rules: {{- include "lifecycle.kindRules" (list . (list "adopt")) | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "lifecycle.clusterMetadata" (list . "-view") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [lifecycle.coder.com]
+    resources: [lifecyclestatuses]
+    verbs: [get, list, watch]
+---
+# What a controller that honours adopt reads. Everybody in config.controllers is bound to both.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "lifecycle.clusterMetadata" (list . "-controller") | nindent 2 }}
+rules:
+  - apiGroups: [lifecycle.coder.com]
+    resources: [coderownerships]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "lifecycle.metadata" (list . "-controller") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ .Release.Name | quote }}]
+    verbs: [get, list, watch]
+{{- $controllers := list }}
+{{- range .Values.config.controllers }}
+  {{- $controllers = append $controllers (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "User" "name" .) }}
+{{- end }}
+{{- if $controllers }}
+{{- include "lifecycle.bindings" (list . "-controller" $controllers) }}
+{{- end }}

@@ -1,0 +1,91 @@
+# The webhook's configuration file: see docs/configuration.md. The registrations and roles are derived from it.
+config: {}
+
+# Coder tokens, by deployment name. Each is mounted at /var/run/secrets/coder/<deployment>/token.
+#   prod: {secretName: coder-prod, key: token}
+tokens: {}
+
+image:
+  # Build it from the Dockerfile and push it where your cluster can pull it.
+  repository: coder-lifecycle
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicaCount: 2
+
+# Measured in docs/performance.md. There is no CPU limit, since throttling would delay writes to the cluster.
+resources:
+  requests: {cpu: 50m, memory: 96Mi}
+  limits: {memory: 256Mi}
+
+service:
+  # The port in the registrations.
+  port: 443
+# The container's ports. They are the node's with hostNetwork.
+ports:
+  https: 8443
+  admin: 8080
+# For a control plane that cannot reach pod addresses. It needs the privileged Pod Security level.
+hostNetwork: false
+
+# How long the API server waits for a hook that fails closed.
+timeoutSeconds: 10
+# How long a replica serves on after it is told to stop.
+shutdownDelaySeconds: 5
+
+tls:
+  # selfManaged, certManager or secret.
+  mode: selfManaged
+  selfManaged:
+    caLifetime: 365d
+    caOverlap: 10m
+    leafLifetime: 24h
+  certManager:
+    # Empty makes a CA and an Issuer for this release alone.
+    issuerRef: {}
+  # For mode secret: a kubernetes.io/tls Secret for <release>.<namespace>.svc, and its CA in PEM.
+  secretName: ""
+  caBundle: ""
+  # Requires callers to show a certificate from the CA in this ConfigMap.
+  clientCA:
+    configMapName: ""
+    key: ca.crt
+
+log:
+  format: json
+  level: info
+
+podDisruptionBudget:
+  enabled: true
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. Empty admits everybody to that port.
+  apiServer: []
+  metrics: []
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# For a deployment's caFile, for example.
+extraVolumes: []
+extraVolumeMounts: []
+extraEnv: []

@@ -1,0 +1,125 @@
+//! Turns a review into a reply: sets the deadline, takes the ownership that a verdict asks for, and applies `mode`.
+
+mod diagnosis;
+mod record;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use diagnosis::Diagnosis;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::cluster::{Cluster, Live};
+use crate::coder::Coder;
+use crate::config::{Config, Mode};
+use crate::model::{Code, Unavailable};
+use crate::policy::{self, ClusterFacts, Judge, Memory, Verdict, Write};
+use crate::review::{self, Reply, Review, Subject};
+
+/// Losing the race for a record this often in a row means that it is changing without end.
+const MOST_TAKES: usize = 5;
+
+pub enum Surroundings {
+    Cluster(Arc<Cluster>),
+    Standalone(Memory),
+}
+
+pub struct Admission {
+    pub config: Arc<Config>,
+    pub coder: Arc<Coder>,
+    pub surroundings: Surroundings,
+}
+
+impl Admission {
+    /// `timeout` is what the API server said that it will wait, counted from `arrived`.
+    pub async fn answer(&self, review: &Review, arrived: Instant, timeout: Duration) -> Reply {
+        // The API server rounds its timeout up, so the real one can be almost a second less.
+        let budget = timeout.saturating_sub(Duration::from_millis(1200)).max(timeout.mul_f32(0.4));
+        // Coder gets less, which leaves time for the cluster's checks that follow.
+        let coder = self.coder.session(arrived, arrived + budget.mul_f32(0.8));
+        let live;
+        let (cluster, live): (&dyn ClusterFacts, _) = match &self.surroundings {
+            Surroundings::Standalone(memory) => (memory, None),
+            Surroundings::Cluster(cluster) => {
+                live = cluster.live(arrived, arrived + budget);
+                (&live, Some(&live))
+            }
+        };
+        let judge = Judge { config: &self.config, cluster, coder: &coder, now: Timestamp::now() };
+        let reply = match review.subject {
+            Subject::Diagnosis => Box::pin(diagnosis::reply(&self.config, live, &coder)).await,
+            _ => decide(judge, live, review).await,
+        };
+        record::decision(review, &reply, arrived.elapsed());
+        reply
+    }
+}
+
+/// `live` is where ownerships are taken. Without it none is.
+pub async fn decide(judge: Judge<'_>, live: Option<&Live<'_>>, review: &Review) -> Reply {
+    if let Subject::Stamp { old, new, has_annotations, applier_says_delete } = &review.subject {
+        let mut mutation = judge.mutate(old.as_ref(), new, *applier_says_delete).await;
+        let warnings = std::mem::take(&mut mutation.warnings);
+        return Reply { warnings, patch: review::patch(mutation, *has_annotations), ..Reply::default() };
+    }
+    // Boxed, so that the mutator's path does not carry the validator's much larger state.
+    apply_mode(judge.config.mode, Box::pin(validate(judge, live, review)).await)
+}
+
+async fn validate(judge: Judge<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
+    match &review.subject {
+        Subject::Write { old, new, status_only } => {
+            let (requester, dry_run) = (&review.requester, review.dry_run);
+            let write = Write { old: old.as_ref(), new, requester, dry_run, status_only: *status_only };
+            let verdict = validate_and_take(judge, live.filter(|_| !dry_run), write).await;
+            if verdict.unguarded_status {
+                crate::background::report_unguarded_status(&new.kind);
+            }
+            verdict
+        }
+        Subject::Delete(object) => judge.validate_delete(object).await,
+        Subject::NamespaceWrite { old, new } => policy::validate_namespace(old.as_ref(), new),
+        Subject::NamespaceDelete => judge.validate_namespace_delete(&review.name).await,
+        Subject::CrdDelete(kind) => judge.validate_crd_delete(kind).await,
+        Subject::Stamp { .. } | Subject::Diagnosis | Subject::Other => Verdict::default(),
+    }
+}
+
+/// The record is written only over the version that the verdict saw. Whoever loses that race is judged again,
+/// against the winner's record.
+async fn validate_and_take(judge: Judge<'_>, live: Option<&Live<'_>>, write: Write<'_>) -> Verdict {
+    let mut takes = 0;
+    loop {
+        let mut verdict = judge.validate(write).await;
+        let claim = verdict.claim.take().filter(|_| !verdict.denies(judge.config.mode));
+        let (Some(claim), Some(live)) = (claim, live) else { return verdict };
+        takes += 1;
+        let cause = match live.put_ownership(&claim.record).await {
+            Ok(true) => return verdict,
+            Ok(false) if takes < MOST_TAKES => continue,
+            Ok(false) => Unavailable::Failed("other writes keep changing the target's ownership".into()),
+            Err(cause) => cause,
+        };
+        if claim.required {
+            verdict.findings.push(cause.into());
+        }
+        return verdict;
+    }
+}
+
+fn apply_mode(mode: Mode, verdict: Verdict) -> Reply {
+    let mut codes: Vec<Code> = Vec::new();
+    let mut reply = Reply { warnings: verdict.warnings, ..Reply::default() };
+    for finding in verdict.findings {
+        if !codes.contains(&finding.code) {
+            codes.push(finding.code);
+        }
+        if mode == Mode::Enforce || finding.code.always_denies() {
+            reply.denials.push(finding);
+        } else {
+            reply.warnings.push(finding.to_string());
+        }
+    }
+    Reply { codes, ..reply }
+}

@@ -1,0 +1,143 @@
+//! The Lease. `spec.renewTime` says that the contract is enforced, and moves only while the probe is refused.
+//! The same object elects the leader, through a heartbeat annotation, so that upkeep goes on when the probe
+//! fails and an idle cluster sees one write every ten seconds.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{Api, ResourceExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::Background;
+use crate::cluster::probe;
+use crate::config::Mode;
+use crate::metrics::METRICS;
+use crate::policy::Answer;
+
+pub const LEASE_DURATION: i32 = 60;
+const RENEWAL: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_secs(2);
+const LONGEST_CALL: Duration = Duration::from_secs(4);
+/// A leader that could not write for this long stops, a little before another may take over.
+const TERM: Duration = Duration::from_secs(22);
+const TAKEOVER: SignedDuration = SignedDuration::from_secs(25);
+const HEARTBEAT: &str = "lifecycle.coder.com/leader-heartbeat";
+
+pub fn is_fresh(lease: &Lease, now: Timestamp) -> bool {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.is_some_and(|renewed| now.duration_since(renewed.0).as_secs() < LEASE_DURATION.into())
+}
+
+pub struct Election<'a> {
+    background: &'a Background,
+    leases: Api<Lease>,
+    identity: String,
+    leading: watch::Sender<bool>,
+    last_write: Option<Instant>,
+    last_probe: Option<Result<(), String>>,
+}
+
+impl<'a> Election<'a> {
+    pub fn new(background: &'a Background, leading: watch::Sender<bool>) -> Self {
+        let leases = Api::namespaced(background.cluster.client.clone(), &background.installation.namespace);
+        let host = std::env::var("HOSTNAME").unwrap_or_default();
+        let identity = format!("{host}_{}_{}", std::process::id(), uuid::Uuid::new_v4().simple());
+        Self { background, leases, identity, leading, last_write: None, last_probe: None }
+    }
+
+    pub async fn run(&mut self) {
+        loop {
+            if let Err(cause) = self.step().await {
+                tracing::warn!(%cause, "could not keep the Lease");
+            }
+            let leading = self.last_write.is_some_and(|at| at.elapsed() < TERM);
+            self.leading.send_if_modified(|was| std::mem::replace(was, leading) != leading);
+            let until_renewal = self.last_write.and_then(|at| RENEWAL.checked_sub(at.elapsed()));
+            tokio::time::sleep(until_renewal.map_or(POLL, |left| left.min(POLL))).await;
+        }
+    }
+
+    async fn step(&mut self) -> Answer<()> {
+        let mut lease = self.read().await?;
+        METRICS
+            .lease_renewed
+            .set(lease.spec.as_ref().and_then(|it| it.renew_time.as_ref()).map_or(0, |it| it.0.as_second()));
+        let is_ours = self.holds(&lease);
+        let heartbeat = lease.annotations().get(HEARTBEAT).and_then(|time| time.parse::<Timestamp>().ok());
+        if !is_ours && heartbeat.is_some_and(|time| Timestamp::now().duration_since(time) < TAKEOVER) {
+            self.last_write = None;
+            return Ok(());
+        }
+        let began = Instant::now();
+        let is_due = !is_ours || self.last_write.is_none_or(|at| at.elapsed() >= RENEWAL);
+        // While the probe fails it is tried at every poll, so that controllers resume soon after a repair.
+        let is_failing = self.last_probe != Some(Ok(())) && self.background.config.mode == Mode::Enforce;
+        let enforced = (is_due || is_failing) && self.probe().await;
+        if !is_due && !enforced {
+            return Ok(());
+        }
+        let now = Timestamp::now();
+        lease.annotations_mut().insert(HEARTBEAT.into(), now.to_string());
+        let spec = lease.spec.get_or_insert_default();
+        spec.holder_identity = Some(self.identity.clone());
+        spec.lease_duration_seconds = Some(LEASE_DURATION);
+        if enforced {
+            spec.renew_time = Some(MicroTime(now));
+        }
+        if self.write(&lease).await? {
+            self.last_write = Some(began);
+        }
+        Ok(())
+    }
+
+    async fn probe(&mut self) -> bool {
+        let Background { config, cluster, installation, .. } = self.background;
+        let outcome = match config.mode {
+            Mode::Warn => Err("mode is warn, so the contract is not enforced".to_owned()),
+            Mode::Enforce => timeout(LONGEST_CALL, probe::enforcement(cluster, &installation.namespace))
+                .await
+                .unwrap_or_else(|_| Err("the probe timed out".into())),
+        };
+        if self.last_probe.as_ref() != Some(&outcome) {
+            match &outcome {
+                Ok(()) => tracing::info!("the probe passes, so the Lease is renewed"),
+                Err(cause) => tracing::warn!(cause, "the Lease is not renewed"),
+            }
+        }
+        self.last_probe.insert(outcome).is_ok()
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&self) {
+        if self.last_write.is_some()
+            && let Ok(mut lease) = self.read().await
+            && self.holds(&lease)
+        {
+            lease.annotations_mut().remove(HEARTBEAT);
+            let _ = self.write(&lease).await;
+        }
+    }
+
+    fn holds(&self, lease: &Lease) -> bool {
+        lease.spec.as_ref().is_some_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
+    }
+
+    fn live(&self) -> crate::cluster::Live<'a> {
+        self.background.cluster.live(Instant::now(), Instant::now() + LONGEST_CALL)
+    }
+
+    async fn read(&self) -> Answer<Lease> {
+        let name = &self.background.installation.name;
+        let mut lease =
+            self.live().call("read the Lease", self.leases.get_opt(name)).await?.unwrap_or_default();
+        lease.metadata.name = Some(name.clone());
+        Ok(lease)
+    }
+
+    async fn write(&self, lease: &Lease) -> Answer<bool> {
+        self.live().put("write the Lease", &self.leases, lease).await
+    }
+}

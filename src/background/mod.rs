@@ -1,0 +1,104 @@
+//! Work outside the admission path. One elected replica does it, and every write is conditional on the version
+//! that it read, so two leaders for a moment do no harm.
+
+mod lease;
+mod ledger;
+mod statuses;
+mod upkeep;
+mod verifier;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join5;
+pub use lease::{LEASE_DURATION, is_fresh};
+use ledger::Ledger;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::{Cluster, Installation};
+use crate::coder::Coder;
+use crate::config::Config;
+use crate::metrics::METRICS;
+use crate::model::Kind;
+use crate::policy;
+
+pub struct Background {
+    pub config: Arc<Config>,
+    pub cluster: Arc<Cluster>,
+    pub coder: Arc<Coder>,
+    pub installation: Installation,
+}
+
+impl Background {
+    /// Runs until `stop`, and then hands the leadership on.
+    pub async fn run(self, stop: CancellationToken) {
+        let (leading, mut is_leading) = watch::channel(false);
+        let mut election = lease::Election::new(&self, leading);
+        let terms = async {
+            loop {
+                let _ = is_leading.wait_for(|leading| *leading).await;
+                tracing::info!("this replica now does the upkeep");
+                METRICS.leader.set(1);
+                tokio::select! {
+                    () = self.lead() => {}
+                    _ = is_leading.wait_for(|leading| !leading) => {}
+                }
+                tracing::info!("this replica no longer does the upkeep");
+                METRICS.leader.set(0);
+                METRICS.unverified_ownerships.set(0);
+            }
+        };
+        stop.run_until_cancelled(futures::future::join(election.run(), terms)).await;
+        election.resign().await;
+    }
+
+    async fn lead(&self) {
+        let ledger = Ledger::default();
+        join5(
+            ledger.watch(&self.cluster),
+            upkeep::run(self, &ledger),
+            verifier::run(self, &ledger),
+            statuses::run(self, &ledger),
+            self.check_controllers(),
+        )
+        .await;
+    }
+
+    /// Looks where each kind is in use, since a controller's rights may be bound in its namespaces only.
+    async fn check_controllers(&self) {
+        if self.config.controllers.is_empty() {
+            return;
+        }
+        loop {
+            self.cluster.cache.until_in_step(None).await;
+            let objects = self.cluster.cache.all_objects();
+            let in_use = |kind: &Arc<Kind>| objects.iter().find(|it| Arc::ptr_eq(&it.kind, kind)).cloned();
+            let samples: Vec<_> =
+                self.config.kinds.iter().filter(|it| it.has_status_fields()).filter_map(in_use).collect();
+            drop(objects);
+            for object in samples {
+                let live = self.cluster.unhurried();
+                match policy::has_controller(&self.config, &live, &object.kind, &object.namespace).await {
+                    Ok(true) => set_unguarded(&object.kind, false),
+                    Ok(false) => report_unguarded_status(&object.kind),
+                    Err(cause) => tracing::warn!(%cause, "could not check `controllers`"),
+                }
+            }
+            tokio::time::sleep(Duration::from_secs(600)).await;
+        }
+    }
+}
+
+pub fn report_unguarded_status(kind: &Kind) {
+    set_unguarded(kind, true);
+    tracing::error!(
+        resource = kind.resource,
+        "nobody in `controllers` may update this kind's status, so the status guard is off for it; \
+         list its controller's exact username"
+    );
+}
+
+fn set_unguarded(kind: &Kind, unguarded: bool) {
+    METRICS.status_unguarded.get_or_create(&[("resource", kind.resource.clone())]).set(unguarded.into());
+}

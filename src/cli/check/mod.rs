@@ -1,0 +1,159 @@
+//! `check`: puts manifests through the server's rules as creates, with the input standing in for the cluster.
+
+mod report;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use report::{Entry, Report};
+
+use super::{Out, Outcome, connect};
+use crate::config::{Config, Mode};
+use crate::manifest::{self, Manifest, Problem};
+use crate::model::{Code, Object, ObjectKey, Place, Quoted, Requester};
+use crate::policy::{self, Judge, Memory, NoCoder, Verdict, Write};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files, folders, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The webhook's configuration [default: the built-in kinds, and no tenants]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(short, long, value_name = "NS", default_value = "default", value_parser = connect::name)]
+    namespace: String,
+    /// github writes annotations for GitHub Actions
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: report::Format,
+}
+
+/// A manifest and the position of its file.
+type Source<'a> = (usize, &'a Manifest);
+
+struct Check<'a> {
+    config: &'a Config,
+    cluster: Memory,
+    report: Report,
+}
+
+pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
+    // Findings are findings here, whatever the server is told to do about them.
+    let config = Config { mode: Mode::Enforce, ..Config::load(args.config.as_deref())? };
+    let files = manifest::read_all(&args.paths);
+    let mut check = Check { config: &config, cluster: Memory::default(), report: Report::default() };
+    let mut objects = Vec::new();
+    for (position, file) in files.iter().enumerate() {
+        check
+            .report
+            .entries
+            .extend(file.problem.iter().map(|problem| Entry::error(position, None, problem.clone())));
+        for manifest in &file.manifests {
+            objects.extend(
+                check.take_in((position, manifest), &args.namespace).map(|it| ((position, manifest), it)),
+            );
+        }
+    }
+    for (source, object) in owners_first(&config, objects) {
+        check.create(source, object).await;
+    }
+    let report = check.report.sorted();
+    report.write(args.output, &files, out)?;
+    Ok(match files.iter().any(|file| file.is_unreadable) {
+        true => Outcome::CouldNotRun,
+        false => Outcome::from_findings(report.errors() > 0),
+    })
+}
+
+impl Check<'_> {
+    /// Judges a Namespace at once. A governed object is handed back, to wait for every Namespace and owner.
+    fn take_in(&mut self, source: Source<'_>, default_namespace: &str) -> Option<Object> {
+        let manifest = source.1;
+        if manifest.is_namespace() {
+            let marks = self.readable(source, manifest.marks())?;
+            self.record(source, policy::validate_namespace(None, &marks));
+            self.cluster.namespaces.insert(manifest.name().to_owned(), Arc::new(marks));
+        } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
+            return self.readable(source, manifest.object(kind, default_namespace));
+        } else if manifest.has_lifecycle_keys() {
+            let (mut verdict, kind) = (Verdict::default(), Quoted(&manifest.kind));
+            if manifest.group == "aggregation.coder.com" {
+                verdict.findings.push(Code::Unsupported.because(format!(
+                    "lifecycle annotations have no effect on a {kind}: its API server runs no admission and drops \
+                     them, so deleting it always deletes the Coder object; remove them"
+                )));
+            } else {
+                verdict.warnings.push(format!(
+                    "{kind} is not a configured kind, so it was not checked; is --config missing?"
+                ));
+            }
+            self.record(source, verdict);
+        }
+        None
+    }
+
+    fn readable<T>(&mut self, (file, manifest): Source<'_>, read: Result<T, Vec<Problem>>) -> Option<T> {
+        let entry = |problem| Entry::error(file, Some(manifest), problem);
+        read.map_err(|problems| self.report.entries.extend(problems.into_iter().map(entry))).ok()
+    }
+
+    async fn create(&mut self, source: Source<'_>, mut object: Object) {
+        let judge =
+            Judge { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
+        let mutation = judge.mutate(None, &object, false).await;
+        mutation.apply(&mut object);
+        let requester = &Requester::default();
+        let mut verdict = judge
+            .validate(Write { old: None, new: &object, requester, dry_run: false, status_only: false })
+            .await;
+        verdict.warnings.splice(..0, mutation.warnings);
+        if object.kind.namespace_defaults && !self.cluster.namespaces.contains_key(&object.namespace) {
+            self.report.unknown_namespaces.insert(object.namespace.clone());
+        }
+        let is_admitted = verdict.findings.is_empty();
+        self.report.add_object(source, &object, is_admitted);
+        self.record(source, verdict);
+        if is_admitted {
+            self.cluster.owners.insert(object.key(), Arc::new(object));
+        }
+    }
+
+    fn record(&mut self, (file, manifest): Source<'_>, verdict: Verdict) {
+        self.report.not_run.extend(verdict.not_run);
+        for finding in verdict.findings {
+            let problem = Problem {
+                code: finding.code,
+                span: Some(manifest.span(&finding.place)),
+                message: finding.text,
+            };
+            self.report.entries.push(Entry::error(file, Some(manifest), problem));
+        }
+        let span = manifest.span(&Place::Object);
+        self.report.entries.extend(
+            verdict.warnings.into_iter().map(|text| Entry::warning(file, manifest, span.clone(), text)),
+        );
+    }
+}
+
+/// Orders objects so that an owner is stamped before its dependents. A cycle is cut where it closes.
+fn owners_first<T>(config: &Config, objects: Vec<(T, Object)>) -> Vec<(T, Object)> {
+    let positions: HashMap<ObjectKey, usize> =
+        objects.iter().enumerate().map(|(at, (_, it))| (it.key(), at)).collect();
+    let mut waiting: Vec<_> = objects.into_iter().map(Some).collect();
+    let (mut ordered, mut opened) = (Vec::new(), BTreeSet::new());
+    let mut stack: Vec<(usize, bool)> = (0..waiting.len()).rev().map(|at| (at, false)).collect();
+    while let Some((at, owners_done)) = stack.pop() {
+        if owners_done {
+            ordered.extend(waiting[at].take());
+        } else if let Some((_, object)) = waiting[at].as_ref().filter(|_| opened.insert(at)) {
+            stack.push((at, true));
+            stack.extend(
+                config.owner_keys(object).filter_map(|(_, key)| Some((*positions.get(&key)?, false))),
+            );
+        }
+    }
+    ordered
+}

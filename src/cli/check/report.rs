@@ -1,0 +1,222 @@
+//! What `check` found, and its three forms.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use serde_json::json;
+
+use super::Source;
+use crate::cli::Out;
+use crate::cli::output::{PolicyView, cell};
+use crate::manifest::{File, Lines, Manifest, Problem};
+use crate::model::{Code, Deletion, Object, Place, Quoted, Reconcile, count};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Github,
+}
+
+pub struct Entry {
+    file: usize,
+    span: Option<Range<usize>>,
+    /// `Kind/name`.
+    object: Option<String>,
+    /// Absent for a warning.
+    code: Option<Code>,
+    message: String,
+}
+
+struct Row {
+    file: usize,
+    offset: usize,
+    kind: String,
+    namespace: String,
+    name: String,
+    is_admitted: bool,
+    deletion: PolicyView,
+    reconcile: PolicyView,
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub entries: Vec<Entry>,
+    rows: Vec<Row>,
+    pub not_run: BTreeSet<&'static str>,
+    pub unknown_namespaces: BTreeSet<String>,
+}
+
+fn label(manifest: &Manifest) -> String {
+    format!("{}/{}", cell(&manifest.kind), cell(manifest.name()))
+}
+
+impl Entry {
+    pub fn error(file: usize, manifest: Option<&Manifest>, Problem { code, message, span }: Problem) -> Self {
+        Self { file, span, object: manifest.map(label), code: Some(code), message }
+    }
+
+    pub fn warning(file: usize, manifest: &Manifest, span: Range<usize>, message: String) -> Self {
+        Self { file, span: Some(span), object: Some(label(manifest)), code: None, message }
+    }
+
+    fn severity(&self) -> &'static str {
+        if self.code.is_some() { "error" } else { "warning" }
+    }
+
+    /// As the server words it.
+    fn sentence(&self) -> String {
+        self.code.map_or_else(|| self.message.clone(), |code| code.because(&self.message).to_string())
+    }
+
+    fn position(&self, lines: &[Lines<'_>]) -> Option<(usize, usize)> {
+        self.span.as_ref().map(|span| lines[self.file].position(span.start))
+    }
+}
+
+impl Report {
+    pub fn add_object(&mut self, (file, manifest): Source<'_>, object: &Object, is_admitted: bool) {
+        self.rows.push(Row {
+            file,
+            offset: manifest.span(&Place::Object).start,
+            kind: object.kind.name.clone(),
+            namespace: object.namespace.clone(),
+            name: manifest.name().to_owned(),
+            is_admitted,
+            deletion: PolicyView::of::<Deletion>(&object.marks),
+            reconcile: PolicyView::of::<Reconcile>(&object.marks),
+        });
+    }
+
+    pub fn sorted(mut self) -> Self {
+        self.entries.sort_by_key(|entry| (entry.file, entry.span.as_ref().map(|span| span.start)));
+        self.rows.sort_by_key(|row| (row.file, row.offset));
+        self
+    }
+
+    pub fn errors(&self) -> usize {
+        self.entries.iter().filter(|entry| entry.code.is_some()).count()
+    }
+
+    pub fn write(&self, format: Format, files: &[File], out: &mut Out) -> io::Result<()> {
+        let lines: Vec<Lines<'_>> = files.iter().map(|file| Lines::new(&file.text.content)).collect();
+        match format {
+            Format::Text => self.write_text(files, &lines, out)?,
+            Format::Github => self.write_github(files, &lines, out)?,
+            Format::Json => return self.write_json(files, &lines, out),
+        }
+        for check in self.skipped() {
+            writeln!(out, "Not checked, because it needs a cluster or Coder: {check}")?;
+        }
+        let (errors, warnings) =
+            (count(self.errors(), "error"), count(self.entries.len() - self.errors(), "warning"));
+        writeln!(
+            out,
+            "{} in {}: {errors}, {warnings}",
+            count(self.rows.len(), "governed object"),
+            count(files.len(), "file")
+        )
+    }
+
+    fn skipped(&self) -> Vec<String> {
+        let mut checks: Vec<String> = self.not_run.iter().map(|check| (*check).to_owned()).collect();
+        if !self.unknown_namespaces.is_empty() {
+            let names: Vec<_> =
+                self.unknown_namespaces.iter().take(5).map(|name| Quoted(name).to_string()).collect();
+            let more = if self.unknown_namespaces.len() > names.len() { ", ..." } else { "" };
+            checks.push(format!(
+                "the defaults and locks of Namespaces that are not in the input ({}{more})",
+                names.join(", ")
+            ));
+        }
+        checks
+    }
+
+    fn write_text(&self, files: &[File], lines: &[Lines<'_>], out: &mut Out) -> io::Result<()> {
+        let renderer = if out.has_colour { Renderer::styled() } else { Renderer::plain() };
+        for entry in &self.entries {
+            writeln!(out, "{}\n", render(&renderer, entry, &files[entry.file], &lines[entry.file]))?;
+        }
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        let mut table = out.table();
+        writeln!(table, "NAMESPACE\tOBJECT\tDELETION\tRECONCILE")?;
+        for Row { kind, namespace, name, is_admitted, deletion, reconcile, .. } in &self.rows {
+            let policies =
+                if *is_admitted { format!("{deletion}\t{reconcile}") } else { "refused\t-".to_owned() };
+            writeln!(table, "{}\t{kind}/{}\t{policies}", cell(namespace), cell(name))?;
+        }
+        writeln!(table)?;
+        table.flush()
+    }
+
+    fn write_github(&self, files: &[File], lines: &[Lines<'_>], out: &mut Out) -> io::Result<()> {
+        let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+        let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
+        for entry in &self.entries {
+            let mut properties = format!("title={}", entry.code.map_or("coder-lifecycle", Code::as_str));
+            if files[entry.file].path.is_some() {
+                let at = entry
+                    .position(lines)
+                    .map(|(line, column)| format!(",line={line},col={column}"))
+                    .unwrap_or_default();
+                properties = format!(
+                    "file={}{at},{properties}",
+                    property(files[entry.file].name().trim_start_matches("./"))
+                );
+            }
+            let object = entry.object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default();
+            writeln!(out, "::{} {properties}::{}", entry.severity(), data(&(object + &entry.sentence())))?;
+        }
+        Ok(())
+    }
+
+    fn write_json(&self, files: &[File], lines: &[Lines<'_>], out: &mut Out) -> io::Result<()> {
+        let entries = |severity: &str| -> Vec<_> {
+            let entry = |it: &Entry| {
+                let (line, column) = it.position(lines).unzip();
+                json!({
+                    "file": files[it.file].name(), "line": line, "column": column,
+                    "object": it.object, "code": it.code, "message": it.message,
+                })
+            };
+            self.entries.iter().filter(|it| it.severity() == severity).map(entry).collect()
+        };
+        let row = |it: &Row| {
+            json!({
+                "file": files[it.file].name(), "line": lines[it.file].number(it.offset),
+                "kind": it.kind, "namespace": it.namespace, "name": it.name, "admitted": it.is_admitted,
+                "deletionPolicy": it.deletion, "reconcilePolicy": it.reconcile,
+            })
+        };
+        let objects: Vec<_> = self.rows.iter().map(row).collect();
+        out.json(&json!({ "findings": entries("error"), "warnings": entries("warning"), "objects": objects, "notChecked": self.skipped() }))
+    }
+}
+
+fn render(renderer: &Renderer, entry: &Entry, file: &File, lines: &Lines<'_>) -> String {
+    /// A longer line is minified, and drawing it for each finding would take quadratic time.
+    const LONGEST_LINE: usize = 2000;
+    let level = if entry.code.is_some() { Level::ERROR } else { Level::WARNING };
+    let (title, name) = (level.primary_title(entry.sentence()), file.name());
+    let group = match entry.span.as_ref().map(|span| (span, lines.range(span.start))) {
+        Some((span, line)) if line.len() <= LONGEST_LINE => {
+            let within = |offset: usize| offset.clamp(line.start, line.end) - line.start;
+            let mark = AnnotationKind::Primary
+                .span(within(span.start)..within(span.end))
+                .label(entry.object.as_deref());
+            let source =
+                Snippet::source(&file.text.content[line.clone()]).line_start(lines.number(span.start));
+            title.element(source.path(&name).annotation(mark))
+        }
+        Some((span, _)) => {
+            let (line, column) = lines.position(span.start);
+            title.element(Origin::path(&name).line(line).char_column(column))
+        }
+        None => title.element(Origin::path(&name)),
+    };
+    renderer.render(&[group])
+}

@@ -1,0 +1,92 @@
+//! Reaching the cluster, and the configuration that is installed in it.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::config::KubeConfigOptions;
+
+use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
+use crate::config::Config;
+use crate::model::{Quoted, describe};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct Kubeconfig {
+    /// The kubeconfig file [default: as for kubectl]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Kubeconfig {
+    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => match kube::config::Kubeconfig::read_from(path) {
+                Ok(file) => kube::Config::from_custom_kubeconfig(file, &options)
+                    .await
+                    .map_err(|error| describe(&error)),
+                Err(error) => Err(format!("{}: {}", path.display(), describe(&error))),
+            },
+            (None, Some(_)) => {
+                kube::Config::from_kubeconfig(&options).await.map_err(|error| describe(&error))
+            }
+            (None, None) => kube::Config::infer().await.map_err(|error| describe(&error)),
+        };
+        let config = config.map_err(|cause| {
+            anyhow::anyhow!("found no cluster ({cause}); set KUBECONFIG or pass --kubeconfig")
+        })?;
+        Ok(Cluster::new(config.try_into().context("cannot use the kubeconfig")?))
+    }
+}
+
+/// Which installation a command is about.
+#[derive(clap::Args)]
+pub struct Release {
+    /// The Helm release's name
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME, value_parser = name)]
+    release: String,
+    /// The Helm release's namespace
+    #[arg(long, value_name = "NS", default_value = DEFAULT_NAME, value_parser = name)]
+    release_namespace: String,
+    /// Use this configuration instead of the installed one
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Release {
+    pub fn installation(&self) -> Installation {
+        Installation { name: self.release.clone(), namespace: self.release_namespace.clone() }
+    }
+
+    pub async fn config(&self, cluster: &Cluster, installation: &Installation) -> anyhow::Result<Config> {
+        if self.config.is_some() {
+            return Ok(Config::load(self.config.as_deref())?);
+        }
+        let Installation { name, namespace } = installation;
+        let maps: Api<ConfigMap> = Api::namespaced(cluster.client.clone(), namespace);
+        let map = cluster
+            .unhurried()
+            .call("read the installed configuration", maps.get(name))
+            .await
+            .map_err(|cause| {
+                anyhow::anyhow!(
+                    "{cause}; name the installation with --release and --release-namespace, or pass --config"
+                )
+            })?;
+        let origin = format!("the ConfigMap {namespace}/{name}");
+        let yaml = map.data.and_then(|mut data| data.remove("config.yaml"));
+        Ok(Config::parse(&origin, &yaml.with_context(|| format!("{origin} has no config.yaml"))?)?)
+    }
+}
+
+/// Parses the name of a namespace or a release, which goes into URLs as it is.
+pub fn name(text: &str) -> Result<String, String> {
+    let problem =
+        || format!("{} is not a Kubernetes name; use lower-case letters, digits and -", Quoted(text));
+    crate::config::is_dns_label(text).then(|| text.to_owned()).ok_or_else(problem)
+}

@@ -1,0 +1,98 @@
+//! Whether everybody has the rights that they need: the webhook, the controllers and the Coder tokens.
+
+use super::{Doctor, Examined, Failure};
+use crate::admission::Diagnosis;
+use crate::cluster::GROUP;
+use crate::model::Requester;
+use crate::policy::{Access, ClusterFacts, has_controller};
+
+impl Doctor {
+    pub async fn rbac(&self) -> Examined {
+        let (name, namespace) = (self.installation.name.as_str(), self.installation.namespace.as_str());
+        let account = format!("system:serviceaccount:{namespace}:{name}");
+        let (read, keep) =
+            (&["get", "list", "watch"][..], &["list", "watch", "create", "update", "delete"][..]);
+        let mut needs = vec![
+            (read, "", "namespaces", "", ""),
+            (&["create"], "authorization.k8s.io", "subjectaccessreviews", "", ""),
+            (&["get"], GROUP, "coderownerships", "", ""),
+            (keep, GROUP, "coderownerships", "", ""),
+            (keep, GROUP, "lifecyclestatuses", "", ""),
+            (&["get", "update"], "coordination.k8s.io", "leases", namespace, name),
+        ];
+        for kind in &self.config.kinds {
+            needs.push((read, &kind.group, &kind.plural, "", ""));
+            needs.push((read, "apiextensions.k8s.io", "customresourcedefinitions", "", &kind.resource));
+        }
+        let mut missing = Vec::new();
+        for (verbs, group, resource, namespace, name) in needs {
+            for verb in verbs {
+                let access = Access { verb, group, resource, subresource: None, namespace, name };
+                if !self.cluster.unhurried().allows(&Requester::named(&account), access).await? {
+                    missing.push(format!("{verb} {resource} {name}").trim_end().to_owned());
+                }
+            }
+        }
+        if missing.is_empty() {
+            return Ok(format!("{account} has what it needs"));
+        }
+        Err(Failure::new(
+            format!("{account} may not {}", missing.join(", ")),
+            "run `helm upgrade` to restore the chart's roles",
+        ))
+    }
+
+    pub async fn controllers(&self) -> Examined {
+        let fix = "list each controller's exact username, such as system:serviceaccount:NAMESPACE:NAME, in config.controllers";
+        if self.config.controllers.is_empty() {
+            return Err(Failure::new(
+                "it is empty, so whoever may write status can aim a controller at any Coder object",
+                fix,
+            ));
+        }
+        let mut unguarded = Vec::new();
+        for kind in self.config.kinds.iter().filter(|kind| kind.has_status_fields()) {
+            let live = self.cluster.unhurried();
+            // Where the kind is in use, since a controller's rights may be bound in its namespaces only.
+            let (objects, _) = live.page(kind, None, None).await?;
+            let namespace = objects.first().map_or("", |object| &object.namespace);
+            if live.is_installed(kind).await? && !has_controller(&self.config, &live, kind, namespace).await?
+            {
+                unguarded.push(kind.resource.as_str());
+            }
+        }
+        if unguarded.is_empty() {
+            return Ok("somebody in the list may write the status of each installed kind".into());
+        }
+        Err(Failure::new(
+            format!("nobody in it may write the status of {}, so that is unguarded", unguarded.join(", ")),
+            fix,
+        ))
+    }
+}
+
+pub fn token(deployment: &str, diagnosis: &Result<Diagnosis, String>) -> Examined {
+    let diagnosis = diagnosis
+        .as_ref()
+        .map_err(|_| Failure::new("no replica could be asked", "mend the checks above first"))?;
+    let (mut seen, mut problems) = (Vec::new(), std::collections::BTreeMap::<_, Vec<_>>::new());
+    for sight in diagnosis.tokens.iter().filter(|sight| sight.deployment == deployment) {
+        match &sight.problem {
+            Some(problem) => problems.entry(problem).or_default().push(sight.target_type.as_str()),
+            None => seen.push(sight.target_type.as_str()),
+        }
+    }
+    if problems.is_empty() {
+        return Ok(if seen.is_empty() {
+            "no installed kind needs it".into()
+        } else {
+            format!("it sees every {}", seen.join(", "))
+        });
+    }
+    let problems: Vec<String> =
+        problems.iter().map(|(problem, types)| format!("{}: {problem}", types.join(", "))).collect();
+    Err(Failure::new(
+        problems.join("; "),
+        "put a live token of a user who can read these types into the token's Secret",
+    ))
+}

@@ -1,0 +1,141 @@
+//! `doctor`: checks an installation from outside, and asks a replica for what only it can see.
+
+mod access;
+mod serving;
+
+use std::io::Write;
+
+use clap::builder::styling::AnsiColor;
+use serde::Serialize;
+
+use super::connect::{self, Kubeconfig, Release};
+use super::output::Format;
+use super::{Out, Outcome};
+use crate::cluster::{Cluster, Installation};
+use crate::config::Config;
+use crate::model::count;
+use crate::policy::Fate;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The same as --release-namespace
+    #[arg(short, long, value_name = "NS", value_parser = connect::name, conflicts_with = "release_namespace")]
+    namespace: Option<String>,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    release: Release,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    passed: bool,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fix: Option<String>,
+}
+
+/// What is wrong, and its fix.
+struct Failure(String, String);
+
+impl Failure {
+    fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self(message.into(), fix.into())
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(error.to_string(), "run doctor as a cluster administrator, against a cluster that answers")
+    }
+}
+
+/// What was seen, or what is wrong.
+type Examined = Result<String, Failure>;
+
+fn check(name: impl Into<String>, examined: Examined) -> Check {
+    match examined {
+        Ok(message) => Check { name: name.into(), passed: true, message, fix: None },
+        Err(Failure(message, fix)) => Check { name: name.into(), passed: false, message, fix: Some(fix) },
+    }
+}
+
+struct Doctor {
+    cluster: Cluster,
+    config: Config,
+    installation: Installation,
+}
+
+pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let cluster = kubeconfig.connect().await?;
+    let mut installation = args.release.installation();
+    installation.namespace = args.namespace.clone().unwrap_or(installation.namespace);
+    let config = args.release.config(&cluster, &installation).await?;
+    let doctor = Doctor { cluster, config, installation };
+
+    let diagnosis = doctor.diagnosis().await;
+    let mut checks = vec![
+        check("registration", doctor.registration().await),
+        check("certificate", doctor.certificate(&diagnosis).await),
+        check("enforcement", doctor.enforcement().await),
+        check("lease", doctor.lease().await),
+        check("rbac", doctor.rbac().await),
+        check("controllers", doctor.controllers().await),
+    ];
+    checks.extend(
+        doctor
+            .config
+            .deployments
+            .keys()
+            .map(|name| check(format!("token {name}"), access::token(name, &diagnosis))),
+    );
+    checks.push(check("uninstall", doctor.exposed_objects().await));
+
+    if args.output == Format::Json {
+        out.json(&serde_json::json!({ "checks": checks }))?;
+    } else {
+        for Check { name, passed, message, fix } in &checks {
+            let (word, style) = if *passed {
+                ("pass", out.style(AnsiColor::Green))
+            } else {
+                ("FAIL", out.style(AnsiColor::Red))
+            };
+            writeln!(out, "{style}{word}{style:#}  {name}: {message}")?;
+            fix.iter().try_for_each(|fix| writeln!(out, "      fix: {fix}"))?;
+        }
+    }
+    Ok(Outcome::from_findings(checks.iter().any(|check| !check.passed)))
+}
+
+impl Doctor {
+    /// Objects whose target only the webhook keeps from being deleted.
+    async fn exposed_objects(&self) -> Examined {
+        const MOST_NAMED: usize = 50;
+        let (mut named, mut total) = (Vec::new(), 0);
+        let pages = self.cluster.each_page(&self.config.kinds, None, async |page| {
+            for object in page.iter().filter(|object| Fate::of(object) == Fate::Refused) {
+                total += 1;
+                named.extend(
+                    (total <= MOST_NAMED)
+                        .then(|| format!("{}/{}/{}", object.namespace, object.kind.name, object.name)),
+                );
+            }
+            Ok(())
+        });
+        pages.await.map_err(|error| Failure::from(std::io::Error::other(error)))?;
+        if total == 0 {
+            return Ok("no retained target depends on the webhook alone".into());
+        }
+        let more = if total > MOST_NAMED { ", ..." } else { "" };
+        Err(Failure::new(
+            format!(
+                "uninstalling would expose {}, whose controller ignores retain: {}{more}",
+                count(total, "object"),
+                named.join(", ")
+            ),
+            "nothing while the webhook stays; before an uninstall, detach and delete each of them",
+        ))
+    }
+}

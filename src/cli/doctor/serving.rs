@@ -1,0 +1,109 @@
+//! Whether the API server reaches the webhook: registrations, certificate, probe and Lease.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{Doctor, Examined, Failure};
+use crate::admission::Diagnosis;
+use crate::background::{LEASE_DURATION, is_fresh};
+use crate::cluster::probe;
+use crate::config::Mode;
+use crate::model::{Kind, count};
+use crate::tls::registrations::{Registration, bundle_of};
+
+const LONGEST_PROBE: Duration = Duration::from_secs(30);
+const UPGRADE: &str = "run `helm upgrade` with this installation's values";
+
+impl Doctor {
+    fn look_at_pods(&self) -> String {
+        let (name, namespace) = (&self.installation.name, &self.installation.namespace);
+        format!("see that the Service has ready pods, and read `kubectl -n {namespace} logs deploy/{name}`")
+    }
+
+    pub async fn diagnosis(&self) -> Result<Diagnosis, String> {
+        let asked =
+            timeout(LONGEST_PROBE, probe::diagnosis(&self.cluster, &self.installation.namespace)).await;
+        asked.unwrap_or_else(|_| Err("it timed out".into()))
+    }
+
+    pub async fn registration(&self) -> Examined {
+        let both = Registration::both(&self.cluster, &self.installation.name);
+        for (role, registration) in ["mutating", "validating"].into_iter().zip(both) {
+            let hooks = registration.hooks().await?;
+            if hooks.is_empty() {
+                return Err(Failure::new(format!("the {role} webhook configuration is missing"), UPGRADE));
+            }
+            if let Some(kind) =
+                self.config.kinds.iter().find(|kind| !hooks.iter().any(|hook| fails_closed_for(hook, kind)))
+            {
+                return Err(Failure::new(
+                    format!("no {role} webhook fails closed for {}", kind.resource),
+                    UPGRADE,
+                ));
+            }
+        }
+        Ok(format!("both cover {}", count(self.config.kinds.len(), "kind")))
+    }
+
+    pub async fn certificate(&self, diagnosis: &Result<Diagnosis, String>) -> Examined {
+        for registration in Registration::both(&self.cluster, &self.installation.name) {
+            for hook in registration.hooks().await? {
+                if bundle_of(&hook).is_none_or(|bundle| crate::tls::validity(&bundle).is_err()) {
+                    let fix = "a running replica writes it, unless tls.mode leaves that to cert-manager or tls.caBundle";
+                    return Err(Failure::new(format!("the webhook {} has no caBundle", hook["name"]), fix));
+                }
+            }
+        }
+        match diagnosis {
+            Ok(diagnosis) => {
+                let expiry = Timestamp::from_second(diagnosis.certificate_expiry).unwrap_or_default();
+                Ok(format!("the API server trusts it, and it is valid until {expiry}"))
+            }
+            Err(cause) => {
+                Err(Failure::new(format!("no replica could be asked: {cause}"), self.look_at_pods()))
+            }
+        }
+    }
+
+    pub async fn enforcement(&self) -> Examined {
+        if self.config.mode == Mode::Warn {
+            let fix = "set config.mode to enforce once `coder-lifecycle audit` is clean";
+            return Err(Failure::new("mode is warn, so most denials are only warnings", fix));
+        }
+        match timeout(LONGEST_PROBE, probe::enforcement(&self.cluster, &self.installation.namespace)).await? {
+            Ok(()) => Ok("a dry run was stamped and refused".into()),
+            Err(cause) => Err(Failure::new(cause, self.look_at_pods())),
+        }
+    }
+
+    pub async fn lease(&self) -> Examined {
+        if self.config.mode == Mode::Warn {
+            return Ok("it is not renewed in warn mode".into());
+        }
+        let leases: Api<Lease> = Api::namespaced(self.cluster.client.clone(), &self.installation.namespace);
+        match self.cluster.unhurried().call("read the Lease", leases.get_opt(&self.installation.name)).await?
+        {
+            Some(lease) if is_fresh(&lease, Timestamp::now()) => Ok("it is fresh".into()),
+            _ => Err(Failure::new(
+                format!(
+                    "it was not renewed in the last {LEASE_DURATION} s, so controllers that honour adopt have paused"
+                ),
+                self.look_at_pods(),
+            )),
+        }
+    }
+}
+
+fn fails_closed_for(hook: &Value, kind: &Kind) -> bool {
+    let lists = |list: &Value, wanted: &str| {
+        list.as_array().into_iter().flatten().any(|it| it == wanted || it == "*")
+    };
+    let mut rules = hook["rules"].as_array().into_iter().flatten();
+    hook["failurePolicy"] == "Fail"
+        && rules.any(|it| lists(&it["apiGroups"], &kind.group) && lists(&it["resources"], &kind.plural))
+}

@@ -1,0 +1,175 @@
+//! `explain`: one stored object's policies, target and owner, and what deleting it does.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::connect::{self, Kubeconfig, Release};
+use super::output::{Format, PolicyView, cell};
+use super::{Out, Outcome};
+use crate::config::Config;
+use crate::model::{Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
+use crate::policy::audit::Evidence;
+use crate::policy::{Answer, ClusterFacts, Fate, Freshness, Judge, NoCoder};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The object, such as coderprovisioner/ci
+    #[arg(value_name = "KIND/NAME")]
+    object: String,
+    /// Its namespace [default: the context's]
+    #[arg(short, long, value_name = "NS", value_parser = connect::name)]
+    namespace: Option<String>,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    release: Release,
+}
+
+pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let (kind, name) =
+        args.object.split_once('/').context("name the object as KIND/NAME, such as coderprovisioner/ci")?;
+    let cluster = kubeconfig.connect().await?;
+    let config = args.release.config(&cluster, &args.release.installation()).await?;
+    let (kind, live) = (find_kind(&config, kind)?, cluster.unhurried());
+    let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
+    let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
+    let object =
+        object.with_context(|| format!("namespace {namespace} has no {} {}", kind.name, Quoted(name)))?;
+    let record = match config.ownership_name(&object) {
+        Some(name) => live.ownership(&name).await,
+        None => Ok(None),
+    };
+    let judge = Judge { config: &config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
+    let findings = judge
+        .audit(&object, Evidence::new(record.as_ref().ok().map(Option::as_ref), [None; 2], |_| false))
+        .await;
+
+    let (deletion, reconcile) =
+        (PolicyView::of::<Deletion>(&object.marks), PolicyView::of::<Reconcile>(&object.marks));
+    let (declared, deployment) =
+        (object.declared(), config.tenancy(&object).map(|tenancy| tenancy.deployment));
+    let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
+    let (owner, (effect, sentence)) = (owner(&object, &record), on_delete(&object));
+    if args.output == Format::Json {
+        let target = declared.map(|it| {
+            json!({
+                "type": it.target_type, "name": it.name, "deployment": deployment, "id": id,
+                "organization": it.organization.map(|it| it.text()), "owner": it.owner.map(|it| it.text()),
+            })
+        });
+        out.json(&json!({
+            "kind": kind.name, "namespace": namespace, "name": name,
+            "deletionPolicy": deletion, "reconcilePolicy": reconcile, "target": target, "ownedBy": owner,
+            "onDelete": { "effect": effect, "message": sentence },
+            "findings": findings.iter().map(|it| json!({ "code": it.code, "message": it.text })).collect::<Vec<_>>(),
+        }))?;
+    } else {
+        let mut table = out.table();
+        writeln!(table, "Object:\t{object} in namespace {namespace}")?;
+        writeln!(table, "Deletion policy:\t{deletion}\nReconcile policy:\t{reconcile}")?;
+        writeln!(
+            table,
+            "Target:\t{}",
+            declared.map_or("none that the configuration describes".into(), |it| it.to_string())
+        )?;
+        writeln!(
+            table,
+            "Deployment:\t{}\nID:\t{}",
+            deployment.unwrap_or("none"),
+            id.as_deref().unwrap_or("none yet")
+        )?;
+        writeln!(table, "Owned by:\t{owner}")?;
+        findings.iter().try_for_each(|finding| writeln!(table, "Finding:\t{finding}"))?;
+        writeln!(table, "\n{sentence}")?;
+        table.flush()?;
+    }
+    Ok(Outcome::from_findings(!findings.is_empty()))
+}
+
+/// By any name that kubectl takes or prints: the kind or the plural, with or without the group.
+fn find_kind<'a>(config: &'a Config, text: &str) -> anyhow::Result<&'a Arc<Kind>> {
+    let (name, group) = text.split_once('.').map_or((text, None), |(name, group)| (name, Some(group)));
+    let is_meant = |kind: &&Arc<Kind>| {
+        [&kind.name, &kind.plural].iter().any(|it| it.eq_ignore_ascii_case(name))
+            && group.is_none_or(|it| it == kind.group)
+    };
+    let known = || config.kinds.iter().map(|kind| kind.resource.as_str()).collect::<Vec<_>>().join(", ");
+    match config.kinds.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+        [kind] => Ok(kind),
+        [] => {
+            bail!("{} is not a governed kind, so no policy protects it; these are: {}", Quoted(text), known())
+        }
+        _ => bail!("{} is ambiguous; write one of {}", Quoted(text), known()),
+    }
+}
+
+fn owner(object: &Object, record: &Answer<Option<Ownership>>) -> String {
+    match record {
+        Err(cause) => format!("unknown: {cause}"),
+        Ok(Some(record)) if record.is_held_by(object) => {
+            let how = match record.spec.origin {
+                Origin::Adopted if record.spec.requested_by.is_empty() => "adopted".to_owned(),
+                Origin::Adopted => format!("adopted by {}", Quoted(&record.spec.requested_by)),
+                Origin::Created => "created by its controller".to_owned(),
+            };
+            format!("this object ({how})")
+        }
+        Ok(Some(record)) if !record.is_released() => {
+            let holder = &record.spec.holder;
+            format!(
+                "{} {} in namespace {}",
+                cell(&holder.kind),
+                Quoted(&holder.name),
+                cell(&holder.namespace)
+            )
+        }
+        Ok(_) if object.managed_id().is_some() => "this object (by its recorded ID)".to_owned(),
+        Ok(Some(_)) => "nobody (released)".to_owned(),
+        Ok(None) => "nobody".to_owned(),
+    }
+}
+
+/// A word for programs, and the sentence.
+fn on_delete(object: &Object) -> (&'static str, String) {
+    let marks = &object.marks;
+    let target = object
+        .declared()
+        .map_or("its Coder object".to_owned(), |it| format!("the {} {}", it.target_type, Quoted(&it.name)));
+    let (effect, rest) = match Fate::of(object) {
+        Fate::Deleted if marks.has(Key::Adopt) => (
+            "deletes",
+            format!("deletes {target} in Coder, if it still passes the tenant and identity checks"),
+        ),
+        Fate::Deleted => {
+            ("deletes", format!("deletes {target} in Coder, because its deletion policy is delete"))
+        }
+        Fate::Kept if marks.is_detached() => {
+            ("keeps", format!("keeps {target} in Coder, because it is detached"))
+        }
+        Fate::Kept if marks.observes() => {
+            ("keeps", format!("keeps {target} in Coder, because it only observes"))
+        }
+        Fate::Kept => ("keeps", format!("keeps {target} in Coder, because its deletion policy is retain")),
+        Fate::NoCleanup => {
+            ("keeps", format!("keeps {target} in Coder, because its kind is configured with no finalizer"))
+        }
+        Fate::KeptWithoutFinalizer => (
+            "keeps",
+            format!("keeps {target} in Coder, but is refused once its controller has added its finalizer"),
+        ),
+        Fate::Refused => (
+            "refused",
+            format!(
+                "is refused, because its controller would delete {target} in Coder regardless: to keep that, set {}: \
+                 \"true\" beside \"retain\", and to let it go, write \"delete\"",
+                Key::Detach
+            ),
+        ),
+    };
+    (effect, format!("Deleting this object {rest}."))
+}

@@ -1,0 +1,108 @@
+//! The command line. One file a subcommand; none has a rule of its own.
+
+mod adopt;
+mod audit;
+mod check;
+mod connect;
+mod doctor;
+mod explain;
+mod output;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use output::Out;
+pub use output::notice;
+
+/// Keeps Kubernetes controllers from losing or taking over Coder objects by accident.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 fine, 1 findings, 2 could not run.")]
+struct Cli {
+    #[command(flatten)]
+    kubeconfig: connect::Kubeconfig,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the admission webhook
+    Serve(serve::Args),
+    /// Check manifests offline, and show the policies that each object would get
+    Check(check::Args),
+    /// Say what deleting an object does to Coder, and why
+    Explain(explain::Args),
+    /// List stored objects that need attention, and the targets that were retained
+    Audit(audit::Args),
+    /// Add coder.com/adopt to manifests, finding each target in Coder by name
+    Adopt(adopt::Args),
+    /// Check that an installation works
+    Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Fine = 0,
+    Findings = 1,
+    CouldNotRun = 2,
+}
+
+impl Outcome {
+    fn from_findings(any: bool) -> Self {
+        if any { Self::Findings } else { Self::Fine }
+    }
+}
+
+/// Runs the `coder-lifecycle` program with this process's arguments.
+pub fn run() -> ExitCode {
+    let mut command = Cli::command();
+    if std::env::args_os()
+        .next()
+        .is_some_and(|path| path.to_string_lossy().ends_with("kubectl-coder_lifecycle"))
+    {
+        command = command.bin_name("kubectl coder-lifecycle");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    let outcome = dispatch(cli).unwrap_or_else(|error| {
+        notice(&format!("error: {error:#}"));
+        Outcome::CouldNotRun
+    });
+    ExitCode::from(outcome as u8)
+}
+
+fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
+    // More threads add memory and no speed: the API server is the bottleneck long before four are busy.
+    let mut runtime = match std::thread::available_parallelism().map_or(1, usize::from) {
+        cores @ 2.. if matches!(command, Command::Serve(_)) => {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.worker_threads(cores.min(4));
+            builder
+        }
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().max_blocking_threads(8).build()?;
+    let out = &mut Out::new();
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Serve(args) => serve::run(args, &kubeconfig, out).await,
+            Command::Check(args) => check::run(&args, out).await,
+            Command::Explain(args) => explain::run(&args, &kubeconfig, out).await,
+            Command::Audit(args) => audit::run(&args, &kubeconfig, out).await,
+            Command::Adopt(args) => adopt::run(&args, out).await,
+            Command::Doctor(args) => doctor::run(&args, &kubeconfig, out).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "coder-lifecycle", &mut script);
+                std::io::Write::write_all(out, &script)?;
+                Ok(Outcome::Fine)
+            }
+        }
+    });
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    std::io::Write::flush(out)?;
+    outcome
+}

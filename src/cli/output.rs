@@ -1,0 +1,94 @@
+//! Standard output with kubectl's habits: colour only on a terminal, and silence once the reader has gone.
+
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use clap::builder::styling::{AnsiColor, Style};
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use crate::model::{Marks, Policy, Source};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub struct Out {
+    stdout: BufWriter<Stdout>,
+    pub has_colour: bool,
+}
+
+impl Out {
+    pub fn new() -> Self {
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self {
+            stdout: BufWriter::new(io::stdout()),
+            has_colour: io::stdout().is_terminal() && !is_set("NO_COLOR") && !is_dumb,
+        }
+    }
+
+    pub fn style(&self, colour: AnsiColor) -> Style {
+        if self.has_colour { Style::new().bold().fg_color(Some(colour.into())) } else { Style::new() }
+    }
+
+    pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer_pretty(&mut *self, value)?;
+        writeln!(self)
+    }
+
+    /// Aligns tab-separated cells each time that it is flushed.
+    pub fn table(&mut self) -> TabWriter<&mut Self> {
+        TabWriter::new(self).padding(3)
+    }
+}
+
+/// A closed pipe is no error, and leaves the exit status to what was found.
+fn unless_closed<T>(outcome: io::Result<T>, otherwise: T) -> io::Result<T> {
+    outcome
+        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(otherwise) } else { Err(error) })
+}
+
+impl Write for Out {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.stdout.write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.stdout.flush(), ())
+    }
+}
+
+/// A line for the person, on standard error.
+pub fn notice(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Somebody else's text as one table cell.
+pub fn cell(text: &str) -> String {
+    text.escape_debug().take(253).collect()
+}
+
+/// A policy as a controller reads it, and where it came from.
+#[derive(Serialize)]
+pub struct PolicyView {
+    value: &'static str,
+    source: &'static str,
+}
+
+impl PolicyView {
+    pub fn of<P: Policy>(marks: &Marks) -> Self {
+        let unstamped = if marks.has(P::KEY) { "invalid" } else { "unstamped" };
+        Self {
+            value: marks.effective::<P>().as_str(),
+            source: marks.source::<P>().map_or(unstamped, Source::as_str),
+        }
+    }
+}
+
+impl std::fmt::Display for PolicyView {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", self.value, self.source)
+    }
+}

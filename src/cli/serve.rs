@@ -1,0 +1,220 @@
+//! `serve`: puts the parts together, and takes them down in order.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::connect::{self, Kubeconfig};
+use super::{Out, Outcome};
+use crate::admission::{Admission, Surroundings};
+use crate::background::Background;
+use crate::cluster::{DEFAULT_NAME, Installation};
+use crate::coder::Coder;
+use crate::config::Config;
+use crate::model::Unavailable;
+use crate::policy::Memory;
+use crate::server::{self, Address, Shutdown};
+use crate::tls::files::{Files, STANDALONE_CA};
+use crate::tls::{Lifetimes, Managed, Serving};
+use crate::{logging, manifest};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration [default: the built-in kinds, and no tenants]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to serve /mutate and /validate over HTTPS
+    #[arg(long, value_name = "ADDR", default_value = ":8443")]
+    listen: Address,
+    /// Where to serve /healthz, /readyz and /metrics over HTTP
+    #[arg(long, value_name = "ADDR", default_value = ":8080")]
+    admin_listen: Address,
+    /// The namespace of the installation
+    #[arg(short, long, value_name = "NS", default_value = DEFAULT_NAME, value_parser = connect::name)]
+    namespace: String,
+    /// The name of the Helm release, and so of the Service, the Lease and the registrations
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME, value_parser = connect::name)]
+    release: String,
+    /// Serve this certificate, reloaded when it changes [default: one from a self-managed CA]
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Require callers to show a certificate from this CA
+    #[arg(long, value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// Run on loopback with no cluster, taking Namespaces from the manifests at PATH
+    #[arg(long, value_name = "PATH", num_args = 0..)]
+    standalone: Option<Vec<PathBuf>>,
+    /// How long to serve on after SIGTERM [default: 5s, or none with --standalone]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    shutdown_delay: Option<Duration>,
+    /// How long a self-managed CA lasts
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = lifetime)]
+    ca_lifetime: Duration,
+    /// How long a new CA is trusted before it signs, and an old one after
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = lifetime)]
+    ca_overlap: Duration,
+    /// How long a replica's self-managed certificate lasts
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = lifetime)]
+    leaf_lifetime: Duration,
+    /// The form of log lines
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: logging::Format,
+    /// error, warn, info or debug. Decisions are logged at info
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(36_500 * 24 * 3600);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|it| allowed.contains(it))
+        .ok_or("write a time from 1s to 36500d, like 24h")
+}
+
+pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let _logs = logging::start(args.log_format, args.log_level);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let config = Arc::new(Config::load(args.config.as_deref())?);
+    let coder =
+        Coder::new(&config).with_context(|| args.config.clone().unwrap_or_default().display().to_string());
+    let coder = Arc::new(coder?);
+    anyhow::ensure!(
+        args.ca_overlap * 4 <= args.ca_lifetime,
+        "--ca-overlap must be at most a quarter of --ca-lifetime"
+    );
+    let (cluster, surroundings) = match &args.standalone {
+        Some(paths) => (None, Surroundings::Standalone(standalone_cluster(paths, &config)?)),
+        None => {
+            let cluster =
+                Arc::new(kubeconfig.connect().await.context("--standalone needs no cluster, but this does")?);
+            (Some(Arc::clone(&cluster)), Surroundings::Cluster(cluster))
+        }
+    };
+    let listener = server::bind("--listen", args.listen, cluster.is_none()).await?;
+    let admin_listener = server::bind("--admin-listen", args.admin_listen, cluster.is_none()).await?;
+    let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+
+    let mut tasks = JoinSet::new();
+    let (serving, shutdown) = (Arc::new(Serving::default()), Arc::new(Shutdown::default()));
+    let installation = Installation { name: args.release.clone(), namespace: args.namespace.clone() };
+    keep_certificate(&args, cluster.clone().map(|it| (it, installation.clone())), &serving, &mut tasks)?;
+    let resign = CancellationToken::new();
+    let mut upkeep = JoinSet::new();
+    if let Some(cluster) = cluster.clone() {
+        let (config, coder) = (Arc::clone(&config), Arc::clone(&coder));
+        let (watched, kinds) = (Arc::clone(&cluster), config.kinds.clone());
+        tasks.spawn(async move { watched.watch(&kinds).await });
+        upkeep.spawn(Background { config, cluster, coder, installation }.run(resign.clone()));
+    }
+    let router = server::router(Admission { config: Arc::clone(&config), coder, surroundings });
+    let acceptor = serving.acceptor(args.client_ca.as_deref())?;
+    let reviews = tokio::spawn(server::serve_reviews(listener, acceptor, router, Arc::clone(&shutdown)));
+    let is_standalone = cluster.is_none();
+    tasks.spawn(server::serve_admin(admin_listener, Arc::clone(&shutdown), move || match &cluster {
+        _ if !serving.is_ready() => Some("waiting for a certificate"),
+        Some(cluster) if !cluster.cache.has_loaded() => Some("waiting for the watches"),
+        _ => None,
+    }));
+    tracing::info!(%address, %admin_address, version = env!("CARGO_PKG_VERSION"), mode = ?config.mode, "listening");
+    if is_standalone {
+        print_example(out, &config, address, args.tls_cert.is_none())?;
+    }
+
+    let default_delay = Duration::from_secs(if is_standalone { 0 } else { 5 });
+    let delay = tokio::select! {
+        _ = terminate.recv() => args.shutdown_delay.unwrap_or(default_delay),
+        _ = interrupt.recv() => Duration::ZERO,
+        // These never end. A replica that lost one would serve on a stale view, so it exits and is restarted.
+        Some(ended) = tasks.join_next() => anyhow::bail!("a background task ended: {ended:?}"),
+        Some(ended) = upkeep.join_next() => anyhow::bail!("the upkeep ended: {ended:?}"),
+    };
+    tracing::info!(?delay, "shutting down");
+    shutdown.begin();
+    resign.cancel();
+    tokio::time::sleep(delay).await;
+    shutdown.close();
+    reviews.await?;
+    upkeep.join_next().await;
+    Ok(Outcome::Fine)
+}
+
+fn keep_certificate(
+    args: &Args,
+    installed: Option<(Arc<crate::cluster::Cluster>, Installation)>,
+    serving: &Arc<Serving>,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<()> {
+    let serving = Arc::clone(serving);
+    let files = match (args.tls_cert.clone().zip(args.tls_key.clone()), installed) {
+        (Some((certificate, key)), _) => Files { certificate, key },
+        (None, None) => Files::standalone()?,
+        (None, Some((cluster, installation))) => {
+            let lifetimes =
+                Lifetimes { ca: args.ca_lifetime, leaf: args.leaf_lifetime, overlap: args.ca_overlap };
+            tasks.spawn(async move {
+                Managed { cluster: &cluster, installation: &installation, serving: &serving, lifetimes }
+                    .run()
+                    .await
+            });
+            return Ok(());
+        }
+    };
+    let loaded = files.load(&serving)?;
+    tasks.spawn(async move { files.reload(&serving, loaded).await });
+    Ok(())
+}
+
+fn standalone_cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<Memory> {
+    let no_rbac = Unavailable::Failed("--standalone has no cluster to ask who may adopt".into());
+    let mut memory = Memory { privileged: Err(no_rbac), ..Memory::default() };
+    for file in manifest::read_all(paths) {
+        let refuse = |problem: &manifest::Problem| {
+            anyhow::anyhow!("{}: {}", file.locate(problem.span.as_ref()), problem.message)
+        };
+        file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
+        for manifest in &file.manifests {
+            if manifest.is_namespace() {
+                let marks = manifest.marks().map_err(|problems| refuse(&problems[0]))?;
+                memory.namespaces.insert(manifest.name().to_owned(), Arc::new(marks));
+            } else if let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) {
+                memory.owners.extend(manifest.object(kind, "default").map(|it| (it.key(), Arc::new(it))));
+            }
+        }
+    }
+    Ok(memory)
+}
+
+fn print_example(
+    out: &mut Out,
+    config: &Config,
+    address: SocketAddr,
+    has_own_ca: bool,
+) -> std::io::Result<()> {
+    let (group, kind) = config.kinds.first().map_or(("example.com", "Example"), |it| (&it.group, &it.name));
+    let metadata = json!({ "name": "example", "annotations": { "coder.com/deletion-policy": "Retain" } });
+    let request = json!({
+        "uid": "1", "operation": "CREATE", "namespace": "default",
+        "kind": { "group": group, "kind": kind }, "object": { "metadata": metadata },
+    });
+    let review =
+        json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request });
+    let trust = if has_own_ca { format!("--cacert {STANDALONE_CA}") } else { "--insecure".to_owned() };
+    writeln!(out, "Serving without a cluster. From this folder, try:\n")?;
+    writeln!(
+        out,
+        "curl -sS {trust} https://{address}/validate -H 'Content-Type: application/json' -d '{review}'\n"
+    )?;
+    out.flush()
+}

@@ -1,0 +1,202 @@
+//! What the watches have seen: every governed object and Namespace, reduced to the fields that rules read.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::{broadcast, watch};
+
+use crate::metrics::METRICS;
+use crate::model::{Marks, Object, ObjectKey, TargetId, TargetType, fingerprint};
+
+/// Enough to outlast the moment between a holder's deletion and the upkeep of its record.
+const MOST_DELETED: usize = 2048;
+
+#[derive(Clone)]
+pub enum Change {
+    Object { old: Option<Arc<Object>>, new: Option<Arc<Object>> },
+    Namespace(String),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct KnownNamespace {
+    pub marks: Arc<Marks>,
+    pub terminating: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Health {
+    target_type: Option<TargetType>,
+    in_step: bool,
+    has_loaded: bool,
+}
+
+/// Each entry has the number of the listing that last saw it, so that a relist needs no second copy.
+#[derive(Default)]
+struct Index {
+    objects: BTreeMap<ObjectKey, (Arc<Object>, u64)>,
+    /// By the hash of a type with an ID or a name. A collision only adds a candidate.
+    claims: HashMap<u64, Vec<Arc<Object>>>,
+    deleted_uids: VecDeque<String>,
+    namespaces: BTreeMap<String, (KnownNamespace, u64)>,
+}
+
+pub struct Cache {
+    index: RwLock<Index>,
+    health: watch::Sender<BTreeMap<String, Health>>,
+    changes: broadcast::Sender<Change>,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self {
+            index: RwLock::default(),
+            health: watch::Sender::default(),
+            changes: broadcast::Sender::new(2048),
+        }
+    }
+}
+
+fn claim_hashes(
+    of: Option<TargetType>,
+    id: Option<TargetId>,
+    name: &str,
+) -> impl Iterator<Item = u64> + use<> {
+    let by_id = of.zip(id).map(|(of, id)| fingerprint((of, id)));
+    by_id.into_iter().chain(of.filter(|_| !name.is_empty()).map(|of| fingerprint((of, of.unique_name(name)))))
+}
+
+impl Cache {
+    pub fn object(&self, key: &ObjectKey) -> Option<Arc<Object>> {
+        self.index.read().objects.get(key).map(|(object, _)| Arc::clone(object))
+    }
+
+    pub fn objects_in(&self, namespace: &str) -> Vec<Arc<Object>> {
+        let first = ObjectKey { namespace: namespace.into(), resource: String::new(), name: String::new() };
+        let index = self.index.read();
+        let entries = index.objects.range(first..).take_while(|(key, _)| key.namespace == namespace);
+        entries.map(|(_, (object, _))| Arc::clone(object)).collect()
+    }
+
+    pub fn all_objects(&self) -> Vec<Arc<Object>> {
+        self.index.read().objects.values().map(|(object, _)| Arc::clone(object)).collect()
+    }
+
+    pub fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Vec<Arc<Object>> {
+        let index = self.index.read();
+        claim_hashes(Some(of), id, name)
+            .filter_map(|hash| index.claims.get(&hash))
+            .flatten()
+            .cloned()
+            .collect()
+    }
+
+    pub fn was_deleted(&self, uid: &str) -> bool {
+        self.index.read().deleted_uids.iter().any(|deleted| deleted == uid)
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<KnownNamespace> {
+        self.index.read().namespaces.get(name).map(|(known, _)| known.clone())
+    }
+
+    pub fn namespace_names(&self) -> Vec<String> {
+        self.index.read().namespaces.keys().cloned().collect()
+    }
+
+    /// A subscriber that lags must look at everything again.
+    pub fn changes(&self) -> broadcast::Receiver<Change> {
+        self.changes.subscribe()
+    }
+
+    /// Whether every watch has loaded once. A later break does not make a replica unready: all would leave the
+    /// Service together, and most requests need no watch.
+    pub fn has_loaded(&self) -> bool {
+        let health = self.health.borrow();
+        !health.is_empty() && health.values().all(|watch| watch.has_loaded)
+    }
+
+    /// Waits for the watches of the kinds with this type, or for all of them.
+    pub async fn until_in_step(&self, of: Option<TargetType>) {
+        let is_fine = |watch: &Health| watch.in_step || (of.is_some() && watch.target_type != of);
+        let _ = self.health.subscribe().wait_for(|all| !all.is_empty() && all.values().all(is_fine)).await;
+    }
+
+    pub(super) fn set_health(&self, resource: &str, target_type: Option<TargetType>, in_step: bool) {
+        METRICS.watch_healthy.get_or_create(&[("resource", resource.to_owned())]).set(in_step.into());
+        self.health.send_modify(|all| {
+            let has_loaded = in_step || all.get(resource).is_some_and(|watch| watch.has_loaded);
+            all.insert(resource.to_owned(), Health { target_type, in_step, has_loaded });
+        });
+    }
+
+    pub(super) fn put(&self, object: Object, listing: u64) {
+        let mut index = self.index.write();
+        let key = object.key();
+        if let Some((known, seen)) = index.objects.get_mut(&key)
+            && **known == object
+        {
+            *seen = listing;
+            return;
+        }
+        let new = Arc::new(object);
+        let old = index.objects.insert(key, (Arc::clone(&new), listing)).map(|(old, _)| old);
+        self.changed(&mut index, old, Some(new));
+    }
+
+    pub(super) fn remove(&self, key: &ObjectKey) {
+        let mut index = self.index.write();
+        let old = index.objects.remove(key).map(|(old, _)| old);
+        self.changed(&mut index, old, None);
+    }
+
+    /// Removes the kind's objects that this listing did not see.
+    pub(super) fn sweep(&self, resource: &str, listing: u64) {
+        let mut index = self.index.write();
+        let gone: Vec<_> = index
+            .objects
+            .extract_if(.., |key, (_, seen)| key.resource == resource && *seen != listing)
+            .collect();
+        for (_, (old, _)) in gone {
+            self.changed(&mut index, Some(old), None);
+        }
+    }
+
+    fn changed(&self, index: &mut Index, old: Option<Arc<Object>>, new: Option<Arc<Object>>) {
+        let hashes =
+            |object: &Object| claim_hashes(object.kind.target_type, object.id(), &object.identity.name);
+        if let Some(old) = &old {
+            for hash in hashes(old) {
+                let others = index.claims.entry(hash).or_default();
+                others.retain(|other| !Arc::ptr_eq(other, old));
+                if others.is_empty() {
+                    index.claims.remove(&hash);
+                }
+            }
+            if new.as_ref().is_none_or(|new| new.uid != old.uid) {
+                index.deleted_uids.truncate(MOST_DELETED - 1);
+                index.deleted_uids.push_front(old.uid.clone());
+            }
+        }
+        if let Some(new) = &new {
+            for hash in hashes(new) {
+                index.claims.entry(hash).or_insert_with(|| Vec::with_capacity(1)).push(Arc::clone(new));
+            }
+        }
+        let _ = self.changes.send(Change::Object { old, new });
+    }
+
+    pub(super) fn put_namespace(&self, name: &str, known: Option<KnownNamespace>, listing: u64) {
+        let namespaces = &mut self.index.write().namespaces;
+        let old = match known.clone() {
+            Some(known) => namespaces.insert(name.to_owned(), (known, listing)),
+            None => namespaces.remove(name),
+        };
+        if old.map(|(old, _)| old) != known {
+            let _ = self.changes.send(Change::Namespace(name.to_owned()));
+        }
+    }
+
+    pub(super) fn sweep_namespaces(&self, listing: u64) {
+        self.index.write().namespaces.retain(|_, (_, seen)| *seen == listing);
+    }
+}

@@ -1,0 +1,234 @@
+//! The cluster's answers to one request. kube's client has no timeout of its own, so every call gets a deadline.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::api::{Api, DynamicObject, GetParams, ListParams, PostParams, Resource, ResourceExt};
+use kube::core::{ListMeta, Request};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Cluster, explain, has_status};
+use crate::model::{
+    Kind, Marks, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, TargetType, Unavailable,
+};
+use crate::policy::{Access, Answer, ClusterFacts, Freshness};
+use crate::review::RawObject;
+
+pub const PAGE_SIZE: u32 = 250;
+
+pub struct Live<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) arrived: Instant,
+    pub(super) deadline: Instant,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Vec<RawObject<'a>>,
+}
+
+impl Live<'_> {
+    /// `doing` completes "could not ...".
+    pub async fn call<T>(&self, doing: &str, call: impl Future<Output = kube::Result<T>>) -> Answer<T> {
+        match timeout_at(self.deadline, call).await {
+            Ok(answer) => answer.map_err(|error| could_not(doing, &explain(&error))),
+            Err(_) => Err(too_slow(doing)),
+        }
+    }
+
+    pub async fn is_installed(&self, kind: &Kind) -> Answer<bool> {
+        Ok(self.call("read a CRD", self.cluster.locate(kind)).await?.is_some())
+    }
+
+    /// One page of a kind's objects, and the token for the next.
+    pub async fn page(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: Option<&str>,
+        token: Option<String>,
+    ) -> Answer<(Vec<Arc<Object>>, Option<String>)> {
+        let list = async {
+            let served = self.cluster.locate(kind).await?.filter(|_| namespace.is_none_or(is_name));
+            let Some(served) = served else { return Ok((Vec::new(), None)) };
+            let parameters =
+                ListParams { limit: Some(PAGE_SIZE), continue_token: token, ..ListParams::default() };
+            let request = Request::new(DynamicObject::url_path(&served, namespace)).list(&parameters);
+            let json = self.cluster.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+            let page: Page<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
+            let objects = page.items.iter().map(|raw| Arc::new(raw.reduce(kind, ""))).collect();
+            Ok((objects, page.metadata.continue_.filter(|token| !token.is_empty())))
+        };
+        self.call(&format!("list {}", kind.resource), list).await
+    }
+
+    async fn get<T>(
+        &self,
+        collection: &str,
+        name: &str,
+        reduce: impl Fn(&RawObject<'_>) -> T,
+    ) -> kube::Result<Option<T>> {
+        if !is_name(name) {
+            return Ok(None);
+        }
+        let request =
+            Request::new(collection).get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
+        match self.cluster.client.request_text(request).await {
+            Ok(json) => Ok(Some(reduce(&RawObject::parse(&json).map_err(kube::Error::SerdeError)?))),
+            // Only a Status says that the object is missing. A bare 404 says that the version is no longer served.
+            Err(kube::Error::Api(status)) if status.reason == "NotFound" => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn read_namespace(&self, name: &str) -> Answer<Arc<Marks>> {
+        let doing = "read the Namespace";
+        let marks = self.get("/api/v1/namespaces", name, |raw| Arc::new(raw.marks())).await;
+        let marks = marks.map_err(|error| could_not(doing, &explain(&error)))?;
+        marks.ok_or_else(|| could_not(doing, &format!("{} does not exist", Quoted(name))))
+    }
+
+    /// Replaces the version that `object` has, or creates it if it has none. See [`Self::write`].
+    pub async fn put<K>(&self, doing: &str, api: &Api<K>, object: &K) -> Answer<bool>
+    where
+        K: Resource + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let parameters = PostParams { field_manager: Some(super::DEFAULT_NAME.into()), dry_run: false };
+        match object.resource_version() {
+            Some(_) => self.write(doing, api.replace(&object.name_any(), &parameters, object)).await,
+            None => self.write(doing, api.create(&parameters, object)).await,
+        }
+    }
+
+    /// Whether a write went through. `false` means that the object had changed, come or gone since it was read.
+    pub async fn write<T>(&self, doing: &str, write: impl Future<Output = kube::Result<T>>) -> Answer<bool> {
+        let write = async {
+            match write.await {
+                Err(error) if has_status(&error, &[409]) || is_missing_object(&error) => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        };
+        self.call(doing, write).await
+    }
+}
+
+#[async_trait]
+impl ClusterFacts for Live<'_> {
+    async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Marks>> {
+        if freshness == Freshness::Cached
+            && let Some(known) = self.cluster.cache.namespace(name)
+        {
+            return Ok(known.marks);
+        }
+        let read = self.cluster.namespace_reads.share(name, self.arrived, self.read_namespace(name));
+        timeout_at(self.deadline, read).await.map_err(|_| too_slow("read the Namespace"))?
+    }
+
+    async fn object(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: &str,
+        name: &str,
+        freshness: Freshness,
+    ) -> Answer<Option<Arc<Object>>> {
+        let key = || ObjectKey::new(kind, namespace, name);
+        if freshness == Freshness::Cached
+            && let Some(known) = self.cluster.cache.object(&key())
+        {
+            return Ok(Some(known));
+        }
+        let get = async {
+            let namespace = Some(namespace).filter(|it| !it.is_empty());
+            let served = self.cluster.locate(kind).await?.filter(|_| namespace.is_none_or(is_name));
+            let Some(served) = served else { return Ok(None) };
+            self.get(&DynamicObject::url_path(&served, namespace), name, |raw| Arc::new(raw.reduce(kind, "")))
+                .await
+        };
+        // The API server's message would name the object, which may be in another namespace.
+        let doing = format!("read a {}", kind.name);
+        let answer = timeout_at(self.deadline, get).await.map_err(|_| too_slow(&doing))?;
+        answer.map_err(|error| match &error {
+            kube::Error::Api(status) => {
+                could_not(&doing, &format!("HTTP {} {}", status.code, Quoted(&status.reason)))
+            }
+            other => could_not(&doing, &explain(other)),
+        })
+    }
+
+    async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>> {
+        let (mut objects, mut token) = self.page(kind, namespace, None).await?;
+        while token.is_some() {
+            let (more, next) = self.page(kind, namespace, token).await?;
+            objects.extend(more);
+            token = next;
+        }
+        Ok(objects)
+    }
+
+    async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>> {
+        let cache = &self.cluster.cache;
+        let behind = |_| could_not("look for other claims on the target", "a watch is not in step");
+        timeout_at(self.deadline, cache.until_in_step(Some(of))).await.map_err(behind)?;
+        Ok(cache.claimants(of, id, name))
+    }
+
+    fn was_deleted(&self, uid: &str) -> bool {
+        self.cluster.cache.was_deleted(uid)
+    }
+
+    async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {
+        Ok(self
+            .call("read the CoderOwnership", self.cluster.ownerships().get_opt(name))
+            .await?
+            .map(Ownership::from))
+    }
+
+    async fn allows(&self, requester: &Requester, access: Access<'_>) -> Answer<bool> {
+        let spec = SubjectAccessReviewSpec {
+            user: Some(requester.username.clone()),
+            uid: requester.uid.clone(),
+            groups: requester.groups.clone(),
+            extra: requester.extra.clone(),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some(access.verb.to_owned()),
+                group: Some(access.group.to_owned()),
+                resource: Some(access.resource.to_owned()),
+                subresource: access.subresource.map(str::to_owned),
+                namespace: Some(access.namespace.to_owned()),
+                name: Some(access.name.to_owned()),
+                ..ResourceAttributes::default()
+            }),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let (reviews, review) =
+            (Api::all(self.cluster.client.clone()), SubjectAccessReview { spec, ..Default::default() });
+        let answer = self
+            .call("create a SubjectAccessReview", reviews.create(&PostParams::default(), &review))
+            .await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}
+
+/// kube puts names into the URL as they are, and an owner reference can hold any text.
+fn is_name(text: &str) -> bool {
+    text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
+}
+
+fn is_missing_object(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.reason == "NotFound")
+}
+
+fn could_not(doing: &str, why: &str) -> Unavailable {
+    Unavailable::Failed(format!("could not {doing}: {why}"))
+}
+
+fn too_slow(doing: &str) -> Unavailable {
+    could_not(doing, "the API server did not answer in time")
+}

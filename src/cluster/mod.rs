@@ -1,0 +1,97 @@
+//! The Kubernetes side: fresh reads under a deadline, watches, and the objects that the webhook publishes.
+
+mod cache;
+pub mod crds;
+mod discovery;
+mod live;
+mod ownerships;
+pub mod probe;
+mod watch;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use cache::{Cache, Change};
+use kube::Client;
+use kube::api::ApiResource;
+pub use live::{Live, PAGE_SIZE};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+pub use watch::follow;
+
+use crate::flights::Flights;
+use crate::model::{Kind, Marks, Object};
+use crate::policy::Answer;
+
+/// The API group of the webhook's own kinds.
+pub const GROUP: &str = "lifecycle.coder.com";
+/// The name and the namespace of an installation unless it is told otherwise.
+pub const DEFAULT_NAME: &str = "coder-lifecycle";
+
+/// One Helm release. Its ServiceAccount, Service, ConfigMap, Lease and registrations all have its name.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub name: String,
+    pub namespace: String,
+}
+
+pub struct Cluster {
+    pub client: Client,
+    /// Empty unless [`Cluster::watch`] runs.
+    pub cache: Cache,
+    /// Where each installed kind is served, by resource.
+    served: Mutex<HashMap<String, ApiResource>>,
+    namespace_reads: Flights<Answer<Arc<Marks>>>,
+}
+
+impl Cluster {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            cache: Cache::default(),
+            served: Mutex::default(),
+            namespace_reads: Flights::default(),
+        }
+    }
+
+    pub fn live(&self, arrived: Instant, deadline: Instant) -> Live<'_> {
+        Live { cluster: self, arrived, deadline }
+    }
+
+    /// Hands over every object of these kinds, a page at a time.
+    pub async fn each_page(
+        &self,
+        kinds: &[Arc<Kind>],
+        namespace: Option<&str>,
+        mut each: impl AsyncFnMut(Vec<Arc<Object>>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        for kind in kinds {
+            let mut next = Some(None);
+            while let Some(token) = next {
+                let (page, token) = self.unhurried().page(kind, namespace, token).await?;
+                each(page).await?;
+                next = token.map(Some);
+            }
+        }
+        Ok(())
+    }
+
+    /// For work that no admission request is waiting on.
+    pub fn unhurried(&self) -> Live<'_> {
+        let now = Instant::now();
+        self.live(now, now + Duration::from_secs(20))
+    }
+}
+
+/// What went wrong, in the API server's words if it said any.
+pub fn explain(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.chars().take(400).filter(|c| !c.is_control()).collect(),
+        other => crate::model::describe(other),
+    }
+}
+
+pub fn has_status(error: &kube::Error, codes: &[u16]) -> bool {
+    matches!(error, kube::Error::Api(status) if codes.contains(&status.code))
+}

@@ -1,0 +1,46 @@
+//! Writes to CoderOwnership objects. Each holds only if the stored version is still the one that was read.
+
+use kube::api::{Api, DeleteParams, ObjectMeta, Preconditions};
+
+use super::crds::{CoderOwnership, CoderOwnershipSpec};
+use super::{Cluster, Live};
+use crate::model::Ownership;
+use crate::policy::Answer;
+
+impl Cluster {
+    pub fn ownerships(&self) -> Api<CoderOwnership> {
+        Api::all(self.client.clone())
+    }
+}
+
+impl From<CoderOwnership> for Ownership {
+    fn from(stored: CoderOwnership) -> Self {
+        Self {
+            spec: stored.spec.0,
+            status: stored.status.unwrap_or_default(),
+            version: stored.metadata.resource_version,
+        }
+    }
+}
+
+impl Live<'_> {
+    pub async fn put_ownership(&self, record: &Ownership) -> Answer<bool> {
+        let stored = CoderOwnership {
+            metadata: ObjectMeta {
+                name: Some(record.name()),
+                resource_version: record.version.clone(),
+                ..Default::default()
+            },
+            spec: CoderOwnershipSpec(record.spec.clone()),
+            status: Some(record.status.clone()),
+        };
+        self.put("write the CoderOwnership", &self.cluster.ownerships(), &stored).await
+    }
+
+    pub async fn remove_ownership(&self, record: &Ownership) -> Answer<bool> {
+        let unchanged = Preconditions { resource_version: record.version.clone(), uid: None };
+        let parameters = DeleteParams::default().preconditions(unchanged);
+        self.write("delete the CoderOwnership", self.cluster.ownerships().delete(&record.name(), &parameters))
+            .await
+    }
+}

@@ -1,0 +1,50 @@
+//! Dry runs through the API server that only this webhook refuses. They use one of its own kinds, so they work
+//! before any governed CRD is installed.
+
+use kube::api::{Api, PostParams};
+
+use super::crds::{LifecycleStatus, LifecycleStatusSpec};
+use super::{Cluster, explain};
+use crate::admission::Diagnosis;
+use crate::model::{Code, Key};
+
+/// The names of the two dry runs. The chart's match conditions have them too.
+const ENFORCEMENT: &str = "probe";
+pub const DIAGNOSIS: &str = "doctor";
+pub const KIND_LABEL: &str = "probe";
+
+/// Passes only if both hooks were called and a denial denies.
+pub async fn enforcement(cluster: &Cluster, namespace: &str) -> Result<(), String> {
+    // The validator refuses `detach` on a create. It adds `unstamped` unless the mutator has implied `retain`.
+    let message =
+        refusal(cluster, namespace, ENFORCEMENT, &[(Key::Reconcile, "observe"), (Key::Detach, "true")])
+            .await?;
+    let has = |code: Code| message.contains(&format!("[{}]", code.as_str()));
+    match (has(Code::Conflict), has(Code::Unstamped)) {
+        (true, false) => Ok(()),
+        (true, true) => Err("the mutating webhook was not called".into()),
+        (false, _) => Err(message),
+    }
+}
+
+pub async fn diagnosis(cluster: &Cluster, namespace: &str) -> Result<Diagnosis, String> {
+    let message = refusal(cluster, namespace, DIAGNOSIS, &[]).await?;
+    Diagnosis::from_denial(&message).ok_or(message)
+}
+
+async fn refusal(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    annotations: &[(Key, &str)],
+) -> Result<String, String> {
+    let mut object = LifecycleStatus::new(name, LifecycleStatusSpec {});
+    object.metadata.annotations =
+        Some(annotations.iter().map(|(key, value)| (key.to_string(), (*value).into())).collect());
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    match Api::namespaced(cluster.client.clone(), namespace).create(&dry_run, &object).await {
+        Ok(_) => Err("a dry run that should be refused was admitted".into()),
+        Err(kube::Error::Api(status)) if status.message.contains("denied the request") => Ok(status.message),
+        Err(error) => Err(explain(&error)),
+    }
+}

@@ -1,0 +1,162 @@
+//! The watches that fill the cache. A kind's watch follows its CRD, which may be absent, come and go.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::{join, join_all, pending};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{Api, ApiResource, DynamicObject, Resource};
+use kube::runtime::watcher::{self, Event, watcher};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::cache::KnownNamespace;
+use super::live::PAGE_SIZE;
+use super::{Cluster, discovery};
+use crate::model::{Kind, describe};
+use crate::review::RawObject;
+
+/// Watches for ever. `None` says that the watch broke. It then lists again rather than resume, because only the
+/// end of a listing shows that it is back in step.
+pub async fn follow<K>(api: Api<K>, name: Option<&str>, mut on: impl FnMut(Option<Event<K>>))
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+    let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+    config.field_selector = name.map(|name| format!("metadata.name={name}"));
+    let mut pause = SHORTEST_PAUSE;
+    loop {
+        let mut events = pin!(watcher(api.clone(), config.clone()));
+        let began = tokio::time::Instant::now();
+        let error = loop {
+            match events.next().await {
+                Some(Ok(event)) => on(Some(event)),
+                Some(Err(error)) => break describe(&error),
+                None => break "it ended".to_owned(),
+            }
+        };
+        on(None);
+        tracing::warn!(watch = api.resource_url(), name, error, "a watch broke");
+        pause = if began.elapsed() > Duration::from_secs(30) {
+            SHORTEST_PAUSE
+        } else {
+            (pause * 2).min(Duration::from_secs(5))
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum Presence {
+    Unknown,
+    Absent,
+    Served(ApiResource),
+}
+
+impl Cluster {
+    /// Keeps the cache in step, for ever.
+    pub async fn watch(&self, kinds: &[Arc<Kind>]) {
+        self.cache.set_health("namespaces", None, false);
+        kinds.iter().for_each(|kind| self.cache.set_health(&kind.resource, kind.target_type, false));
+        let kinds: Vec<_> = kinds.iter().map(|kind| self.watch_kind(kind)).collect();
+        join(self.watch_namespaces(), join_all(kinds)).await;
+    }
+
+    async fn watch_namespaces(&self) {
+        let (cache, mut listing) = (&self.cache, 0);
+        follow(Api::<Namespace>::all(self.client.clone()), None, |event| match event {
+            Some(Event::Init) => listing += 1,
+            Some(Event::Apply(namespace) | Event::InitApply(namespace)) => reduced(&namespace, |raw| {
+                let known =
+                    KnownNamespace { marks: Arc::new(raw.marks()), terminating: raw.is_terminating() };
+                cache.put_namespace(raw.name(), Some(known), listing);
+            }),
+            Some(Event::Delete(namespace)) => {
+                reduced(&namespace, |raw| cache.put_namespace(raw.name(), None, listing))
+            }
+            Some(Event::InitDone) => {
+                cache.sweep_namespaces(listing);
+                cache.set_health("namespaces", None, true);
+            }
+            None => cache.set_health("namespaces", None, false),
+        })
+        .await;
+    }
+
+    async fn watch_kind(&self, kind: &Arc<Kind>) {
+        let (presence, mut changes) = watch::channel(Presence::Unknown);
+        let objects = async {
+            let mut listing = 0;
+            loop {
+                let now = changes.borrow_and_update().clone();
+                tokio::select! {
+                    () = self.watch_objects(kind, now, &mut listing) => {}
+                    _ = changes.changed() => {}
+                }
+            }
+        };
+        join(self.watch_crd(kind, &presence), objects).await;
+    }
+
+    async fn watch_crd(&self, kind: &Kind, presence: &watch::Sender<Presence>) {
+        let mut listed = None;
+        follow(self.crds(), Some(&kind.resource), |event| {
+            let served = match event {
+                Some(Event::Init) => return listed = None,
+                Some(Event::InitApply(crd)) => return listed = discovery::served_by(&crd, kind),
+                Some(Event::InitDone) => listed.take(),
+                Some(Event::Apply(crd)) => discovery::served_by(&crd, kind),
+                Some(Event::Delete(_)) => None,
+                // A running watch of the objects speaks for itself, but "absent" can no longer be vouched for.
+                None if *presence.borrow() == Presence::Absent => {
+                    return drop(presence.send_replace(Presence::Unknown));
+                }
+                None => return,
+            };
+            self.remember(kind, served.as_ref());
+            let now = served.map_or(Presence::Absent, Presence::Served);
+            presence.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
+        })
+        .await;
+    }
+
+    async fn watch_objects(&self, kind: &Arc<Kind>, presence: Presence, listing: &mut u64) {
+        let cache = &self.cache;
+        let set_health = |in_step| cache.set_health(&kind.resource, kind.target_type, in_step);
+        set_health(presence == Presence::Absent);
+        let Presence::Served(served) = presence else {
+            *listing += 1;
+            cache.sweep(&kind.resource, *listing);
+            return pending().await;
+        };
+        follow(Api::<DynamicObject>::all_with(self.client.clone(), &served), None, |event| match event {
+            Some(Event::Init) => *listing += 1,
+            Some(Event::Apply(object) | Event::InitApply(object)) => {
+                reduced(&object, |raw| cache.put(raw.reduce(kind, ""), *listing));
+            }
+            Some(Event::Delete(object)) => reduced(&object, |raw| cache.remove(&raw.outline(kind, "").key())),
+            Some(Event::InitDone) => {
+                cache.sweep(&kind.resource, *listing);
+                set_health(true);
+            }
+            None => set_health(false),
+        })
+        .await;
+    }
+}
+
+/// Hands a watched object to the parser that reviews use, so that both read it alike.
+fn reduced(object: &impl Serialize, keep: impl FnOnce(&RawObject<'_>)) {
+    let json = serde_json::to_string(object).unwrap_or_default();
+    match RawObject::parse(&json) {
+        Ok(raw) => keep(&raw),
+        Err(error) => {
+            tracing::error!(line = error.line(), column = error.column(), "a watched object is unreadable")
+        }
+    }
+}

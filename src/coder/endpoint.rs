@@ -1,0 +1,184 @@
+//! HTTP to one deployment. Its token goes to the configured URL and nowhere else.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use reqwest::{Certificate, redirect};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use url::Url;
+
+use super::failed;
+use super::reply::{self, Body, Fault};
+use crate::flights::Flights;
+use crate::metrics::METRICS;
+use crate::model::{Quoted, Unavailable, describe};
+use crate::policy::Answer;
+
+/// Above any admission deadline. It bounds the calls of the command line.
+const LONGEST_CALL: Duration = Duration::from_secs(30);
+
+pub enum Token {
+    /// Read for each call, so that a renewed token is used at once.
+    File(PathBuf),
+    Given(SecretString),
+}
+
+pub struct Endpoint {
+    name: String,
+    base: Url,
+    token: Token,
+    http: reqwest::Client,
+    flights: Flights<Answer<Body>>,
+    waiting: Semaphore,
+    waits_out_rate_limits: bool,
+}
+
+/// Paths are segments under `/api/v2`.
+pub enum Call<'a> {
+    Get(&'a [&'a str]),
+    GetWithQuery(&'a [&'a str], &'static str),
+    Post(&'a [&'a str], String),
+}
+
+pub struct Request {
+    /// Equal for requests that can share an answer.
+    pub key: String,
+    url: Url,
+    body: Option<String>,
+}
+
+impl Endpoint {
+    pub fn new(
+        name: &str,
+        base: &Url,
+        token: Token,
+        ca_file: Option<&Path>,
+        most_waiting: usize,
+    ) -> anyhow::Result<Self> {
+        let mut http = reqwest::Client::builder()
+            // Following one would hand the token to wherever it points.
+            .redirect(redirect::Policy::none())
+            .timeout(LONGEST_CALL)
+            .user_agent(concat!("coder-lifecycle/", env!("CARGO_PKG_VERSION")));
+        if base.scheme() == "http" {
+            // A proxy would see the token in clear text.
+            http = http.no_proxy().tls_certs_only([]);
+        }
+        if let Some(path) = ca_file {
+            let fix = || format!("caFile: {} holds no certificate; point it at a PEM file", path.display());
+            let certificates =
+                Certificate::from_pem_bundle(&std::fs::read(path).with_context(fix)?).with_context(fix)?;
+            anyhow::ensure!(!certificates.is_empty(), fix());
+            http = http.tls_certs_only(certificates);
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            base: base.clone(),
+            token,
+            http: http.build().context("cannot set up TLS; install CA certificates or set caFile")?,
+            flights: Flights::default(),
+            waiting: Semaphore::new(most_waiting),
+            waits_out_rate_limits: false,
+        })
+    }
+
+    pub fn patient(self) -> Self {
+        Self { waits_out_rate_limits: true, ..self }
+    }
+
+    pub fn request(&self, call: Call<'_>) -> Answer<Request> {
+        let (segments, query, body) = match call {
+            Call::Get(segments) => (segments, None, None),
+            Call::GetWithQuery(segments, query) => (segments, Some(query), None),
+            Call::Post(segments, body) => (segments, None, Some(body)),
+        };
+        // These vanish from a URL, or are collapsed by Coder, and the call would reach another route.
+        let is_lost =
+            |it: &str| matches!(it, "" | "." | "..") || it.len() > 255 || it.contains(char::is_control);
+        if let Some(bad) = segments.iter().find(|segment| is_lost(segment)) {
+            return Err(failed(&self.name, format_args!("cannot be asked about the name {}", Quoted(bad))));
+        }
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(["api", "v2"]).extend(segments);
+        }
+        url.set_query(query);
+        Ok(Request { key: format!("{} {url} {}", self.name, body.as_deref().unwrap_or_default()), url, body })
+    }
+
+    pub async fn send(&self, request: &Request, arrived: Instant) -> Answer<Body> {
+        let Ok(_place) = self.waiting.try_acquire() else {
+            return Err(self.count(Fault::new("overloaded", "has too many look-ups waiting on it")));
+        };
+        self.flights.share(&request.key, arrived, self.send_patiently(request)).await
+    }
+
+    async fn send_patiently(&self, request: &Request) -> Answer<Body> {
+        let mut outcome = self.send_once(request).await;
+        for _ in 0..3 {
+            let Some(wait) =
+                outcome.as_ref().err().and_then(|it| it.retry_after).filter(|_| self.waits_out_rate_limits)
+            else {
+                break;
+            };
+            crate::cli::notice(&format!("Coder is rate-limiting; waiting {} s", wait.as_secs()));
+            tokio::time::sleep(wait).await;
+            outcome = self.send_once(request).await;
+        }
+        let body = outcome.map_err(|fault| self.count(fault))?;
+        self.count_outcome(if body.is_some() { "found" } else { "absent" });
+        Ok(body)
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<Body, Fault> {
+        let call = match &request.body {
+            Some(body) => self
+                .http
+                .post(request.url.clone())
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.clone()),
+            None => self.http.get(request.url.clone()),
+        };
+        let call = call.header(ACCEPT, "application/json").header("Coder-Session-Token", self.token().await?);
+        let unreachable =
+            |error| Fault::new("unreachable", format!("cannot be reached: {}", describe(&error)));
+        reply::read(call.send().await.map_err(|error| unreachable(error.without_url()))?).await
+    }
+
+    async fn token(&self) -> Result<HeaderValue, Fault> {
+        let no_token =
+            |why: &str| Fault::new("no-token", format!("cannot be asked, because the token {why}"));
+        let token: SecretString = match &self.token {
+            Token::Given(token) => token.clone(),
+            Token::File(path) => match tokio::fs::read_to_string(path).await {
+                Ok(text) => text.into(),
+                Err(error) => return Err(no_token(&format!("file is unreadable: {}", error.kind()))),
+            },
+        };
+        let text = token.expose_secret().trim_start_matches('\u{feff}').trim();
+        let header = HeaderValue::from_str(text).ok().filter(|header| !header.is_empty());
+        let mut header = header.ok_or_else(|| no_token("is empty or not one line"))?;
+        header.set_sensitive(true);
+        Ok(header)
+    }
+
+    pub fn timed_out(&self) -> Unavailable {
+        self.count(Fault::new("timeout", "did not answer in time"))
+    }
+
+    fn count(&self, fault: Fault) -> Unavailable {
+        self.count_outcome(fault.outcome);
+        failed(&self.name, fault.text)
+    }
+
+    fn count_outcome(&self, outcome: &str) {
+        METRICS
+            .coder_requests
+            .get_or_create(&[("deployment", self.name.clone()), ("outcome", outcome.into())])
+            .inc();
+    }
+}

@@ -1,0 +1,105 @@
+//! A read-only client for Coder's REST API. Its one POST, `/authcheck`, only asks what the token may see.
+
+mod endpoint;
+mod lookup;
+mod reply;
+mod wire;
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Context;
+use endpoint::{Call, Endpoint, Token};
+use parking_lot::Mutex;
+use reply::Body;
+use secrecy::SecretString;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+use crate::config::Config;
+use crate::model::{Quoted, Unavailable};
+use crate::policy::Answer;
+
+/// Half of the server's requests in flight, so that a slow Coder cannot crowd out those that don't need it.
+const MOST_WAITING: usize = 256;
+
+pub struct Coder {
+    endpoints: BTreeMap<String, Endpoint>,
+}
+
+/// The look-ups of one request, or one batch. They share a deadline, and none is made twice.
+pub struct Session<'a> {
+    coder: &'a Coder,
+    arrived: Instant,
+    deadline: Instant,
+    answers: Mutex<HashMap<String, Answer<Body>>>,
+}
+
+impl Coder {
+    /// Neither reads a token nor calls Coder.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let share = (MOST_WAITING / config.deployments.len().max(1)).max(1);
+        let endpoints = config.deployments.iter().map(|(name, it)| {
+            let token = Token::File(it.token_file.clone());
+            let endpoint = Endpoint::new(name, &it.url, token, it.ca_file.as_deref(), share)
+                .with_context(|| format!("deployments.{name}"))?;
+            Ok((name.clone(), endpoint))
+        });
+        Ok(Self { endpoints: endpoints.collect::<anyhow::Result<_>>()? })
+    }
+
+    /// One deployment, for a person at a terminal, who would rather wait out a rate limit than fail.
+    pub fn interactive(name: &str, url: &Url, token: SecretString) -> anyhow::Result<Self> {
+        let endpoint = Endpoint::new(name, url, Token::Given(token), None, MOST_WAITING)?.patient();
+        Ok(Self { endpoints: BTreeMap::from([(name.to_owned(), endpoint)]) })
+    }
+
+    pub fn session(&self, arrived: Instant, deadline: Instant) -> Session<'_> {
+        Session { coder: self, arrived, deadline, answers: Mutex::default() }
+    }
+}
+
+impl Session<'_> {
+    /// `None` is Coder's "missing or not permitted".
+    async fn ask<T: DeserializeOwned>(&self, deployment: &str, call: Call<'_>) -> Answer<Option<T>> {
+        let endpoint =
+            self.coder.endpoints.get(deployment).ok_or_else(|| failed(deployment, "is not configured"))?;
+        let request = endpoint.request(call)?;
+        let known = self.answers.lock().get(&request.key).cloned();
+        let answer = match known {
+            Some(answer) => answer,
+            None => {
+                let answer = timeout_at(self.deadline, endpoint.send(&request, self.arrived)).await;
+                let answer = answer.unwrap_or_else(|_| Err(endpoint.timed_out()));
+                self.answers.lock().insert(request.key, answer.clone());
+                answer
+            }
+        };
+        let decode = |body: bytes::Bytes| serde_json::from_slice(&body);
+        answer?
+            .map(decode)
+            .transpose()
+            .map_err(|_| failed(deployment, "answered with JSON of an unexpected shape"))
+    }
+}
+
+fn failed(deployment: &str, what: impl std::fmt::Display) -> Unavailable {
+    Unavailable::Failed(format!("Coder ({deployment}) {what}"))
+}
+
+/// A deployment's URL in the one form in which URLs are compared.
+pub fn base_url(text: &str) -> Result<Url, String> {
+    let example = "write one like https://coder.example.com";
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or_else(|| format!("{} is not an http or https URL; {example}", Quoted(text)))?;
+    if !url.username().is_empty()
+        || url.password().is_some()
+        || url.query().is_some()
+        || url.fragment().is_some()
+    {
+        return Err(format!("the URL has credentials, a query or a fragment; {example}"));
+    }
+    let path = url.path().trim_end_matches('/').to_owned();
+    url.set_path(&path);
+    Ok(url)
+}

@@ -1,0 +1,87 @@
+//! What an HTTP reply from Coder means. Only Coder's own words for it count as "not there".
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::Response;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use serde::Deserialize;
+
+use crate::model::{Quoted, describe};
+
+const LARGEST_BODY: usize = 4 << 20;
+const NOT_FOUND: &str = "Resource not found or you do not have access to this resource";
+const NO_SUCH_USER: &str = "\"user\" must be an existing uuid or username.";
+
+/// JSON, or `None` for "missing or not permitted".
+pub type Body = Option<Bytes>;
+
+pub struct Fault {
+    /// The metric's label.
+    pub outcome: &'static str,
+    pub text: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Fault {
+    pub fn new(outcome: &'static str, text: impl Into<String>) -> Self {
+        Self { outcome, text: text.into(), retry_after: None }
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct ErrorBody {
+    message: String,
+}
+
+pub async fn read(mut response: Response) -> Result<Body, Fault> {
+    let status = response.status().as_u16();
+    let header =
+        |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_json = header(CONTENT_TYPE.as_str()).starts_with("application/json");
+    let retry_after = Duration::from_secs(header(RETRY_AFTER.as_str()).parse().unwrap_or(60).clamp(1, 60));
+    let missing_users_are_400 = is_before_2_31(header("X-Coder-Build-Version"));
+
+    let mut body = Vec::new();
+    let broken = |error: reqwest::Error| {
+        Fault::new("unreachable", format!("broke off: {}", describe(&error.without_url())))
+    };
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > LARGEST_BODY {
+            return Err(Fault::new(
+                "bad-reply",
+                format!("answered with more than {} MiB", LARGEST_BODY >> 20),
+            ));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    if status == 200 && is_json {
+        return Ok(Some(body.into()));
+    }
+    let ErrorBody { message } = serde_json::from_slice(&body).unwrap_or_default();
+    Err(match status {
+        404 if message == NOT_FOUND => return Ok(None),
+        410 if message.starts_with("Workspace ") && message.contains("was deleted") => return Ok(None),
+        // Later versions give the same 400 for a failed look-up.
+        400 if message == NO_SUCH_USER && missing_users_are_400 => return Ok(None),
+        300..400 => Fault::new(
+            "bad-reply",
+            "answered with a redirect, which is not followed: its url must be the access URL",
+        ),
+        401 => Fault::new("unauthorized", "refused the token, which may have expired"),
+        403 => Fault::new("forbidden", format!("forbids the look-up: {}", Quoted(&message))),
+        429 => Fault {
+            retry_after: Some(retry_after),
+            ..Fault::new("rate-limited", "is rate-limiting look-ups")
+        },
+        _ if !is_json => {
+            Fault::new("bad-reply", format!("answered HTTP {status} with something other than JSON"))
+        }
+        _ => Fault::new("error", format!("answered HTTP {status}: {}", Quoted(&message))),
+    })
+}
+
+fn is_before_2_31(version: &str) -> bool {
+    let mut numbers = version.trim_start_matches('v').split('.').map(str::parse::<u32>);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(2)), Some(Ok(minor))) if minor < 31)
+}

@@ -1,0 +1,129 @@
+//! The file's shape, and the checks that a shape cannot express. Each problem starts with its key.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::tenants::TenantEntry;
+use super::{Config, Defaults, Deployment, Mode, kinds};
+use crate::model::Reconcile;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    mode: Mode,
+    defaults: Defaults,
+    controllers: Option<Vec<String>>,
+    check_names: Option<bool>,
+    adoption_tolerance: Option<String>,
+    deployments: Option<BTreeMap<String, DeploymentEntry>>,
+    tenants: Option<Vec<TenantEntry>>,
+    kinds: Option<Map<String, Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct DeploymentEntry {
+    url: String,
+    #[serde(default)]
+    aliases: Vec<String>,
+    token_file: PathBuf,
+    ca_file: Option<PathBuf>,
+}
+
+pub fn parse(yaml: &str) -> Result<Config, String> {
+    let value = yaml_value(yaml)?;
+    let says_delete = value.pointer("/defaults/deletionPolicy").is_some_and(|it| it == "delete");
+    let file: File = typed("", value)?;
+    if says_delete && file.defaults.reconcile_policy == Reconcile::Observe {
+        return Err("defaults: observe conflicts with delete; write deletionPolicy: retain".into());
+    }
+    let controllers = file.controllers.unwrap_or_default();
+    if let Some(bad) = controllers.iter().find(|name| name.is_empty() || name.contains('*')) {
+        return Err(format!(
+            "controllers: {bad:?} is not an exact username; write one like system:serviceaccount:NAMESPACE:NAME"
+        ));
+    }
+    let deployments = file.deployments.unwrap_or_default().into_iter().map(|(name, entry)| {
+        let deployment = entry.check(&name).map_err(|problem| format!("deployments.{name}{problem}"))?;
+        Ok((name, deployment))
+    });
+    let deployments = deployments.collect::<Result<_, String>>()?;
+    let tenants = file.tenants.unwrap_or_default().into_iter().enumerate().map(|(index, entry)| {
+        entry.check(&deployments).map_err(|problem| format!("tenants[{index}]{problem}"))
+    });
+    Ok(Config {
+        mode: file.mode,
+        defaults: file.defaults,
+        controllers,
+        check_names: file.check_names.unwrap_or(true),
+        adoption_tolerance: tolerance(file.adoption_tolerance.as_deref().unwrap_or("10m"))?,
+        tenants: tenants.collect::<Result<_, _>>()?,
+        deployments,
+        kinds: kinds::merged(file.kinds.unwrap_or_default())?,
+    })
+}
+
+/// The one document of a YAML text. An empty text is an empty map.
+pub fn yaml_value(yaml: &str) -> Result<Value, String> {
+    let located = |error: crate::manifest::SyntaxError| {
+        let (line, column) = crate::manifest::Lines::new(yaml).position(error.span.start);
+        format!("line {line}, column {column}: {}", error.message)
+    };
+    match crate::manifest::parse(yaml).map_err(located)?.as_slice() {
+        [] => Ok(Value::Object(Map::new())),
+        [document] => Ok(document.to_json()),
+        _ => Err("it holds several YAML documents; keep one".into()),
+    }
+}
+
+/// Deserializes `value`, naming the key of whatever is wrong. `prefix` is the key of `value` itself.
+pub fn typed<T: DeserializeOwned>(prefix: &str, value: Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let path = error.path().to_string();
+        match format!("{prefix}.{path}").trim_matches('.') {
+            "" => error.inner().to_string(),
+            key => format!("{key}: {}", error.inner()),
+        }
+    })
+}
+
+fn tolerance(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(365 * 24 * 3600);
+    humantime::parse_duration(text).ok().filter(|duration| allowed.contains(duration)).ok_or_else(|| {
+        format!("adoptionTolerance: {text:?} is not a duration between 1s and 365d; write one like 10m")
+    })
+}
+
+impl DeploymentEntry {
+    fn check(self, name: &str) -> Result<Deployment, String> {
+        if !is_dns_label(name) {
+            return Err(": the name is not a DNS label; use up to 63 lower-case letters, digits and -".into());
+        }
+        let url = |key: &str, text: &String| {
+            crate::coder::base_url(text).map_err(|problem| format!(".{key}: {problem}"))
+        };
+        Ok(Deployment {
+            url: url("url", &self.url)?,
+            aliases: self
+                .aliases
+                .iter()
+                .map(|alias| url("aliases", alias))
+                .collect::<Result<Vec<Url>, _>>()?,
+            token_file: self.token_file,
+            ca_file: self.ca_file,
+        })
+    }
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}

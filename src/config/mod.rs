@@ -1,0 +1,94 @@
+//! The configuration file, parsed and checked once at start-up.
+
+mod file;
+mod kinds;
+mod tenants;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use file::is_dns_label;
+use serde::Deserialize;
+pub use tenants::{Tenancy, Tenant};
+use url::Url;
+
+use crate::model::{Deletion, Kind, Object, ObjectKey, Reconcile};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Warn,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Defaults {
+    pub deletion_policy: Deletion,
+    pub reconcile_policy: Reconcile,
+}
+
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    pub url: Url,
+    pub aliases: Vec<Url>,
+    pub token_file: PathBuf,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub mode: Mode,
+    pub defaults: Defaults,
+    pub controllers: Vec<String>,
+    pub check_names: bool,
+    pub adoption_tolerance: Duration,
+    pub deployments: BTreeMap<String, Deployment>,
+    pub tenants: Vec<Tenant>,
+    pub kinds: Vec<Arc<Kind>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {problem}")]
+pub struct ConfigError {
+    file: String,
+    problem: String,
+}
+
+impl Config {
+    /// Reads `path`, or gives the built-in configuration without one.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let Some(path) = path else { return Self::parse("the built-in configuration", "") };
+        let file = path.display().to_string();
+        match crate::manifest::Text::read(path) {
+            Ok(text) => Self::parse(&file, &text.content),
+            Err(problem) => Err(ConfigError { file, problem: problem.to_string() }),
+        }
+    }
+
+    /// `file` is what errors call the text.
+    pub fn parse(file: &str, yaml: &str) -> Result<Self, ConfigError> {
+        file::parse(yaml).map_err(|problem| ConfigError { file: file.to_owned(), problem })
+    }
+
+    pub fn kind_by_resource(&self, group: &str, plural: &str) -> Option<&Arc<Kind>> {
+        self.kinds.iter().find(|kind| kind.plural == plural && kind.group == group)
+    }
+
+    /// Where the object's governed owners would be stored.
+    pub fn owner_keys(&self, object: &Object) -> impl Iterator<Item = (&Arc<Kind>, ObjectKey)> {
+        object.owners.iter().filter_map(|owner| {
+            let kind = self.kind_by_name(owner.group(), &owner.kind)?;
+            Some((kind, ObjectKey::new(kind, &object.namespace, &owner.name)))
+        })
+    }
+
+    pub fn kind_by_name(&self, group: &str, name: &str) -> Option<&Arc<Kind>> {
+        self.kinds.iter().find(|kind| kind.name == name && kind.group == group)
+    }
+}

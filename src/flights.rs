@@ -1,0 +1,88 @@
+//! Shares concurrent identical reads without ever serving an old answer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// The last answer for a key, and when its read began. The lock is held while a read is under way.
+type Slot<V> = Arc<tokio::sync::Mutex<Option<(Instant, V)>>>;
+
+/// A key is remembered only while somebody waits on it, so endless distinct keys cost no memory.
+pub struct Flights<V>(Mutex<HashMap<String, Slot<V>>>);
+
+impl<V> Default for Flights<V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<V: Clone> Flights<V> {
+    /// The answer of a read that began after `arrived`: somebody else's if there is one, else `read`.
+    pub async fn share(&self, key: &str, arrived: Instant, read: impl Future<Output = V>) -> V {
+        let _leave = Leave { flights: self, key };
+        let slot = Arc::clone(self.0.lock().entry(key.to_owned()).or_default());
+        let mut last = slot.lock().await;
+        match &*last {
+            Some((began, answer)) if *began > arrived => answer.clone(),
+            _ => {
+                let began = Instant::now();
+                last.insert((began, read.await)).1.clone()
+            }
+        }
+    }
+}
+
+/// Forgets the key when its last reader finishes or is cancelled.
+struct Leave<'a, V> {
+    flights: &'a Flights<V>,
+    key: &'a str,
+}
+
+impl<V> Drop for Leave<'_, V> {
+    fn drop(&mut self) {
+        let mut slots = self.flights.0.lock();
+        if slots.get(self.key).is_some_and(|slot| Arc::strong_count(slot) == 1) {
+            slots.remove(self.key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use futures::FutureExt;
+    use futures::future::{join, join_all, pending};
+
+    use super::*;
+
+    async fn read(reads: &AtomicUsize) -> usize {
+        let number = reads.fetch_add(1, Ordering::SeqCst);
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        number
+    }
+
+    #[tokio::test]
+    async fn those_who_arrive_during_a_read_share_the_next_one() {
+        let (flights, reads) = (Flights::default(), AtomicUsize::new(0));
+        let late = async {
+            let arrived = Instant::now();
+            join_all((0..10).map(|_| flights.share("key", arrived, read(&reads)))).await
+        };
+        let (first, late) = join(flights.share("key", Instant::now(), read(&reads)), late).await;
+        assert_eq!((first, late), (0, vec![1; 10]));
+    }
+
+    #[tokio::test]
+    async fn endless_distinct_keys_leave_nothing_behind_even_when_cancelled() {
+        let flights = Flights::default();
+        for n in 0..1000 {
+            assert_eq!(flights.share(&format!("done-{n}"), Instant::now(), async { n }).await, n);
+            assert_eq!(flights.share(&format!("hung-{n}"), Instant::now(), pending()).now_or_never(), None);
+        }
+        assert!(flights.0.lock().is_empty());
+    }
+}

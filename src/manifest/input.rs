@@ -1,0 +1,229 @@
+//! From paths to the Kubernetes objects in them.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use walkdir::WalkDir;
+
+use super::text::TextError;
+use super::{Lines, Node, Text, parse};
+use crate::model::{Code, Key, Kind, Marks, Object, Place, Quoted, Stray};
+use crate::review::RawObject;
+
+pub struct File {
+    /// `None` for standard input.
+    pub path: Option<PathBuf>,
+    pub text: Text,
+    pub manifests: Vec<Manifest>,
+    /// Why it has no manifests.
+    pub problem: Option<Problem>,
+    /// The problem is with reaching the file, not with what is in it.
+    pub is_unreadable: bool,
+}
+
+#[derive(Clone)]
+pub struct Problem {
+    pub code: Code,
+    pub message: String,
+    pub span: Option<Range<usize>>,
+}
+
+pub struct Manifest {
+    pub node: Rc<Node>,
+    pub group: String,
+    pub kind: String,
+}
+
+/// Reads files, every YAML and JSON file under folders, and standard input for `-`.
+pub fn read_all(paths: &[PathBuf]) -> Vec<File> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path == Path::new("-") {
+            files.push(File::new(None, Text::read_from(std::io::stdin().lock())));
+        } else if path.is_dir() {
+            read_folder(path, &mut files);
+        } else {
+            files.push(File::new(Some(path), Text::read(path)));
+        }
+    }
+    files
+}
+
+fn read_folder(folder: &Path, files: &mut Vec<File>) {
+    let before = files.len();
+    let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+    let is_manifest = |path: &Path| {
+        path.extension()
+            .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)))
+    };
+    for entry in
+        walk.filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."))
+    {
+        match entry {
+            Ok(it) if it.file_type().is_file() && is_manifest(it.path()) => {
+                files.push(File::new(Some(it.path()), Text::read(it.path())));
+            }
+            Err(error) if error.loop_ancestor().is_none() => {
+                let path = error.path().unwrap_or(folder).to_owned();
+                files.push(File::new(Some(&path), Err(std::io::Error::from(error).into())));
+            }
+            _ => {}
+        }
+    }
+    if files.len() == before {
+        let nothing = std::io::Error::other("the folder has no .yaml, .yml or .json file");
+        files.push(File::new(Some(folder), Err(nothing.into())));
+    }
+}
+
+impl File {
+    fn new(path: Option<&Path>, text: Result<Text, TextError>) -> Self {
+        let is_unreadable = matches!(text, Err(TextError::Unreadable(_)));
+        let problem = |message, span| Some(Problem { code: Code::InvalidManifest, message, span });
+        let mut manifests = Vec::new();
+        let (problem, text) = match text.map(|text| (parse(&text.content), text)) {
+            Ok((Ok(documents), text)) => {
+                documents.iter().for_each(|document| gather(document, &mut manifests));
+                (None, text)
+            }
+            Ok((Err(error), text)) => (problem(error.message, Some(error.span)), text),
+            Err(error) => (problem(error.to_string(), None), Text::default()),
+        };
+        Self { path: path.map(Path::to_owned), text, manifests, problem, is_unreadable }
+    }
+
+    /// `path:line:column`, as far as is known.
+    pub fn locate(&self, span: Option<&Range<usize>>) -> String {
+        let position = span.map(|span| Lines::new(&self.text.content).position(span.start));
+        self.name() + &position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default()
+    }
+
+    /// Its path on one line.
+    pub fn name(&self) -> String {
+        self.path
+            .as_ref()
+            .map_or("<stdin>".to_owned(), |path| path.display().to_string().replace(char::is_control, "?"))
+    }
+}
+
+/// A document that is no Kubernetes object, such as a values file, adds nothing.
+fn gather(node: &Rc<Node>, manifests: &mut Vec<Manifest>) {
+    let text = |key| node.get(key).and_then(Node::as_str);
+    match (text("apiVersion"), text("kind"), node.get("items")) {
+        (_, Some(kind), Some(list)) if kind.ends_with("List") => {
+            list.items().iter().for_each(|it| gather(it, manifests))
+        }
+        (Some(version), Some(kind), _) => {
+            let group = version.split_once('/').map_or("", |(group, _)| group).to_owned();
+            manifests.push(Manifest { node: Rc::clone(node), group, kind: kind.to_owned() });
+        }
+        _ => node.items().iter().for_each(|item| gather(item, manifests)),
+    }
+}
+
+impl Manifest {
+    pub fn is_namespace(&self) -> bool {
+        self.group.is_empty() && self.kind == "Namespace"
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata("name")
+            .or_else(|| self.metadata("generateName"))
+            .and_then(Node::as_str)
+            .unwrap_or_default()
+    }
+
+    fn metadata(&self, field: &str) -> Option<&Node> {
+        self.node.get("metadata")?.get(field)
+    }
+
+    pub fn marks(&self) -> Result<Marks, Vec<Problem>> {
+        self.read(|raw| raw.marks())
+    }
+
+    /// Whether any annotation is one of ours, or nearly.
+    pub fn has_lifecycle_keys(&self) -> bool {
+        let mut annotations = self.metadata("annotations").into_iter().flat_map(Node::entries);
+        annotations
+            .any(|it| Key::exact(&it.key).is_some() || matches!(Stray::of(&it.key), Some(Stray::NearMiss(_))))
+    }
+
+    /// The object that a create would show the validator: without status, and with a name.
+    pub fn object(&self, kind: &Arc<Kind>, default_namespace: &str) -> Result<Object, Vec<Problem>> {
+        self.read(|raw| raw.reduce(kind, default_namespace))
+    }
+
+    fn read<T>(&self, reduce: impl FnOnce(&RawObject<'_>) -> T) -> Result<T, Vec<Problem>> {
+        let problems = self.untyped_values();
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        let mut json = self.node.to_json();
+        json["status"].take();
+        if let Some(metadata) = json["metadata"].as_object_mut() {
+            metadata.entry("name").or_insert_with(|| format!("{}xxxxx", self.name()).into());
+        }
+        let json = json.to_string();
+        let parsed = RawObject::parse(&json).map_err(|error| error.to_string());
+        let parsed = parsed
+            .and_then(|raw| if self.name().is_empty() { Err("it has no name".into()) } else { Ok(raw) });
+        parsed.map(|raw| reduce(&raw)).map_err(|cause| {
+            let cause: String =
+                cause.split(" at line ").next().unwrap_or_default().chars().take(200).collect();
+            let span =
+                self.node.entry("metadata").map_or(self.span(&Place::Object), |it| it.key_span.clone());
+            vec![Problem {
+                code: Code::InvalidManifest,
+                message: format!("metadata is not valid: {cause}"),
+                span: Some(span),
+            }]
+        })
+    }
+
+    /// kubectl refuses an annotation or a label that is not a string, such as an unquoted `true`.
+    fn untyped_values(&self) -> Vec<Problem> {
+        let entries = ["annotations", "labels"]
+            .into_iter()
+            .filter_map(|field| self.metadata(field))
+            .flat_map(Node::entries);
+        let untyped = entries.filter(|entry| entry.value.as_str().is_none() && !entry.value.is_null());
+        let problem = |entry: &super::yaml::Entry| {
+            let value = entry.value.to_json();
+            let advice = match &value {
+                serde_json::Value::Bool(_) => format!("a boolean; quote it, as in \"{value}\""),
+                serde_json::Value::Number(_) => "a number; quote it".to_owned(),
+                _ => "a list or a map; write one quoted string".to_owned(),
+            };
+            Problem {
+                code: if Key::exact(&entry.key).is_some() {
+                    Code::InvalidValue
+                } else {
+                    Code::InvalidManifest
+                },
+                message: format!(
+                    "{} must be a string, but YAML reads this value as {advice}",
+                    Quoted(&entry.key)
+                ),
+                span: Some(entry.value.span.clone()),
+            }
+        };
+        untyped.map(problem).collect()
+    }
+
+    /// Where a finding's place is written. One that is not, such as an inherited policy, gets the object's name.
+    pub fn span(&self, place: &Place) -> Range<usize> {
+        let entry = |field: &str, key: &str| self.metadata(field)?.entry(key);
+        let written = match place {
+            Place::Object => None,
+            Place::Value(key) => entry("annotations", key.as_str())
+                .map(|it| if it.value.is_null() { it.key_span.clone() } else { it.value.span.clone() }),
+            Place::AnnotationKey(key) => entry("annotations", key).map(|it| it.key_span.clone()),
+            Place::LabelKey(key) => entry("labels", key).map(|it| it.key_span.clone()),
+        };
+        written.unwrap_or_else(|| {
+            self.metadata("name").or(self.node.get("kind")).unwrap_or(&self.node).span.clone()
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! Manifests as people save them: finding the files, decoding them, parsing with positions, and editing in place.
+
+mod edit;
+mod input;
+mod text;
+mod yaml;
+
+pub use edit::with_annotations;
+pub use input::{File, Manifest, Problem, read_all};
+pub use text::{Lines, Text};
+pub use yaml::{Node, SyntaxError, parse};

@@ -1,0 +1,144 @@
+//! What a rule reports: a finding when it says no, [`Unavailable`] when it could not decide.
+
+use std::fmt::{self, Display};
+
+use serde::{Serialize, Serializer};
+
+use super::Key;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Code {
+    InvalidValue,
+    InvalidKey,
+    Conflict,
+    Locked,
+    InvalidNamespace,
+    Unstamped,
+    Unavailable,
+    Unsupported,
+    AdoptForbidden,
+    Tenant,
+    NotFound,
+    Identity,
+    AlreadyOwned,
+    Exists,
+    StatusForbidden,
+    AmbiguousCreate,
+    WouldDelete,
+    Detached,
+    LessSafe,
+    Unverified,
+    InvalidManifest,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InvalidValue => "invalid-value",
+            Self::InvalidKey => "invalid-key",
+            Self::Conflict => "conflict",
+            Self::Locked => "locked",
+            Self::InvalidNamespace => "invalid-namespace",
+            Self::Unstamped => "unstamped",
+            Self::Unavailable => "unavailable",
+            Self::Unsupported => "unsupported",
+            Self::AdoptForbidden => "adopt-forbidden",
+            Self::Tenant => "tenant",
+            Self::NotFound => "not-found",
+            Self::Identity => "identity",
+            Self::AlreadyOwned => "already-owned",
+            Self::Exists => "exists",
+            Self::StatusForbidden => "status-forbidden",
+            Self::AmbiguousCreate => "ambiguous-create",
+            Self::WouldDelete => "would-delete",
+            Self::Detached => "detached",
+            Self::LessSafe => "less-safe",
+            Self::Unverified => "unverified",
+            Self::InvalidManifest => "invalid-manifest",
+        }
+    }
+
+    /// Admitting one of these loses a Coder object at once, so `mode: warn` does not soften it.
+    pub fn always_denies(self) -> bool {
+        matches!(self, Self::WouldDelete | Self::Detached)
+    }
+
+    pub fn because(self, text: impl Into<String>) -> Finding {
+        Finding { code: self, text: text.into(), place: Place::Object }
+    }
+
+    /// A finding about the value of one of our annotations.
+    pub fn at(self, key: Key, text: impl Display) -> Finding {
+        Finding { code: self, text: format!("{key}: {text}"), place: Place::Value(key) }
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// The part of an object that a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Object,
+    Value(Key),
+    AnnotationKey(String),
+    LabelKey(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub code: Code,
+    pub text: String,
+    pub place: Place,
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.text, self.code.as_str())
+    }
+}
+
+/// A question that got no answer. It is never evidence of absence.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("{0}")]
+    Failed(String),
+    /// Left unasked on purpose, by the offline check. It holds the name of the check.
+    #[error("{0} was not run")]
+    Offline(&'static str),
+}
+
+impl From<Unavailable> for Finding {
+    fn from(cause: Unavailable) -> Self {
+        Code::Unavailable.because(format!("{cause}; nothing was decided, so try again"))
+    }
+}
+
+/// Somebody else's text: quoted, escaped to one line and cut short.
+pub struct Quoted<'a>(pub &'a str);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LONGEST: usize = 80;
+        match self.0.char_indices().nth(LONGEST) {
+            Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
+            None => write!(f, "{:?}", self.0),
+        }
+    }
+}
+
+/// "1 object", "2 objects".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// The innermost cause of an error, which is the one that names what went wrong.
+pub fn describe(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string().chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

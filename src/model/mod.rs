@@ -1,0 +1,24 @@
+//! The types that everything shares. Text is parsed into them once, so that no rule compares strings.
+
+mod finding;
+mod key;
+mod kind;
+mod marks;
+mod object;
+mod ownership;
+mod policy;
+mod target;
+
+pub use finding::{Code, Finding, Place, Quoted, Unavailable, count, describe};
+pub use key::{Key, Stray};
+pub use kind::{Fields, Honor, Kind, Pointer};
+pub use marks::{Carrier, Marks, StrayKey};
+pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
+pub use ownership::{Holder, Origin, Ownership, OwnershipSpec, OwnershipStatus, Standing, Verification};
+pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
+pub use target::{Declared, Named, Reference, Scope, Target, TargetId, TargetType};
+
+/// A few bytes that stand for a value within this process, where keeping the value would cost too much.
+pub fn fingerprint(value: impl std::hash::Hash) -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(), value)
+}

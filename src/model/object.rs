@@ -1,0 +1,151 @@
+//! A governed object, reduced to the fields that a rule reads.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Declared, Key, Kind, Marks, Quoted, Reference, TargetId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub name: Box<str>,
+    pub organization: Box<str>,
+    pub owner: Box<str>,
+    pub control_plane: Box<str>,
+    pub url: Box<str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerRef {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl OwnerRef {
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+}
+
+/// Where an object is stored. Keys sort by namespace first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    pub namespace: String,
+    pub resource: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn new(kind: &Kind, namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), resource: kind.resource.clone(), name: name.to_owned() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    pub kind: Arc<Kind>,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub marks: Marks,
+    pub owners: Vec<OwnerRef>,
+    /// Where the kind's own finalizer stands in `metadata.finalizers`.
+    pub finalizer_positions: Vec<usize>,
+    pub terminating: bool,
+    pub identity: Identity,
+    pub recorded_id: Option<Box<str>>,
+    pub attempt: Option<Box<str>>,
+    /// The values of the kind's `recorded` fields, in order.
+    pub recorded: Vec<Option<Box<str>>>,
+}
+
+impl Object {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.kind, &self.namespace, &self.name)
+    }
+
+    pub fn is_at_same_place(&self, other: &Self) -> bool {
+        (&self.name, &self.namespace, &self.kind.resource)
+            == (&other.name, &other.namespace, &other.kind.resource)
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        !self.finalizer_positions.is_empty()
+    }
+
+    /// Whether its controller may write the target.
+    pub fn manages(&self) -> bool {
+        !self.marks.observes() && !self.marks.is_detached()
+    }
+
+    /// The stored object's ID. Keys rotate, so a recorded ID outranks `adopt`.
+    pub fn id(&self) -> Option<TargetId> {
+        match &self.recorded_id {
+            Some(recorded) => TargetId::parse_any_form(recorded),
+            None => self.marks.adopt(),
+        }
+    }
+
+    /// The ID that counts as owned even without an ownership record.
+    pub fn managed_id(&self) -> Option<TargetId> {
+        self.id().filter(|_| self.manages() && self.recorded_id.is_some())
+    }
+
+    pub fn has_pending_adoption(&self) -> bool {
+        self.marks.has(Key::Adopt) && self.recorded_id.is_none()
+    }
+
+    /// Whether a create was attempted and may have happened without its ID being recorded.
+    pub fn is_ambiguous(&self) -> bool {
+        self.attempt.is_some() && self.recorded_id.is_none()
+    }
+
+    /// The target that it stands for, if it has one.
+    pub fn declared(&self) -> Option<Declared> {
+        let target_type = self.kind.target_type?;
+        let Identity { name, organization, owner, url, .. } = &self.identity;
+        if name.is_empty() || (self.kind.fields.url.is_some() && url.is_empty()) {
+            return None;
+        }
+        let names_owner = target_type.has_owner() && !matches!(&**owner, "" | "me");
+        Some(Declared {
+            target_type,
+            name: name.to_string(),
+            organization: target_type.has_organization().then(|| Reference::organization(organization)),
+            owner: names_owner.then(|| Reference::user(owner)),
+        })
+    }
+}
+
+impl Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name, Quoted(&self.name))
+    }
+}
+
+/// Who is asking, as the API server authenticated them.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Requester {
+    pub username: String,
+    pub uid: Option<String>,
+    pub groups: Option<Vec<String>>,
+    pub extra: Option<std::collections::BTreeMap<String, Vec<String>>>,
+}
+
+impl Requester {
+    /// A user known only by name, with the groups that the API server gives such a name.
+    pub fn named(username: &str) -> Self {
+        let mut groups = vec!["system:authenticated".to_owned()];
+        let account = username.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        if let Some((namespace, _)) = account {
+            groups
+                .extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
+        }
+        Self { username: username.to_owned(), groups: Some(groups), ..Self::default() }
+    }
+}

@@ -1,0 +1,349 @@
+//! The CoderOwnership record and its life.
+//!
+//! ```text
+//!            take              holder seen             holder deleted or detached
+//! (none) ──────────▶ pending ──────────────▶ Bound ───────────────────────────────▶ Released ──▶ (none)
+//!    ▲                │  ▲                                                            │  ▲    target gone
+//!    └──── undo ──────┤  └──────────────────────────── take ──────────────────────────┘  │
+//!                     └─────────────────────────────── undo ─────────────────────────────┘
+//! ```
+//!
+//! These types are the stored format. Their doc comments become the CRD's descriptions.
+
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Object, ObjectKey, Target, TargetId, TargetType};
+
+/// The API server gives up on a write after 60 s, so one that has not landed by now never will.
+const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
+const MOST_EARLIER_UIDS: usize = 32;
+const BOUND: &str = "Bound";
+const VERIFIED: &str = "Verified";
+
+/// Which Kubernetes object holds which Coder object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnershipSpec {
+    pub target: OwnedTarget,
+    pub holder: Holder,
+    pub origin: Origin,
+    /// The user whose write took the ownership. Empty when the record was filled in later.
+    pub requested_by: String,
+}
+
+/// The Coder object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OwnedTarget {
+    pub deployment: String,
+    #[serde(rename = "type")]
+    pub target_type: TargetType,
+    pub id: TargetId,
+    /// Its name when the ownership was taken.
+    pub name: String,
+    /// Its organization: the UUID if Coder was asked, else as the holder declared it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub organization: Option<String>,
+}
+
+/// The Kubernetes object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Holder {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// Whether the holder adopted the target or its controller created it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Origin {
+    Adopted,
+    Created,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnershipStatus {
+    /// Bound is absent until the holder is seen, then True, then False once it is deleted or detached.
+    /// Verified says whether the target is still there and inside the holder's tenant.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+    /// When the target was first found to be gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub missing_since: Option<Timestamp>,
+    /// Present until the write that took the ownership is seen to have landed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Box<Claim>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub name: String,
+    pub status: Truth,
+    pub reason: String,
+    #[schemars(with = "String")]
+    pub last_transition_time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    #[schemars(with = "String")]
+    pub taken_at: Timestamp,
+    /// The write was a create, so it has landed as soon as the holder exists.
+    pub creating: bool,
+    /// Creates of the same name that passed every check before this one. One of them may be what is stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_uids: Vec<String>,
+    /// The released record to put back if the write never lands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<OwnershipSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ownership {
+    pub spec: OwnershipSpec,
+    pub status: OwnershipStatus,
+    /// The stored version that a write must replace. Absent for a record that must not exist yet.
+    pub version: Option<String>,
+}
+
+/// What a record amounts to, given its holder as stored. The conditions catch up with this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Pending,
+    Held,
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verification {
+    Checked,
+    /// The holder's controller created the target, so there is no claim to check.
+    Created,
+    Missing,
+    LeftTenant,
+    NotChecked,
+}
+
+impl Holder {
+    pub fn of(object: &Object) -> Self {
+        Self {
+            group: object.kind.group.clone(),
+            kind: object.kind.name.clone(),
+            namespace: object.namespace.clone(),
+            name: object.name.clone(),
+            uid: object.uid.clone(),
+        }
+    }
+
+    pub fn key(&self, kind: &Kind) -> ObjectKey {
+        ObjectKey::new(kind, &self.namespace, &self.name)
+    }
+
+    pub fn has_name_of(&self, object: &Object) -> bool {
+        (&self.name, &self.namespace, &self.kind, &self.group)
+            == (&object.name, &object.namespace, &object.kind.name, &object.kind.group)
+    }
+}
+
+impl Ownership {
+    pub fn name_for(deployment: &str, target_type: TargetType, id: TargetId) -> String {
+        format!("{deployment}.{target_type}.{id}")
+    }
+
+    pub fn name(&self) -> String {
+        let target = &self.spec.target;
+        Self::name_for(&target.deployment, target.target_type, target.id)
+    }
+
+    /// A record for the ID that a managing object has recorded, which nobody checked against Coder.
+    pub fn recorded(object: &Object, deployment: &str, requested_by: &str, now: Timestamp) -> Option<Self> {
+        let (id, declared) = (object.id()?, object.declared()?);
+        let target = OwnedTarget {
+            deployment: deployment.to_owned(),
+            target_type: declared.target_type,
+            id,
+            name: declared.name,
+            organization: declared.organization.map(|organization| organization.text()),
+        };
+        Some(if object.marks.adopt() == Some(id) {
+            Self::new(target, object, Origin::Adopted, requested_by).verified(Verification::NotChecked, now)
+        } else {
+            Self::new(target, object, Origin::Created, requested_by).verified(Verification::Created, now)
+        })
+    }
+
+    /// A record for an adoption that passed its checks.
+    pub fn adopted(
+        object: &Object,
+        (deployment, target_type): (&str, TargetType),
+        target: &Target,
+        requested_by: &str,
+        now: Timestamp,
+    ) -> Self {
+        let target = OwnedTarget {
+            deployment: deployment.to_owned(),
+            target_type,
+            id: target.id,
+            name: target.name.clone(),
+            organization: target.scope.organization.as_ref().map(|organization| organization.id.to_string()),
+        };
+        Self::new(target, object, Origin::Adopted, requested_by).verified(Verification::Checked, now)
+    }
+
+    fn new(target: OwnedTarget, holder: &Object, origin: Origin, requested_by: &str) -> Self {
+        let spec =
+            OwnershipSpec { target, holder: Holder::of(holder), origin, requested_by: requested_by.into() };
+        Self { spec, status: OwnershipStatus::default(), version: None }
+    }
+
+    /// Makes this new record a pending claim in place of `current`, keeping what an undo needs.
+    pub fn claiming(mut self, current: Option<(Self, Standing)>, creating: bool, now: Timestamp) -> Self {
+        let mut claim =
+            Claim { taken_at: whole_seconds(now), creating, earlier_uids: Vec::new(), previous: None };
+        if let Some((current, standing)) = current {
+            self.version = current.version;
+            match current.status.claim.filter(|_| standing == Standing::Pending) {
+                Some(earlier) => {
+                    claim.previous = earlier.previous;
+                    if earlier.creating && creating {
+                        claim.earlier_uids = earlier.earlier_uids;
+                        claim.earlier_uids.insert(0, current.spec.holder.uid);
+                        claim.earlier_uids.truncate(MOST_EARLIER_UIDS);
+                    }
+                }
+                None => claim.previous = Some(current.spec),
+            }
+        }
+        self.status.claim = Some(Box::new(claim));
+        self
+    }
+
+    /// `stored` is the object now under the holder's name; `deleted` says the holder was seen to come and go.
+    pub fn standing(&self, stored: Option<&Object>, deleted: bool) -> Standing {
+        let holds = |object: &Object| object.id() == Some(self.spec.target.id) && !object.marks.is_detached();
+        let holder = stored.filter(|object| self.is_for(&object.uid));
+        match (&self.status.claim, holder) {
+            _ if self.is_released() => Standing::Released,
+            (None, Some(holder)) if holds(holder) => Standing::Held,
+            (None, _) => Standing::Released,
+            (Some(claim), Some(holder)) => {
+                // An observer has the ID too, so only managing shows that an adopting update landed.
+                let landed = claim.creating || holder.manages() || self.spec.origin == Origin::Created;
+                match (holds(holder) && landed, claim.creating) {
+                    (true, _) => Standing::Held,
+                    (false, true) => Standing::Released,
+                    (false, false) => Standing::Pending,
+                }
+            }
+            (Some(_), None) if deleted => Standing::Released,
+            (Some(_), None) => Standing::Pending,
+        }
+    }
+
+    pub fn is_held_by(&self, object: &Object) -> bool {
+        self.standing(Some(object), false) == Standing::Held
+    }
+
+    fn is_for(&self, uid: &str) -> bool {
+        self.spec.holder.uid == uid
+            || self.status.claim.iter().flat_map(|claim| &claim.earlier_uids).any(|earlier| earlier == uid)
+    }
+
+    /// The record as it should be stored now, or `None` if it should not exist.
+    pub fn settled(mut self, stored: Option<&Object>, deleted: bool, now: Timestamp) -> Option<Self> {
+        match (self.standing(stored, deleted), stored) {
+            (Standing::Held, Some(holder)) => Some(self.bound_to(holder, now)),
+            (Standing::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {
+                Some(claim) => {
+                    self.spec = claim.previous?;
+                    Some(self.released(now))
+                }
+                None => Some(self),
+            },
+            _ => Some(self.released(now)),
+        }
+    }
+
+    pub fn bound_to(mut self, holder: &Object, now: Timestamp) -> Self {
+        self.spec.holder.uid.clone_from(&holder.uid);
+        self.status.claim = None;
+        self.with_condition(BOUND, Truth::True, "HolderStored", now)
+    }
+
+    fn released(mut self, now: Timestamp) -> Self {
+        self.status.claim = None;
+        self.status.conditions.retain(|condition| condition.name != VERIFIED);
+        self.with_condition(BOUND, Truth::False, "Released", now)
+    }
+
+    pub fn verified(mut self, outcome: Verification, now: Timestamp) -> Self {
+        self.status.missing_since = match outcome {
+            Verification::Missing => self.status.missing_since.or(Some(whole_seconds(now))),
+            Verification::NotChecked => self.status.missing_since,
+            _ => None,
+        };
+        let (status, reason) = match outcome {
+            Verification::Checked => (Truth::True, "Checked"),
+            Verification::Created => (Truth::True, "Created"),
+            Verification::Missing => (Truth::False, "TargetMissing"),
+            Verification::LeftTenant => (Truth::False, "LeftTenant"),
+            Verification::NotChecked => (Truth::Unknown, "NotChecked"),
+        };
+        self.with_condition(VERIFIED, status, reason, now)
+    }
+
+    fn with_condition(mut self, name: &str, status: Truth, reason: &str, now: Timestamp) -> Self {
+        let since =
+            self.condition(name).filter(|old| old.status == status).map(|old| old.last_transition_time);
+        let last_transition_time = since.unwrap_or(whole_seconds(now));
+        let conditions = &mut self.status.conditions;
+        conditions.retain(|condition| condition.name != name);
+        conditions.push(Condition { name: name.into(), status, reason: reason.into(), last_transition_time });
+        conditions.sort_by(|a, b| a.name.cmp(&b.name));
+        conditions.shrink_to_fit();
+        self
+    }
+
+    fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.name == name)
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.condition(BOUND).is_some_and(|bound| bound.status == Truth::False)
+    }
+
+    /// When `Verified` turned `True`, if it is.
+    pub fn verified_since(&self) -> Option<Timestamp> {
+        self.condition(VERIFIED).filter(|it| it.status == Truth::True).map(|it| it.last_transition_time)
+    }
+
+    /// Why `Verified` is not `True`, for a record that is not released.
+    pub fn doubt(&self) -> Option<&str> {
+        self.condition(VERIFIED).filter(|it| it.status != Truth::True).map(|it| it.reason.as_str())
+    }
+}
+
+impl Claim {
+    fn is_expired(&self, now: Timestamp) -> bool {
+        now.duration_since(self.taken_at) >= CLAIM_LIFETIME
+    }
+}
+
+fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}

@@ -1,0 +1,132 @@
+//! The two policies, where a value came from, and what a Namespace locks.
+
+use std::fmt::{self, Display};
+
+use serde::Deserialize;
+
+use super::Key;
+
+/// A two-valued policy, ordered so that the safer value is the greater.
+pub trait Policy: Copy + Ord + Send + Sync + 'static {
+    const KEY: Key;
+    /// What an absent annotation means.
+    const LAX: Self;
+    const SAFE: Self;
+
+    fn as_str(self) -> &'static str;
+
+    /// The only parser of policy values: exact, on every path.
+    fn parse(text: &str) -> Option<Self> {
+        [Self::LAX, Self::SAFE].into_iter().find(|value| value.as_str() == text)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Deletion {
+    #[default]
+    Delete,
+    Retain,
+}
+
+impl Policy for Deletion {
+    const KEY: Key = Key::Deletion;
+    const LAX: Self = Self::Delete;
+    const SAFE: Self = Self::Retain;
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Delete => "delete",
+            Self::Retain => "retain",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reconcile {
+    #[default]
+    Manage,
+    Observe,
+}
+
+impl Policy for Reconcile {
+    const KEY: Key = Key::Reconcile;
+    const LAX: Self = Self::Manage;
+    const SAFE: Self = Self::Observe;
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Manage => "manage",
+            Self::Observe => "observe",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Object,
+    Implied,
+    Owner,
+    Namespace,
+    Default,
+}
+
+impl Source {
+    const ALL: [Self; 5] = [Self::Object, Self::Implied, Self::Owner, Self::Namespace, Self::Default];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Object => "object",
+            Self::Implied => "implied",
+            Self::Owner => "owner",
+            Self::Namespace => "namespace",
+            Self::Default => "default",
+        }
+    }
+
+    pub fn is_inherited(self) -> bool {
+        self != Self::Object
+    }
+
+    /// What a `policy-source` value says about one policy. Anything unreadable says nothing.
+    pub fn recorded(annotation: &str, policy: Key) -> Option<Self> {
+        let text =
+            annotation.split(',').find_map(|pair| pair.strip_prefix(policy.name())?.strip_prefix('='))?;
+        let source = Self::ALL.into_iter().find(|source| source.as_str() == text)?;
+        (source != Self::Implied || policy == Key::Deletion).then_some(source)
+    }
+}
+
+/// The value of `policy-source`.
+pub struct Sources {
+    pub deletion: Source,
+    pub reconcile: Source,
+}
+
+impl Display for Sources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "deletion-policy={},reconcile-policy={}", self.deletion.as_str(), self.reconcile.as_str())
+    }
+}
+
+/// The value of `locked-policies`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Locks(&'static [Key]);
+
+impl Locks {
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self(match text {
+            "deletion-policy" => &[Key::Deletion],
+            "reconcile-policy" => &[Key::Reconcile],
+            "deletion-policy,reconcile-policy" | "reconcile-policy,deletion-policy" => {
+                &[Key::Deletion, Key::Reconcile]
+            }
+            _ => return None,
+        }))
+    }
+
+    pub fn keys(self) -> &'static [Key] {
+        self.0
+    }
+}

@@ -1,0 +1,205 @@
+//! Coder objects: what an object declares, and what Coder says is there.
+
+use std::fmt::{self, Display};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Quoted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TargetType {
+    Template,
+    Workspace,
+    Group,
+    ProvisionerKey,
+    WorkspaceProxy,
+    AiProvider,
+    McpServer,
+}
+
+impl TargetType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Template => "template",
+            Self::Workspace => "workspace",
+            Self::Group => "group",
+            Self::ProvisionerKey => "provisioner-key",
+            Self::WorkspaceProxy => "workspace-proxy",
+            Self::AiProvider => "ai-provider",
+            Self::McpServer => "mcp-server",
+        }
+    }
+
+    pub fn has_organization(self) -> bool {
+        !matches!(self, Self::WorkspaceProxy | Self::AiProvider)
+    }
+
+    pub fn has_owner(self) -> bool {
+        self == Self::Workspace
+    }
+
+    /// The form in which Coder's unique index compares names.
+    pub fn unique_name(self, name: &str) -> String {
+        if self == Self::Group { name.to_owned() } else { name.to_lowercase() }
+    }
+
+    /// Whether a controller that asks Coder for `declared` finds the target called `actual`.
+    pub fn finds(self, declared: &str, actual: &str) -> bool {
+        match self {
+            Self::Template | Self::Workspace | Self::ProvisionerKey => {
+                self.unique_name(declared) == self.unique_name(actual)
+            }
+            Self::Group | Self::WorkspaceProxy | Self::AiProvider | Self::McpServer => declared == actual,
+        }
+    }
+}
+
+impl Display for TargetType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(with = "String", inline)]
+pub struct TargetId(pub Uuid);
+
+impl TargetId {
+    /// Only the hyphenated form: 32 hex digits are also a legal Coder name.
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_any_form(text).filter(|_| text.len() == uuid::fmt::Hyphenated::LENGTH)
+    }
+
+    /// Every form that Coder, and so a controller, takes for the same ID.
+    pub fn parse_any_form(text: &str) -> Option<Self> {
+        Uuid::try_parse(text).ok().filter(|id| !id.is_nil()).map(Self)
+    }
+}
+
+impl Display for TargetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.hyphenated().fmt(f)
+    }
+}
+
+/// One way to name an organization or a user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reference {
+    DefaultOrganization,
+    Id(TargetId),
+    Name(String),
+}
+
+impl Reference {
+    pub fn organization(text: &str) -> Self {
+        match text {
+            "" | "default" | "00000000-0000-0000-0000-000000000000" => Self::DefaultOrganization,
+            _ => Self::user(text),
+        }
+    }
+
+    pub fn user(text: &str) -> Self {
+        TargetId::parse(text).map_or_else(|| Self::Name(text.to_owned()), Self::Id)
+    }
+
+    pub fn names(&self, actual: &Named) -> bool {
+        match self {
+            Self::DefaultOrganization => actual.is_default,
+            Self::Id(id) => *id == actual.id,
+            Self::Name(name) => name.eq_ignore_ascii_case(&actual.name),
+        }
+    }
+
+    /// Whether both name the same thing, or `None` if only Coder can tell.
+    pub fn same_as(&self, other: &Self) -> Option<bool> {
+        match (self, other) {
+            (Self::DefaultOrganization, Self::DefaultOrganization) => Some(true),
+            (Self::Id(a), Self::Id(b)) => Some(a == b),
+            (Self::Name(a), Self::Name(b)) => Some(a.eq_ignore_ascii_case(b)),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        match self {
+            Self::DefaultOrganization => "default".to_owned(),
+            Self::Id(id) => id.to_string(),
+            Self::Name(name) => name.clone(),
+        }
+    }
+}
+
+impl Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Quoted(&self.text()).fmt(f)
+    }
+}
+
+/// A live organization or user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    pub id: TargetId,
+    pub name: String,
+    pub is_default: bool,
+}
+
+/// The live organization and owner, as far as the type has them and they exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    pub organization: Option<Named>,
+    pub owner: Option<Named>,
+}
+
+/// The target that an object's identity fields describe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declared {
+    pub target_type: TargetType,
+    pub name: String,
+    /// Present exactly when the type has organizations.
+    pub organization: Option<Reference>,
+    /// Present when the type has owners and the object names one. `me` names nobody: it depends on the token.
+    pub owner: Option<Reference>,
+}
+
+impl Declared {
+    /// Whether both would take the same slot in Coder's unique index. `scope` is what `self` resolves to.
+    pub fn collides_with(&self, other: &Self, scope: &Scope) -> bool {
+        let of = self.target_type;
+        let (ours, theirs, live) = if of.has_owner() {
+            (&self.owner, &other.owner, &scope.owner)
+        } else {
+            (&self.organization, &other.organization, &scope.organization)
+        };
+        let same_scope = match (ours, theirs, live) {
+            (_, Some(theirs), Some(live)) => theirs.names(live),
+            (Some(ours), Some(theirs), None) => ours.same_as(theirs) == Some(true),
+            (ours, theirs, _) => ours.is_none() && theirs.is_none(),
+        };
+        of == other.target_type && same_scope && of.unique_name(&self.name) == of.unique_name(&other.name)
+    }
+}
+
+impl Display for Declared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.target_type, Quoted(&self.name))?;
+        if let Some(owner) = &self.owner {
+            write!(f, " of {owner}")?;
+        }
+        self.organization.iter().try_for_each(|organization| write!(f, " in organization {organization}"))
+    }
+}
+
+/// A Coder object that is there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub id: TargetId,
+    pub name: String,
+    pub scope: Scope,
+    /// What it is, if it belongs to Coder itself or to another system.
+    pub system: Option<&'static str>,
+    /// Its deletion has begun. It still holds its name.
+    pub deleting: bool,
+}

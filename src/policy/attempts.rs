@@ -1,0 +1,80 @@
+//! Never twice: the rules on create attempts, and on the ID that ends one.
+
+use super::{Checked, Claim, Judge, Stop, Verdict, Write};
+use crate::model::{Code, Honor, Key, Ownership};
+
+/// An attempt written together with an ID is the record of a create that has happened, not a new one.
+fn begins_create(write: Write<'_>) -> bool {
+    write.starts_attempt() && !write.records_id()
+}
+
+pub fn judge(write: Write<'_>, verdict: &mut Verdict) {
+    let new = write.new;
+    if !begins_create(write) {
+        return;
+    }
+    if new.marks.observes() {
+        let text = "no create may start under \"observe\"; write \"manage\" to allow one";
+        verdict.add(Code::Conflict.at(Key::Reconcile, text));
+    } else if new.has_pending_adoption() && new.kind.honors(Honor::Adopt) {
+        let text = "no create may start while the adoption is not recorded; record the adopted ID in status";
+        verdict.add(Code::Conflict.at(Key::Adopt, text));
+    }
+}
+
+impl Judge<'_> {
+    /// While a create may have happened, another, or a move away from its name, needs that name to be free.
+    pub(super) async fn fence(self, write: Write<'_>) -> Checked {
+        let Some(old) = write.old.filter(|old| old.is_ambiguous() && !write.records_id()) else {
+            return Ok(());
+        };
+        if !begins_create(write) && !write.changes_identity() {
+            return Ok(());
+        }
+        let (Some(declared), Some(tenancy)) = (old.declared(), self.config.tenancy(old)) else {
+            return Ok(());
+        };
+        let Some(target) = self.coder.target_by_name(tenancy.deployment, &declared).await? else {
+            return Ok(());
+        };
+        let remedy = match &old.kind.fields.id {
+            Some(field) if tenancy.covers(declared.target_type, &target.scope) => {
+                format!("record its ID, {}, at {field}", target.id)
+            }
+            _ => {
+                "it is outside this namespace's tenant, so have an administrator clear the attempt".to_owned()
+            }
+        };
+        let text = format!("an earlier create may have succeeded, since Coder has {declared}; {remedy}");
+        Err(Code::AmbiguousCreate.because(text).into())
+    }
+
+    /// A controller's write of the ID. No outage blocks it, because a lost ID is what creates twice.
+    pub(super) async fn record_id(self, write: Write<'_>, verdict: &mut Verdict) {
+        match self.check_recorded_id(write).await {
+            Ok(record) => verdict.claim = record.map(|record| Claim { record, required: false }),
+            Err(Stop::Denied(finding)) => verdict.add(finding),
+            Err(Stop::Unknown(_)) => {}
+        }
+    }
+
+    async fn check_recorded_id(self, write: Write<'_>) -> Checked<Option<Ownership>> {
+        let new = write.new;
+        let is_first = write.old.is_none_or(|old| old.recorded_id.is_none());
+        if let Some(adopted) = new.marks.adopt()
+            && is_first
+            && new.kind.honors(Honor::Adopt)
+            && new.id() != Some(adopted)
+        {
+            let text = format!("the object adopts {adopted}, so that is the ID to record");
+            return Err(Code::Identity.at(Key::Adopt, text).into());
+        }
+        let record = self.config.tenancy(new).filter(|_| new.manages()).and_then(|tenancy| {
+            Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
+        });
+        match record {
+            Some(record) => self.exclusive(write, record, None).await,
+            None => Ok(None),
+        }
+    }
+}

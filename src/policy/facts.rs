@@ -1,0 +1,101 @@
+//! The questions that a rule may ask.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::model::{
+    Declared, Kind, Marks, Object, Ownership, Reference, Requester, Scope, Target, TargetId, TargetType,
+    Unavailable,
+};
+
+pub type Answer<T> = Result<T, Unavailable>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    /// A watch's view will do.
+    Cached,
+    /// A read that began after the request arrived.
+    Fresh,
+}
+
+/// Something that RBAC may grant.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub verb: &'a str,
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub subresource: Option<&'a str>,
+    /// Empty means every namespace.
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+#[async_trait]
+pub trait ClusterFacts: Sync {
+    async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Marks>>;
+
+    async fn object(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: &str,
+        name: &str,
+        freshness: Freshness,
+    ) -> Answer<Option<Arc<Object>>>;
+
+    /// Every object of a kind, read fresh.
+    async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>>;
+
+    /// Objects of the type that have this ID or declare this name, in any deployment and scope. May be stale.
+    async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>>;
+
+    /// Whether an object with this UID is known to have been stored and then deleted.
+    fn was_deleted(&self, uid: &str) -> bool;
+
+    /// Read fresh.
+    async fn ownership(&self, name: &str) -> Answer<Option<Ownership>>;
+
+    async fn allows(&self, requester: &Requester, access: Access<'_>) -> Answer<bool>;
+}
+
+/// `None` from these means that Coder confirmed the absence to a token that could have seen the thing.
+#[async_trait]
+pub trait CoderFacts: Sync {
+    /// What the declared organization and owner resolve to.
+    async fn scope(&self, deployment: &str, declared: &Declared) -> Answer<Scope>;
+
+    async fn target_by_name(&self, deployment: &str, declared: &Declared) -> Answer<Option<Target>>;
+
+    /// `organizations` are where to look for a type that has no route by ID alone, the likeliest first.
+    async fn target_by_id(
+        &self,
+        deployment: &str,
+        of: TargetType,
+        id: TargetId,
+        organizations: &[Reference],
+    ) -> Answer<Option<Target>>;
+}
+
+/// For the offline check and the audit, which never ask Coder.
+pub struct NoCoder;
+
+#[async_trait]
+impl CoderFacts for NoCoder {
+    async fn scope(&self, _: &str, _: &Declared) -> Answer<Scope> {
+        Err(Unavailable::Offline("the tenant check where only Coder knows what a name stands for (tenant)"))
+    }
+
+    async fn target_by_name(&self, _: &str, _: &Declared) -> Answer<Option<Target>> {
+        Err(Unavailable::Offline("whether names are free (exists)"))
+    }
+
+    async fn target_by_id(
+        &self,
+        _: &str,
+        _: TargetType,
+        _: TargetId,
+        _: &[Reference],
+    ) -> Answer<Option<Target>> {
+        Err(Unavailable::Offline("the adopted targets (not-found, identity, already-owned)"))
+    }
+}

@@ -1,0 +1,172 @@
+//! What an object would get if it said nothing itself: implied, owner, namespace, default, over a lock's floor.
+
+use std::sync::Arc;
+
+use super::{Checked, Freshness, Judge, Stop};
+use crate::config::Defaults;
+use crate::model::{Code, Deletion, Key, Marks, Object, Policy, Quoted, Reconcile, Source, Stray};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp<P> {
+    pub value: P,
+    pub source: Source,
+}
+
+/// A policy that has a configured default.
+pub trait Inheritable: Policy {
+    fn default_in(defaults: Defaults) -> Self;
+}
+
+impl Inheritable for Deletion {
+    fn default_in(defaults: Defaults) -> Self {
+        defaults.deletion_policy
+    }
+}
+
+impl Inheritable for Reconcile {
+    fn default_in(defaults: Defaults) -> Self {
+        defaults.reconcile_policy
+    }
+}
+
+/// One object's surroundings. Each is read at most once, and only if a value is needed from it.
+pub struct Inheritance<'a> {
+    judge: Judge<'a>,
+    object: &'a Object,
+    freshness: Freshness,
+    namespace: Option<Checked<Arc<Marks>>>,
+    owners: Option<Checked<Vec<Arc<Object>>>>,
+    /// Whether the object observes or adopts, which implies `retain`.
+    pub implies_retain: bool,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Inheritance<'a> {
+    pub fn new(judge: Judge<'a>, object: &'a Object, freshness: Freshness) -> Self {
+        let implies_retain = object.marks.has(Key::Adopt);
+        Self { judge, object, freshness, namespace: None, owners: None, implies_retain, warnings: Vec::new() }
+    }
+
+    pub async fn resolve<P: Inheritable>(&mut self) -> Checked<Stamp<P>> {
+        if P::KEY == Key::Deletion && self.implies_retain {
+            return Ok(Stamp { value: P::SAFE, source: Source::Implied });
+        }
+        if let Some(value) = self.of_owners::<P>().await? {
+            let raised = value == P::LAX && self.floor::<P>().await? == P::SAFE;
+            return Ok(match raised {
+                true => Stamp { value: P::SAFE, source: Source::Namespace },
+                false => Stamp { value, source: Source::Owner },
+            });
+        }
+        if let Some(value) = self.of_namespace::<P>().await? {
+            return Ok(Stamp { value, source: Source::Namespace });
+        }
+        let value = P::default_in(self.judge.config.defaults);
+        if value == P::LAX {
+            // A lock on a policy that is not set was meant to hold something.
+            self.floor::<P>().await?;
+        }
+        Ok(Stamp { value, source: Source::Default })
+    }
+
+    /// The least safe value that the Namespace's lock allows.
+    pub async fn floor<P: Policy>(&mut self) -> Checked<P> {
+        let Some(namespace) = self.namespace().await? else { return Ok(P::LAX) };
+        match (namespace.get(Key::Locks), namespace.locks()) {
+            (Some(bad), None) => Err(self.bad_namespace(format!("{}: {}", Key::Locks, Quoted(bad)))),
+            (_, Some(locks)) if locks.keys().contains(&P::KEY) => match self.of_namespace::<P>().await? {
+                Some(value) => Ok(value),
+                None => Err(self.bad_namespace(format!("a lock on {} but no value for it", P::KEY))),
+            },
+            _ => Ok(P::LAX),
+        }
+    }
+
+    async fn of_namespace<P: Policy>(&mut self) -> Checked<Option<P>> {
+        let Some(namespace) = self.namespace().await? else { return Ok(None) };
+        let misspelt = || namespace.strays().iter().find(|stray| stray.meaning == Stray::NearMiss(P::KEY));
+        match namespace.get(P::KEY) {
+            Some(text) => {
+                let bad = || self.bad_namespace(format!("{}: {}", P::KEY, Quoted(text)));
+                P::parse(text).map(Some).ok_or_else(bad)
+            }
+            // Falling through to the default would be a typo that means "delete".
+            None => match misspelt() {
+                Some(stray) => Err(self.bad_namespace(format!(
+                    "{} in place of the annotation {}",
+                    Quoted(&stray.key),
+                    P::KEY
+                ))),
+                None => Ok(None),
+            },
+        }
+    }
+
+    fn bad_namespace(&self, what: String) -> Stop {
+        let namespace = Quoted(&self.object.namespace);
+        let text =
+            format!("Namespace {namespace} has {what}, which is not allowed; correct the Namespace first");
+        Code::InvalidNamespace.because(text).into()
+    }
+
+    /// `None` where Namespaces have no say.
+    async fn namespace(&mut self) -> Checked<Option<Arc<Marks>>> {
+        if !self.object.kind.namespace_defaults || self.object.namespace.is_empty() {
+            return Ok(None);
+        }
+        let read = match self.namespace.take() {
+            Some(read) => read,
+            None => {
+                self.judge.cluster.namespace(&self.object.namespace, self.freshness).await.map_err(Stop::from)
+            }
+        };
+        self.namespace.insert(read).clone().map(Some)
+    }
+
+    async fn of_owners<P: Policy>(&mut self) -> Checked<Option<P>> {
+        if self.object.owners.is_empty() {
+            return Ok(None);
+        }
+        let read = match self.owners.take() {
+            Some(read) => read,
+            None => self.read_owners().await,
+        };
+        let owners = self.owners.insert(read).clone()?;
+        // An owner that was never stamped passes on only a safe value: its `delete` must not outrank a `retain`.
+        let value = |owner: &Arc<Object>| {
+            owner.marks.policy::<P>().filter(|value| *value == P::SAFE || owner.marks.has(Key::Source))
+        };
+        let values = owners.iter().filter_map(value);
+        let safest = values.clone().max();
+        if values.min() != safest {
+            let (key, safer) = (P::KEY, P::SAFE.as_str());
+            self.warnings
+                .push(format!("its owners disagree on {key}, so it gets the safer value, {safer:?}"));
+        }
+        Ok(safest)
+    }
+
+    async fn read_owners(&self) -> Checked<Vec<Arc<Object>>> {
+        let mut owners = Vec::new();
+        for reference in &self.object.owners {
+            let Some(kind) = self.judge.config.kind_by_name(reference.group(), &reference.kind) else {
+                continue;
+            };
+            let stored =
+                self.judge.cluster.object(kind, &self.object.namespace, &reference.name, self.freshness);
+            // An owner read from a manifest has no UID yet.
+            owners.extend(stored.await?.filter(|owner| owner.uid == reference.uid || owner.uid.is_empty()));
+        }
+        Ok(owners)
+    }
+}
+
+/// What an object with no say of its own gets in a Namespace. `None` if the Namespace's value is not allowed.
+pub fn namespace_default<P: Inheritable>(namespace: &Marks, defaults: Defaults) -> Option<Stamp<P>> {
+    let observes = namespace.policy().unwrap_or(defaults.reconcile_policy) == Reconcile::Observe;
+    Some(match namespace.get(P::KEY) {
+        _ if P::KEY == Key::Deletion && observes => Stamp { value: P::SAFE, source: Source::Implied },
+        Some(text) => Stamp { value: P::parse(text)?, source: Source::Namespace },
+        None => Stamp { value: P::default_in(defaults), source: Source::Default },
+    })
+}

@@ -1,0 +1,87 @@
+//! A cluster held in memory: for the offline check, the audit, `--standalone` and tests.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Access, Answer, ClusterFacts, Freshness};
+use crate::model::{Kind, Marks, Object, ObjectKey, Ownership, Requester, TargetId, TargetType, Unavailable};
+
+pub struct Memory {
+    /// Any other namespace has no annotations.
+    pub namespaces: BTreeMap<String, Arc<Marks>>,
+    pub objects: BTreeMap<ObjectKey, Arc<Object>>,
+    /// Objects that can be inherited from but hold no name: manifests, which may or may not be applied yet.
+    pub owners: BTreeMap<ObjectKey, Arc<Object>>,
+    pub ownerships: BTreeMap<String, Ownership>,
+    /// The users who may do anything, or why RBAC cannot be asked.
+    pub privileged: Answer<Vec<String>>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            namespaces: BTreeMap::new(),
+            objects: BTreeMap::new(),
+            owners: BTreeMap::new(),
+            ownerships: BTreeMap::new(),
+            privileged: Err(Unavailable::Offline("who may adopt (adopt-forbidden)")),
+        }
+    }
+}
+
+impl Memory {
+    pub fn store(&mut self, object: impl Into<Arc<Object>>) {
+        let object = object.into();
+        self.objects.insert(object.key(), object);
+    }
+
+    fn select(&self, wanted: impl Fn(&Object) -> bool) -> Answer<Vec<Arc<Object>>> {
+        Ok(self.objects.values().filter(|object| wanted(object)).cloned().collect())
+    }
+}
+
+#[async_trait]
+impl ClusterFacts for Memory {
+    async fn namespace(&self, name: &str, _: Freshness) -> Answer<Arc<Marks>> {
+        Ok(self.namespaces.get(name).cloned().unwrap_or_default())
+    }
+
+    async fn object(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: &str,
+        name: &str,
+        _: Freshness,
+    ) -> Answer<Option<Arc<Object>>> {
+        let key = ObjectKey::new(kind, namespace, name);
+        Ok(self.objects.get(&key).or(self.owners.get(&key)).cloned())
+    }
+
+    async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>> {
+        self.select(|it| {
+            it.kind.resource == kind.resource && namespace.is_none_or(|name| name == it.namespace)
+        })
+    }
+
+    async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>> {
+        self.select(|it| {
+            it.kind.target_type == Some(of)
+                && ((id.is_some() && it.id() == id)
+                    || of.unique_name(&it.identity.name) == of.unique_name(name))
+        })
+    }
+
+    fn was_deleted(&self, _: &str) -> bool {
+        false
+    }
+
+    async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {
+        Ok(self.ownerships.get(name).cloned())
+    }
+
+    async fn allows(&self, requester: &Requester, _: Access<'_>) -> Answer<bool> {
+        self.privileged.as_ref().map(|users| users.contains(&requester.username)).map_err(Clone::clone)
+    }
+}

@@ -1,0 +1,53 @@
+//! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
+
+use super::exclusive::{Stake, name_for};
+use super::{Checked, Judge, Write, honors};
+use crate::model::{Code, Holder, Key, Object, Target};
+
+impl Judge<'_> {
+    pub(super) async fn check_name(self, write: Write<'_>) -> Checked {
+        let new = write.new;
+        let takes_a_name = write.old.is_none() || write.changes_identity() || write.starts_to_manage();
+        if self.config.tenants.is_empty() || !takes_a_name || new.has_pending_adoption() {
+            return Ok(());
+        }
+        let Some(declared) = new.declared() else { return Ok(()) };
+        let tenancy = self.check_tenant(new, &declared).await?;
+        // Detaching stops a controller by refusing its finalizer, so it does not stop one that has none.
+        let will_write = new.manages() || (!new.marks.observes() && new.kind.finalizer.is_none());
+        if !will_write || !self.config.check_names {
+            return Ok(());
+        }
+        let target = self.coder.target_by_name(tenancy.deployment, &declared).await?;
+        if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
+            return Ok(());
+        }
+        let scope = self.coder.scope(tenancy.deployment, &declared).await?;
+        let of = declared.target_type;
+        let stake = Stake { deployment: tenancy.deployment, of, id: None, name: Some((&declared, &scope)) };
+        let rival = self.rival(new, &stake).await?.map(|rival| name_for(new, &Holder::of(&rival)));
+
+        let mut text = match (&target, &rival) {
+            (None, None) => return Ok(()),
+            (None, Some(rival)) => format!("{declared} is already declared by {rival}"),
+            (Some(_), None) => format!("Coder already has {declared}"),
+            (Some(_), Some(rival)) => format!("Coder already has {declared}, declared by {rival}"),
+        };
+        text += "; choose another name";
+        if let Some(target) =
+            target.filter(|it| tenancy.covers(of, &it.scope) && it.system.is_none() && !it.deleting)
+        {
+            text += &how_to_adopt(new, &target, rival.is_some());
+        }
+        Err(Code::Exists.because(text).into())
+    }
+}
+
+fn how_to_adopt(object: &Object, target: &Target, has_rival: bool) -> String {
+    let when = if has_rival { "once that object lets go of it, " } else { "" };
+    let mut text = format!(", or {when}take it over with the annotation {}: {}", Key::Adopt, target.id);
+    if honors::replaces_on_adoption(object) {
+        text = format!("{text}. {}", honors::KEY_IS_REPLACED);
+    }
+    text
+}

@@ -1,0 +1,217 @@
+//! Which policies a write must end up with. The mutator stamps them, and the validator checks that it did.
+
+use super::inheritance::{Inheritable, Inheritance, Stamp};
+use super::{Checked, Freshness, Judge, Verdict, Write};
+use crate::model::{Code, Deletion, Key, Marks, Object, Policy, Quoted, Reconcile, Source, Sources};
+
+/// What the mutator changes.
+#[derive(Debug, Default)]
+pub struct Mutation {
+    pub annotations: Vec<(Key, String)>,
+    /// Positions in `metadata.finalizers` to remove.
+    pub finalizers: Vec<usize>,
+    pub warnings: Vec<String>,
+}
+
+impl Mutation {
+    pub fn apply(&self, object: &mut Object) {
+        for (key, value) in &self.annotations {
+            object.marks.set(*key, Some(value));
+        }
+        object.finalizer_positions.retain(|position| !self.finalizers.contains(position));
+    }
+}
+
+/// `Ok(None)` leaves the annotation as it is: absent on an older object, or with a value that is not allowed.
+type Wanted<P> = Checked<Option<Stamp<P>>>;
+
+impl Judge<'_> {
+    /// `applier_says_delete`: the manifest being applied has its own `delete`, even if the value did not change.
+    pub async fn mutate(self, old: Option<&Object>, new: &Object, applier_says_delete: bool) -> Mutation {
+        let mut around = Inheritance::new(self, new, Freshness::Fresh);
+        let (old, marks) = (old.map(|old| &old.marks), &new.marks);
+        let (reconcile, deletion) = wanted_policies(&mut around, old, marks, applier_says_delete).await;
+
+        let mut mutation = Mutation { warnings: around.warnings, ..Mutation::default() };
+        let sources = Sources {
+            reconcile: stamp(marks, reconcile, &mut mutation),
+            deletion: stamp(marks, deletion, &mut mutation),
+        };
+        // An object from before the installation gets no record until something is stamped on it.
+        let keeps_record =
+            old.map_or(marks.has(Key::Deletion) || marks.has(Key::Reconcile), |it| it.has(Key::Source));
+        let record = sources.to_string();
+        if (keeps_record || marks.has(Key::Source) || !mutation.annotations.is_empty())
+            && marks.get(Key::Source) != Some(&record)
+        {
+            mutation.annotations.push((Key::Source, record));
+        }
+        // Once only: stripping on every update makes the controller loop, so its return is refused instead.
+        if marks.is_detached() && old.is_some_and(|old| !old.is_detached()) {
+            mutation.finalizers.clone_from(&new.finalizer_positions);
+        }
+        mutation
+    }
+
+    /// Refuses a write that is less safe than the mutator would have left it, or than a lock allows.
+    pub(super) async fn check_precedence(self, write: Write<'_>, verdict: &mut Verdict) {
+        let marks = &write.new.marks;
+        // Where the mutator resolved every lax value, it has just read fresh, and a cache is enough to agree.
+        if write.old.is_none() && is_settled::<Deletion>(marks) && is_settled::<Reconcile>(marks) {
+            let outcomes = self.precedence_outcomes(write, Freshness::Cached).await;
+            if outcomes.iter().all(Result::is_ok) {
+                return;
+            }
+        }
+        for outcome in self.precedence_outcomes(write, Freshness::Fresh).await {
+            verdict.note(outcome);
+        }
+    }
+
+    async fn precedence_outcomes(self, write: Write<'_>, freshness: Freshness) -> [Checked; 2] {
+        let mut around = Inheritance::new(self, write.new, freshness);
+        let old = write.old.map(|old| &old.marks);
+        let (reconcile, deletion) = wanted_policies(&mut around, old, &write.new.marks, false).await;
+        [check(&mut around, write, reconcile).await, check(&mut around, write, deletion).await]
+    }
+}
+
+fn is_settled<P: Policy>(marks: &Marks) -> bool {
+    marks.effective::<P>() == P::SAFE || marks.source::<P>().is_some_and(Source::is_inherited)
+}
+
+/// Adds the wanted value to the mutation, and gives the source to record.
+fn stamp<P: Policy>(marks: &Marks, wanted: Wanted<P>, mutation: &mut Mutation) -> Source {
+    let Ok(Some(Stamp { value, source })) = wanted else {
+        let unstamped = if marks.has(P::KEY) { Source::Object } else { Source::Default };
+        return marks.source::<P>().unwrap_or(unstamped);
+    };
+    if marks.policy() != Some(value) {
+        mutation.annotations.push((P::KEY, value.as_str().to_owned()));
+    }
+    source
+}
+
+async fn check<P: Policy>(around: &mut Inheritance<'_>, write: Write<'_>, wanted: Wanted<P>) -> Checked {
+    let (key, safe, marks) = (P::KEY, P::SAFE.as_str(), &write.new.marks);
+    if marks.effective::<P>() == P::SAFE || marks.is_invalid::<P>() {
+        return Ok(());
+    }
+    let wanted = wanted?;
+    let lowers = write.old.is_none_or(|old| old.marks.effective::<P>() == P::SAFE);
+    if lowers && marks.has(key) && around.floor::<P>().await? == P::SAFE {
+        let namespace = Quoted(&write.new.namespace);
+        let text =
+            format!("Namespace {namespace} locks it at {safe:?}; write {safe:?}, or have the lock lifted");
+        return Err(Code::Locked.at(key, text).into());
+    }
+    match wanted {
+        Some(Stamp { value, source }) if value == P::SAFE => {
+            let text = format!(
+                "it resolves to {safe:?} (source: {}) but was not stamped; write {safe:?}, or try again. \
+                 If this persists, the mutating webhook is not being called",
+                source.as_str()
+            );
+            Err(Code::Unstamped.at(key, text).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Reconcile first, since `observe` implies `retain`.
+async fn wanted_policies(
+    around: &mut Inheritance<'_>,
+    old: Option<&Marks>,
+    new: &Marks,
+    applier_says_delete: bool,
+) -> (Wanted<Reconcile>, Wanted<Deletion>) {
+    let reconcile = wanted::<Reconcile>(around, old, new).await;
+    let observes = matches!(reconcile, Ok(Some(Stamp { value: Reconcile::Observe, .. })));
+    around.implies_retain |= observes;
+    let mut deletion = wanted::<Deletion>(around, old, new).await;
+
+    let inherits_delete = match &deletion {
+        Ok(Some(stamp)) => stamp.value == Deletion::Delete && stamp.source.is_inherited(),
+        Ok(None) => !new.has(Key::Deletion),
+        Err(_) => false,
+    };
+    let newly_implied = old.is_some_and(|old| {
+        (observes && !old.observes()) || (new.has(Key::Adopt) && new.get(Key::Adopt) != old.get(Key::Adopt))
+    });
+    if inherits_delete && newly_implied {
+        deletion = Ok(Some(match applier_says_delete && new.has(Key::Deletion) {
+            true => Stamp { value: Deletion::Delete, source: Source::Object },
+            false => Stamp { value: Deletion::Retain, source: Source::Implied },
+        }));
+    } else if let (true, None, Err(unresolved)) = (inherits_delete, old, &reconcile) {
+        // The unknown reconcile policy might have implied `retain`.
+        deletion = Err(unresolved.clone());
+    }
+    (reconcile, deletion)
+}
+
+async fn wanted<P: Inheritable>(around: &mut Inheritance<'_>, old: Option<&Marks>, new: &Marks) -> Wanted<P> {
+    if new.is_invalid::<P>() {
+        return Ok(None);
+    }
+    let Some(old) = old else {
+        return Ok(Some(match stored::<P>(new) {
+            Some(own) if own.source == Source::Object => own,
+            Some(inherited) => safer_of(inherited, around).await?,
+            None => around.resolve().await?,
+        }));
+    };
+    let stamp = match (stored::<P>(old), stored::<P>(new)) {
+        (_, None) if !old.has(P::KEY) => return Ok(None),
+        (before, None) => dropped(before, around).await?,
+        (Some(before), Some(after)) if before.value == after.value => {
+            // The mutator's second pass over a dropped own value that resolved to the same.
+            let re_resolved = before.source == Source::Object
+                && after.source.is_inherited()
+                && (P::KEY == Key::Reconcile || after.value == P::LAX)
+                && around.resolve::<P>().await? == after;
+            return Ok(Some(if re_resolved { after } else { before }));
+        }
+        (_, Some(after))
+            if after.source.is_inherited() && new.claimed_source::<P>() != old.claimed_source::<P>() =>
+        {
+            safer_of(after, around).await?
+        }
+        (_, Some(after)) => Stamp { source: Source::Object, ..after },
+    };
+    // A changed value under an unchanged source is how a person's edit looks, so a second pass would call it
+    // the object's own. Saying so now keeps that pass empty.
+    let looks_edited = old.policy() != Some(stamp.value) && old.claimed_source::<P>() == Some(stamp.source);
+    Ok(Some(if looks_edited { Stamp { source: Source::Object, ..stamp } } else { stamp }))
+}
+
+fn stored<P: Policy>(marks: &Marks) -> Option<Stamp<P>> {
+    Some(Stamp { value: marks.policy()?, source: marks.source::<P>()? })
+}
+
+/// An inherited value against what resolves now. It keeps its source on a tie.
+async fn safer_of<P: Inheritable>(inherited: Stamp<P>, around: &mut Inheritance<'_>) -> Checked<Stamp<P>> {
+    if inherited.value == P::SAFE {
+        return Ok(inherited);
+    }
+    let now = around.resolve::<P>().await?;
+    Ok(if now.value > inherited.value { now } else { inherited })
+}
+
+/// What takes the place of a policy that an update left out. `before` is `None` if it was not allowed.
+async fn dropped<P: Inheritable>(
+    before: Option<Stamp<P>>,
+    around: &mut Inheritance<'_>,
+) -> Checked<Stamp<P>> {
+    match before {
+        Some(inherited) if inherited.source.is_inherited() => Ok(inherited),
+        Some(own) if P::KEY == Key::Deletion => {
+            let stamp = if own.value == P::SAFE { own } else { around.resolve().await? };
+            let (key, value) = (P::KEY, stamp.value.as_str());
+            let how = if stamp.value == P::SAFE { "; only writing \"delete\" ends that" } else { "" };
+            around.warnings.push(format!("{key} was removed and is {value:?} now{how}"));
+            Ok(stamp)
+        }
+        _ => around.resolve().await,
+    }
+}

@@ -1,0 +1,118 @@
+//! The answer to a review, and the JSON patch in it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::model::{Code, Finding};
+use crate::policy::Mutation;
+
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// Why the request is refused. Empty admits it.
+    pub denials: Vec<Finding>,
+    pub warnings: Vec<String>,
+    /// Of the denials, and of those that `mode: warn` turned into warnings. Each stands once.
+    pub codes: Vec<Code>,
+    pub patch: Option<Patch>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    warnings: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit_annotations: Option<AuditAnnotations>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    code: u16,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct AuditAnnotations {
+    codes: String,
+}
+
+impl Reply {
+    pub fn allowed(&self) -> bool {
+        self.denials.is_empty()
+    }
+
+    pub fn message(&self) -> String {
+        self.denials.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+    }
+
+    pub fn joined_codes(&self) -> String {
+        self.codes.iter().map(|code| code.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn encode(&self, uid: &str) -> serde_json::Result<Vec<u8>> {
+        let status = (!self.allowed()).then(|| {
+            // Never 422 or 409: on those, `kubectl apply --force` deletes the object, and with it the target.
+            let may_pass_later = self.denials.iter().all(|denial| denial.code == Code::Unavailable);
+            let (code, reason) =
+                if may_pass_later { (503, "ServiceUnavailable") } else { (403, "Forbidden") };
+            Status { code, reason, message: self.message() }
+        });
+        let response = Response {
+            uid,
+            allowed: self.allowed(),
+            status,
+            patch_type: self.patch.as_ref().map(|_| "JSONPatch"),
+            patch: self.patch.as_ref().map(to_json).transpose()?.map(|json| STANDARD.encode(json)),
+            warnings: &self.warnings,
+            audit_annotations: (!self.codes.is_empty())
+                .then(|| AuditAnnotations { codes: self.joined_codes() }),
+        };
+        to_json(&Envelope { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response })
+    }
+}
+
+fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(768);
+    serde_json::to_writer(&mut json, value).map(|()| json)
+}
+
+/// `None` if nothing changes.
+pub fn patch(mutation: Mutation, has_annotations: bool) -> Option<Patch> {
+    let add = |path: PointerBuf, value: Value| PatchOperation::Add(AddOperation { path, value });
+    let mut operations = Vec::new();
+    if has_annotations {
+        operations.extend(mutation.annotations.into_iter().map(|(key, value)| {
+            add(PointerBuf::from_tokens(["metadata", "annotations", key.as_str()]), value.into())
+        }));
+    } else if !mutation.annotations.is_empty() {
+        let map = mutation.annotations.into_iter().map(|(key, value)| (key.as_str(), value)).collect();
+        operations.push(add(PointerBuf::from_tokens(["metadata", "annotations"]), map));
+    }
+    // From the back, so that one removal does not move the next.
+    operations.extend(mutation.finalizers.iter().rev().map(|position| {
+        let path = PointerBuf::from_tokens(["metadata", "finalizers", &position.to_string()]);
+        PatchOperation::Remove(RemoveOperation { path })
+    }));
+    (!operations.is_empty()).then_some(Patch(operations))
+}

@@ -1,0 +1,248 @@
+//! From a request body to what the rules judge. The result owns its few fields, so the body can be freed
+//! before any look-up.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{RawObject, nesting};
+use crate::cluster::probe;
+use crate::config::Config;
+use crate::model::{Key, Kind, Marks, Object, Quoted, Requester};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Mutate,
+    Validate,
+}
+
+impl Hook {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutate => "mutate",
+            Self::Validate => "validate",
+        }
+    }
+}
+
+pub struct Review {
+    pub hook: Hook,
+    pub uid: String,
+    pub operation: &'static str,
+    /// For logs and metrics: a configured kind's name, or one of a fixed few.
+    pub kind_label: String,
+    pub namespace: String,
+    pub name: String,
+    pub requester: Requester,
+    pub dry_run: bool,
+    pub subject: Subject,
+}
+
+pub enum Subject {
+    Stamp {
+        old: Option<Object>,
+        new: Object,
+        has_annotations: bool,
+        applier_says_delete: bool,
+    },
+    Write {
+        old: Option<Object>,
+        new: Object,
+        status_only: bool,
+    },
+    Delete(Object),
+    NamespaceWrite {
+        old: Option<Marks>,
+        new: Marks,
+    },
+    NamespaceDelete,
+    CrdDelete(Arc<Kind>),
+    /// `doctor` asks what only a replica can see.
+    Diagnosis,
+    /// Nothing that the contract speaks of.
+    Other,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the body is not an admission.k8s.io/v1 AdmissionReview: {0}")]
+pub struct Malformed(String);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    api_version: Cow<'a, str>,
+    #[serde(borrow)]
+    kind: Cow<'a, str>,
+    #[serde(borrow)]
+    request: Request<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request<'a> {
+    uid: String,
+    #[serde(borrow)]
+    kind: GroupKind<'a>,
+    #[serde(borrow, default)]
+    resource: GroupResource<'a>,
+    sub_resource: Option<String>,
+    name: Option<String>,
+    namespace: Option<String>,
+    operation: Operation,
+    #[serde(default)]
+    user_info: Requester,
+    #[serde(borrow)]
+    object: Option<RawObject<'a>>,
+    #[serde(borrow)]
+    old_object: Option<RawObject<'a>>,
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct GroupKind<'a> {
+    #[serde(borrow, default)]
+    group: Cow<'a, str>,
+    #[serde(borrow)]
+    kind: Cow<'a, str>,
+}
+
+#[derive(Default, Deserialize)]
+struct GroupResource<'a> {
+    #[serde(borrow)]
+    resource: Cow<'a, str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+impl Review {
+    pub fn parse(config: &Config, hook: Hook, body: &[u8]) -> Result<Self, Malformed> {
+        if nesting::is_too_deep(body) {
+            return Err(Malformed(format!("it is nested more than {} deep", nesting::DEEPEST)));
+        }
+        let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
+        let Envelope { api_version, kind, request } = serde_json::from_str(json).map_err(unreadable)?;
+        if api_version != "admission.k8s.io/v1" || kind != "AdmissionReview" {
+            return Err(Malformed(format!("it is a {} of {}", Quoted(&kind), Quoted(&api_version))));
+        }
+        if request.uid.is_empty() || request.uid.len() > 256 {
+            return Err(Malformed("request.uid must have 1 to 256 bytes".into()));
+        }
+        let (kind_label, subject) = request.subject(config, hook)?;
+        // `deletecollection` sends no name in the request.
+        let stored_name = request.object.as_ref().or(request.old_object.as_ref()).map(RawObject::name);
+        Ok(Self {
+            hook,
+            operation: match request.operation {
+                Operation::Create => "CREATE",
+                Operation::Update => "UPDATE",
+                Operation::Delete => "DELETE",
+                Operation::Connect => "CONNECT",
+            },
+            kind_label,
+            name: stored_name
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
+                .or(request.name)
+                .unwrap_or_default(),
+            namespace: request.namespace.unwrap_or_default(),
+            uid: request.uid,
+            requester: request.user_info,
+            dry_run: request.dry_run.unwrap_or_default(),
+            subject,
+        })
+    }
+}
+
+/// serde quotes the value that it did not expect, which can be megabytes of somebody's object.
+fn unreadable(error: serde_json::Error) -> Malformed {
+    let text = crate::model::describe(&error);
+    Malformed(match text.contains(" at line ") {
+        true => text,
+        false => format!("{text}... at line {} column {}", error.line(), error.column()),
+    })
+}
+
+impl<'a> Request<'a> {
+    fn subject(&self, config: &Config, hook: Hook) -> Result<(String, Subject), Malformed> {
+        let (group, name, plural) = (&*self.kind.group, &*self.kind.kind, &*self.resource.resource);
+        let validates = hook == Hook::Validate;
+        let subject = match (group, name, self.operation) {
+            (.., Operation::Connect) => return Ok(("other".into(), Subject::Other)),
+            ("", "Namespace", _) if !validates => Subject::Other,
+            ("", "Namespace", Operation::Delete) => self.old().map(|_| Subject::NamespaceDelete)?,
+            ("", "Namespace", _) => {
+                let old = self.old_if_updating()?.map(RawObject::marks);
+                Subject::NamespaceWrite { old, new: self.new_object()?.marks() }
+            }
+            ("apiextensions.k8s.io", "CustomResourceDefinition", Operation::Delete) if validates => {
+                let name = self.old()?.name();
+                let governed = config.kinds.iter().find(|kind| kind.resource == name);
+                governed.map_or(Subject::Other, |kind| Subject::CrdDelete(Arc::clone(kind)))
+            }
+            ("apiextensions.k8s.io", "CustomResourceDefinition", _) => Subject::Other,
+            _ => {
+                if let Some(kind) =
+                    config.kind_by_resource(group, plural).or_else(|| config.kind_by_name(group, name))
+                {
+                    return Ok((kind.name.clone(), self.object_subject(kind, hook)?));
+                }
+                let is_probe = group == crate::cluster::GROUP;
+                let subject = if is_probe && validates && self.new_object()?.name() == probe::DIAGNOSIS {
+                    Subject::Diagnosis
+                } else {
+                    self.object_subject(&Arc::new(Kind::unconfigured(group, plural, name)), hook)?
+                };
+                return Ok((if is_probe { probe::KIND_LABEL } else { "other" }.into(), subject));
+            }
+        };
+        Ok((name.to_owned(), subject))
+    }
+
+    fn object_subject(&self, kind: &Arc<Kind>, hook: Hook) -> Result<Subject, Malformed> {
+        let namespace = self.namespace.as_deref().unwrap_or_default();
+        Ok(match (hook, self.operation, self.sub_resource.as_deref().unwrap_or_default()) {
+            (Hook::Mutate, Operation::Create | Operation::Update, "") => {
+                let raw = self.new_object()?;
+                let old = self.old_if_updating()?.map(|old| old.outline(kind, namespace));
+                let new = raw.outline(kind, namespace);
+                let may_imply_retain = old.as_ref().is_some_and(|old| {
+                    [Key::Adopt, Key::Reconcile]
+                        .into_iter()
+                        .any(|key| old.marks.get(key) != new.marks.get(key))
+                });
+                let applier_says_delete = may_imply_retain && raw.applier_sets_deletion_policy();
+                Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applier_says_delete }
+            }
+            (Hook::Validate, Operation::Delete, "") => Subject::Delete(self.old()?.reduce(kind, namespace)),
+            (Hook::Validate, Operation::Create | Operation::Update, subresource @ ("" | "status")) => {
+                Subject::Write {
+                    old: self.old_if_updating()?.map(|old| old.reduce(kind, namespace)),
+                    new: self.new_object()?.reduce(kind, namespace),
+                    status_only: !subresource.is_empty(),
+                }
+            }
+            _ => Subject::Other,
+        })
+    }
+
+    fn new_object(&self) -> Result<&RawObject<'a>, Malformed> {
+        self.object.as_ref().ok_or_else(|| Malformed("this operation needs request.object".into()))
+    }
+
+    fn old(&self) -> Result<&RawObject<'a>, Malformed> {
+        self.old_object.as_ref().ok_or_else(|| Malformed("this operation needs request.oldObject".into()))
+    }
+
+    fn old_if_updating(&self) -> Result<Option<&RawObject<'a>>, Malformed> {
+        (self.operation == Operation::Update).then(|| self.old()).transpose()
+    }
+}

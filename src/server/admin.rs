@@ -1,0 +1,50 @@
+//! `/healthz`, `/readyz` and `/metrics`, on a port of their own so that a flood of reviews fails no probe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+
+use super::Shutdown;
+use super::listener::Doorman;
+use crate::metrics::METRICS;
+
+const MOST_CONNECTIONS: usize = 64;
+const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
+
+/// `waiting_for` says what keeps the replica from being ready.
+pub async fn serve_admin(
+    listener: TcpListener,
+    shutdown: Arc<Shutdown>,
+    waiting_for: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
+) {
+    let readiness = move || {
+        std::future::ready(match shutdown.is_draining().then_some("shutting down").or_else(&waiting_for) {
+            Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+            None => (StatusCode::OK, "ok\n".to_owned()),
+        })
+    };
+    let open_metrics = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    let router = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(move || std::future::ready((open_metrics.clone(), METRICS.encode()))));
+    let doorman = Doorman::new(listener, MOST_CONNECTIONS);
+    loop {
+        let (stream, place) = doorman.accept().await;
+        let service = TowerToHyperService::new(router.clone());
+        tokio::spawn(async move {
+            let connection =
+                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;
+            drop(place);
+        });
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads a request body within the limits on size, memory and time.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::StatusCode;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use super::routes::Refusal;
+
+/// A review holds two objects of up to 3 MiB each.
+const LARGEST: usize = 7 << 20;
+/// Bodies up to this size never wait. The limit on requests in flight bounds their memory.
+const SMALL: usize = 32 << 10;
+/// What all larger bodies may hold together.
+const BUDGET: usize = 3 * LARGEST;
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const LONGEST_READ: Duration = Duration::from_secs(5);
+
+pub struct Reader {
+    budget: Semaphore,
+}
+
+/// The memory stays reserved until this is dropped.
+pub struct Whole<'a> {
+    pub bytes: Bytes,
+    _reserved: Option<SemaphorePermit<'a>>,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self { budget: Semaphore::new(BUDGET) }
+    }
+}
+
+impl Reader {
+    pub async fn read(&self, body: &mut Body) -> Result<Whole<'_>, Refusal> {
+        let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+        let size = announced.unwrap_or(LARGEST);
+        if size > LARGEST {
+            return Err(too_large());
+        }
+        let mut reserved = None;
+        if size > SMALL {
+            let room =
+                timeout(LONGEST_WAIT, self.budget.acquire_many(size.try_into().unwrap_or(u32::MAX))).await;
+            let text = "too many large requests are under way; try again";
+            let busy = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "memory", text);
+            reserved = Some(room.ok().and_then(Result::ok).ok_or_else(busy)?);
+        }
+        let slow = |_| {
+            Refusal::new(StatusCode::REQUEST_TIMEOUT, "slow-client", "the body did not arrive within 5 s")
+        };
+        let bytes = timeout(LONGEST_READ, gather(body, announced)).await.map_err(slow)??;
+        Ok(Whole { bytes, _reserved: reserved })
+    }
+}
+
+async fn gather(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Refusal> {
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let broken = |_| Refusal::new(StatusCode::BAD_REQUEST, "malformed", "the body broke off");
+        let Ok(data) = frame.map_err(broken)?.into_data() else { continue };
+        if whole.is_empty() && announced == Some(data.len()) {
+            return Ok(data);
+        }
+        if whole.len() + data.len() > LARGEST {
+            return Err(too_large());
+        }
+        if whole.is_empty() {
+            whole.reserve_exact(announced.unwrap_or_default());
+        }
+        whole.extend_from_slice(&data);
+    }
+    Ok(whole.into())
+}
+
+/// Closing a connection with unread data resets it, and the caller would lose the reason for its refusal.
+pub async fn discard(mut body: Body) {
+    let _ = timeout(Duration::from_secs(1), async { while let Some(Ok(_)) = body.frame().await {} }).await;
+}
+
+fn too_large() -> Refusal {
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", "the body is larger than 7 MiB")
+}

@@ -1,0 +1,151 @@
+//! One HTTPS connection: the handshake, the limits on slow clients, and its part in a shutdown.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::Router;
+use futures::TryFutureExt;
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Sleep, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+
+use super::listener::Doorman;
+use super::{Shutdown, count_refusal};
+use crate::model::describe;
+
+const MOST_CONNECTIONS: usize = 1000;
+/// For the handshake, for a request's head once it has begun, and for a reply to be taken.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than the 90 s for which Go's client keeps an idle connection, so that we never close one under it.
+const IDLE: Duration = Duration::from_secs(120);
+/// The longest that the API server waits for a webhook.
+const DRAIN: Duration = Duration::from_secs(30);
+
+/// Serves until the shutdown closes, and then until the last request is answered.
+pub async fn serve_reviews(listener: TcpListener, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
+    let (doorman, connections) = (Doorman::new(listener, MOST_CONNECTIONS), TaskTracker::new());
+    while let Some((stream, place)) = shutdown.closed.run_until_cancelled(doorman.accept()).await {
+        let connection = serve(stream, tls.clone(), router.clone(), Arc::clone(&shutdown));
+        connections.spawn(async move {
+            connection.await;
+            drop(place);
+        });
+    }
+    drop(doorman);
+    connections.close();
+    let _ = timeout(DRAIN, connections.wait()).await;
+}
+
+async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
+    let stream = match timeout(PATIENCE, tls.accept(stream)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) => {
+            tracing::debug!(error = describe(&error), "a TLS handshake failed");
+            return count_refusal("handshake");
+        }
+        Err(_) => return count_refusal("slow-client"),
+    };
+    let phase = Arc::new(AtomicU8::new(WAITING));
+    let io =
+        TokioIo::new(Impatient { stream, phase: Arc::clone(&phase), head_timer: None, write_timer: None });
+    let routes = TowerToHyperService::new(router);
+    let service = service_fn(|request| {
+        phase.store(ANSWERING, Relaxed);
+        routes.call(request).map_ok(|mut response| {
+            phase.store(WAITING, Relaxed);
+            if shutdown.is_draining() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(32 * 1024);
+    let mut connection = pin!(builder.serve_connection(io, service));
+    let closed = shutdown.closed.child_token();
+    if closed.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+const WAITING: u8 = 0;
+const READING_HEAD: u8 = 1;
+const ANSWERING: u8 = 2;
+
+/// hyper has one timeout for an idle connection and for a half-sent head. This adds a short one for the latter,
+/// and one for a client that does not take its reply. A timer is set only once the stream stalls.
+struct Impatient<S> {
+    stream: S,
+    phase: Arc<AtomicU8>,
+    head_timer: Option<Pin<Box<Sleep>>>,
+    write_timer: Option<Pin<Box<Sleep>>>,
+}
+
+fn stalled<T>(timer: &mut Option<Pin<Box<Sleep>>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+    ready!(timer.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(context));
+    count_refusal("slow-client");
+    Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match (Pin::new(&mut self.stream).poll_read(context, buffer), self.phase.load(Relaxed)) {
+            (Poll::Pending, READING_HEAD) => stalled(&mut self.head_timer, context),
+            (read @ Poll::Ready(_), WAITING) => {
+                self.phase.store(READING_HEAD, Relaxed);
+                self.head_timer = None;
+                read
+            }
+            (read, _) => read,
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Impatient<S> {
+    fn write<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        write: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let written = write(Pin::new(&mut self.stream), context);
+        if written.is_pending() {
+            return stalled(&mut self.write_timer, context);
+        }
+        self.write_timer = None;
+        written
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.write(context, |stream, context| stream.poll_write(context, bytes))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write(context, S::poll_flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write(context, S::poll_shutdown)
+    }
+}

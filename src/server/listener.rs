@@ -1,0 +1,85 @@
+//! Listen addresses, and accepting a bounded number of connections.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// `IP:PORT`, `localhost:PORT`, or `:PORT` for every address.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    ip: Option<IpAddr>,
+    port: u16,
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let form = "write IP:PORT, or :PORT for every address";
+        match text.split_once(':') {
+            Some(("", port)) => Ok(Self { ip: None, port: port.parse().map_err(|_| form)? }),
+            Some(("localhost", port)) => {
+                Ok(Self { ip: Some(Ipv4Addr::LOCALHOST.into()), port: port.parse().map_err(|_| form)? })
+            }
+            _ => text
+                .parse::<SocketAddr>()
+                .map(|it| Self { ip: Some(it.ip()), port: it.port() })
+                .map_err(|_| form),
+        }
+    }
+}
+
+/// `flag` is for errors. With `loopback_only`, `:PORT` means loopback and any other address is an error.
+pub async fn bind(
+    flag: &str,
+    Address { ip, port }: Address,
+    loopback_only: bool,
+) -> anyhow::Result<TcpListener> {
+    let candidates: Vec<IpAddr> = match ip {
+        Some(ip) if loopback_only && !ip.is_loopback() => {
+            anyhow::bail!("{flag}: --standalone listens on loopback only; write 127.0.0.1:{port}")
+        }
+        Some(ip) => vec![ip],
+        None if loopback_only => vec![Ipv4Addr::LOCALHOST.into()],
+        // The first takes both families, and fails on a node without IPv6.
+        None => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+    };
+    let candidates: Vec<SocketAddr> = candidates.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
+    TcpListener::bind(&candidates[..])
+        .await
+        .with_context(|| format!("cannot listen on port {port}; choose another with {flag}"))
+}
+
+pub struct Doorman {
+    listener: TcpListener,
+    places: Arc<Semaphore>,
+}
+
+impl Doorman {
+    pub fn new(listener: TcpListener, most_connections: usize) -> Self {
+        Self { listener, places: Arc::new(Semaphore::new(most_connections)) }
+    }
+
+    /// A connection over the limit is closed at once, which a caller notices sooner than silence.
+    pub async fn accept(&self) -> (TcpStream, OwnedSemaphorePermit) {
+        loop {
+            match (self.listener.accept().await, Arc::clone(&self.places).try_acquire_owned()) {
+                (Ok((stream, _)), Ok(place)) => {
+                    let _ = stream.set_nodelay(true);
+                    return (stream, place);
+                }
+                (Ok(_), Err(_)) => super::count_refusal("too-many-connections"),
+                (Err(error), _) => {
+                    // Out of file descriptors, most likely. Trying again at once would spin.
+                    tracing::warn!(%error, "could not accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `POST /mutate` and `POST /validate`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header::{CONNECTION, CONTENT_TYPE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::body::{self, Reader};
+use crate::admission::Admission;
+use crate::review::{Hook, Review};
+
+const MOST_IN_FLIGHT: usize = 512;
+/// Kubernetes's default and its greatest timeout for a webhook.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+struct Webhook {
+    admission: Admission,
+    bodies: Reader,
+    in_flight: Semaphore,
+}
+
+/// A call that gets no decision. The API server applies the hook's failure policy to it.
+pub struct Refusal {
+    status: StatusCode,
+    /// The metric's label.
+    reason: &'static str,
+    text: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, reason: &'static str, text: impl Into<String>) -> Self {
+        Self { status, reason, text: text.into() }
+    }
+}
+
+pub fn router(admission: Admission) -> Router {
+    let webhook = Webhook { admission, bodies: Reader::default(), in_flight: Semaphore::new(MOST_IN_FLIGHT) };
+    Router::new()
+        .route("/mutate", post(|State(webhook), request| handle(webhook, Hook::Mutate, request)))
+        .route("/validate", post(|State(webhook), request| handle(webhook, Hook::Validate, request)))
+        .fallback(async || (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n"))
+        .with_state(Arc::new(webhook))
+}
+
+async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
+    let timeout = requested_timeout(request.uri().query());
+    let mut body = request.into_body();
+    match webhook.answer(hook, &mut body, timeout).await {
+        Ok(json) => {
+            let mut response = Response::new(Body::from(json));
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            response
+        }
+        Err(Refusal { status, reason, text }) => {
+            super::count_refusal(reason);
+            // Not the text: for a malformed review it can quote the body.
+            tracing::warn!(hook = hook.as_str(), status = status.as_u16(), reason, "refused a call");
+            if status != StatusCode::REQUEST_TIMEOUT {
+                body::discard(body).await;
+            }
+            (status, [(CONNECTION, "close")], text + "\n").into_response()
+        }
+    }
+}
+
+impl Webhook {
+    async fn answer(&self, hook: Hook, body: &mut Body, timeout: Duration) -> Result<Vec<u8>, Refusal> {
+        let arrived = Instant::now();
+        let _place = self.in_flight.try_acquire().map_err(|_| {
+            let text = format!("{MOST_IN_FLIGHT} requests are in flight already; try again");
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too-many-requests", text)
+        })?;
+        // The body is freed here, so a request that waits on Coder holds only what was parsed from it.
+        let review = Review::parse(&self.admission.config, hook, &self.bodies.read(body).await?.bytes)
+            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, "malformed", error.to_string()))?;
+        let reply = self.admission.answer(&review, arrived, timeout).await;
+        reply
+            .encode(&review.uid)
+            .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error.to_string()))
+    }
+}
+
+fn requested_timeout(query: Option<&str>) -> Duration {
+    let text = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("timeout=")));
+    let seconds = text.and_then(|text| text.strip_suffix('s')?.parse().ok());
+    seconds.map_or(DEFAULT_TIMEOUT, |seconds: u64| Duration::from_secs(seconds.max(1)).min(LONGEST_TIMEOUT))
+}

@@ -1,0 +1,136 @@
+//! The self-managed certificate. Every replica runs this loop; the Secret's version decides any race.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::future::join4;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::Api;
+use tokio::sync::Notify;
+
+use super::authority::Authority;
+use super::registrations::{Registration, bundle_of};
+use super::{Serving, issue};
+use crate::cluster::{Cluster, Installation, follow};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Lifetimes {
+    pub ca: Duration,
+    pub leaf: Duration,
+    pub overlap: Duration,
+}
+
+pub struct Managed<'a> {
+    pub cluster: &'a Cluster,
+    pub installation: &'a Installation,
+    pub serving: &'a Serving,
+    pub lifetimes: Lifetimes,
+}
+
+#[derive(Default)]
+struct Known {
+    authority: Option<Authority>,
+    is_published: bool,
+    /// The certificates of the served leaf and of its signer.
+    leaf: Option<(String, String)>,
+}
+
+impl Managed<'_> {
+    pub async fn run(&self) {
+        let changed = Notify::new();
+        let (name, secret_name) = (self.installation.name.as_str(), self.secret_name());
+        let [mutating, validating] = Registration::both(self.cluster, name);
+        join4(
+            follow(self.secrets(), Some(&secret_name), |_| changed.notify_one()),
+            follow(mutating.api, Some(name), |_| changed.notify_one()),
+            follow(validating.api, Some(name), |_| changed.notify_one()),
+            self.keep(&changed),
+        )
+        .await;
+    }
+
+    async fn keep(&self, changed: &Notify) {
+        let period = (self.lifetimes.overlap / 4).min(self.lifetimes.leaf / 8).min(Duration::from_secs(30));
+        let mut known = Known::default();
+        loop {
+            let synced = self.sync(&mut known).await;
+            // The leaf is renewed from the CA in memory, even while the API server is away.
+            let outcome = synced.and(self.renew_leaf(&mut known));
+            if let Err(error) = &outcome {
+                tracing::error!(error = format!("{error:#}"), "could not keep the certificates up");
+            }
+            let wait = if outcome.is_ok() { period } else { period.min(Duration::from_secs(2)) };
+            let _ = tokio::time::timeout(wait, changed.notified()).await;
+            // Bounds the pace if something else keeps rewriting caBundle.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn sync(&self, known: &mut Known) -> anyhow::Result<()> {
+        let registrations = Registration::both(self.cluster, &self.installation.name);
+        let (secrets, name, now) = (self.secrets(), self.secret_name(), Timestamp::now());
+        let live = self.cluster.unhurried();
+        let stored = live.call("read the CA Secret", secrets.get_opt(&name)).await?;
+        let next = match (&stored, &known.authority) {
+            (Some(secret), _) => {
+                let authority =
+                    Authority::from_data(&secret.data.clone().unwrap_or_default()).with_context(|| {
+                        format!("the Secret {name} is damaged; delete it to have a new CA made")
+                    })?;
+                let is_published = known.is_published
+                    && known.authority.as_ref().map(Authority::bundle) == Some(authority.bundle());
+                known.authority.insert(authority).advanced(is_published, now, self.lifetimes)?
+            }
+            // Deleting the Secret is how one asks for a new CA. The old one comes back just to overlap with it.
+            (None, Some(remembered)) => Some(remembered.announcing(now, self.lifetimes)?),
+            (None, None) => {
+                let trusted = registrations[1].hooks().await?.first().and_then(bundle_of);
+                Some(Authority::first(trusted, now, self.lifetimes)?)
+            }
+        };
+        known.is_published = false;
+        if let Some(next) = next {
+            let mut secret = stored.unwrap_or_default();
+            secret.metadata.name = Some(name);
+            secret.data = Some(next.to_data());
+            if !live.put("write the CA Secret", &secrets, &secret).await? {
+                // Another replica was first, and the watch is about to say so.
+                return Ok(());
+            }
+            tracing::info!("wrote the CA Secret");
+            known.authority = Some(next);
+        }
+        let bundle = known.authority.as_ref().map(Authority::bundle).unwrap_or_default();
+        for registration in &registrations {
+            registration.publish(&bundle).await?;
+        }
+        known.is_published = true;
+        Ok(())
+    }
+
+    fn renew_leaf(&self, known: &mut Known) -> anyhow::Result<()> {
+        let Some(Authority { signer, .. }) = &known.authority else { return Ok(()) };
+        let now = Timestamp::now();
+        let is_wanted = match &known.leaf {
+            // The first leaf makes the replica ready, so it waits until the API server can trust it.
+            None => known.is_published,
+            Some((leaf, signed_by)) => *signed_by != signer.certificate || issue::is_due(leaf, now),
+        };
+        if is_wanted {
+            let Installation { name, namespace } = self.installation;
+            let leaf = issue::leaf(signer, &[format!("{name}.{namespace}.svc")], now, self.lifetimes.leaf)?;
+            self.serving.install(&leaf)?;
+            known.leaf = Some((leaf.certificate, signer.certificate.clone()));
+        }
+        Ok(())
+    }
+
+    fn secrets(&self) -> Api<Secret> {
+        Api::namespaced(self.cluster.client.clone(), &self.installation.namespace)
+    }
+
+    fn secret_name(&self) -> String {
+        format!("{}-ca", self.installation.name)
+    }
+}
