@@ -1,0 +1,43 @@
+.PHONY: demo test test-1.33 lint crds bench fuzz install
+
+demo:
+	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm
+	cargo build --locked --bins --examples
+	@cargo run --quiet --example demo -- $(if $(KEEP),--keep)
+
+# Several cluster tests mostly wait, for a Lease to go stale for example, so more threads than cores pay off.
+test:
+	@scripts/tools.sh
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --locked
+
+test-1.33:
+	KUBERNETES_VERSION=1.33.4 TOOLS_DIR=$(CURDIR)/.tools/1.33 $(MAKE) test
+
+lint:
+	@scripts/tools.sh helm shellcheck cargo-deny opa
+	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
+	cargo clippy --locked --all-targets -- -D warnings
+	.tools/bin/cargo-deny --log-level error check bans licenses sources
+	.tools/bin/shellcheck scripts/*.sh .ci/run
+	.tools/bin/helm lint --strict charts/coder-lifecycle
+	.tools/bin/opa fmt --fail --list benches/suite/policy.rego
+	.tools/bin/opa check --strict benches/suite/policy.rego
+
+crds:
+	UPDATE_CRDS=1 cargo test --lib the_charts_crds
+
+# PARTS picks some of: throughput api adoption scale check flood
+bench:
+	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm opa h2load
+	cargo bench --locked --bench suite -- $(PARTS)
+
+# Needs a nightly toolchain and cargo-fuzz.
+fuzz:
+	mkdir -p fuzz/corpus/review
+	cargo +nightly fuzz run review fuzz/corpus/review fuzz/seeds -- -dict=fuzz/review.dict -max_total_time=$(or $(SECONDS),600)
+
+# The link makes it `kubectl coder-lifecycle` too.
+install:
+	cargo install --locked --path .
+	ln -sf coder-lifecycle "$${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}/bin/kubectl-coder_lifecycle"

@@ -1,0 +1,99 @@
+#!/usr/bin/env bash
+# Makes programs available in .tools/bin: from PATH, else from conda-forge, else from their official releases.
+# Usage: scripts/tools.sh [PROGRAM...]   With none, the control plane and both Helms.
+# KUBERNETES_VERSION picks another Kubernetes, and then PATH is not searched for its programs.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+tools=${TOOLS_DIR:-$root/.tools}
+kubernetes=${KUBERNETES_VERSION:-1.34.3}
+helm4=4.2.0
+helm3=3.19.0
+etcd=3.6.4
+kubernetes_releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
+etcd_releases=${ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
+helm_releases=${HELM_RELEASES:-https://get.helm.sh}
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+from_path() {
+  local program=$1 found version
+  case $program in
+    kube*)
+      [[ -z ${KUBERNETES_VERSION:-} ]] && found=$(command -v "$program") || return 1
+      [[ $program == kubectl ]] && version=$("$found" version --client) || version=$("$found" --version)
+      # The oldest supported Kubernetes.
+      [[ $version =~ v1\.([0-9]+) && ${BASH_REMATCH[1]} -ge 33 ]] || return 1
+      ;;
+    helm3) found=$(command -v helm3 || command -v helm) && [[ $("$found" version --short) == v3.* ]] || return 1 ;;
+    *) found=$(command -v "$program") || return 1 ;;
+  esac
+  ln -sf "$found" "$tools/bin/$program"
+}
+
+from_conda() {
+  local program=$1 conda package prefix
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  case $program in
+    kubectl | kube-*) package=kubernetes-server=$kubernetes ;;
+    helm) package=kubernetes-helm=$helm4 ;;
+    helm3) package=kubernetes-helm=$helm3 ;;
+    *) package=$program ;;
+  esac
+  prefix=$tools/conda/${package/=/-}
+  if [[ ! -x $prefix/bin/${program%3} ]]; then
+    local packages=("$package")
+    [[ $package == kubernetes-server=* ]] && packages+=("kubernetes-client=$kubernetes")
+    echo "installing ${packages[*]} from conda-forge" >&2
+    "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2 || return 1
+  fi
+  ln -sf "$prefix/bin/${program%3}" "$tools/bin/$program"
+}
+
+# Downloads $1 to $3, and checks it against the list or the single checksum at $2.
+download() {
+  local sums expected
+  echo "downloading $1" >&2
+  curl --fail --silent --show-error --location --retry 2 --output "$3" "$1" || fail "cannot download $1"
+  sums=$(curl --fail --silent --show-error --location --retry 2 "$2") || fail "cannot download $2"
+  expected=$(awk -v name="${1##*/}" 'NF == 1 || $2 == name { print $1; exit }' <<<"$sums")
+  [[ $(sha256sum <"$3") == "$expected  -" ]] || fail "$1 does not match its checksum"
+}
+
+from_release() {
+  local program=$1 arch url version
+  [[ $(uname -s) == Linux ]] || fail "the control plane has official builds for Linux only; install micromamba, or put $program on PATH"
+  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  case $program in
+    kubectl | kube-*)
+      url=$kubernetes_releases/v$kubernetes/bin/linux/$arch/$program
+      download "$url" "$url.sha256" "$scratch/program"
+      ;;
+    etcd)
+      url=$etcd_releases/v$etcd
+      download "$url/etcd-v$etcd-linux-$arch.tar.gz" "$url/SHA256SUMS" "$scratch/archive"
+      tar -xzOf "$scratch/archive" "etcd-v$etcd-linux-$arch/etcd" >"$scratch/program"
+      ;;
+    helm | helm3)
+      version=$helm4
+      [[ $program == helm3 ]] && version=$helm3
+      url=$helm_releases/helm-v$version-linux-$arch.tar.gz
+      download "$url" "$url.sha256sum" "$scratch/archive"
+      tar -xzOf "$scratch/archive" "linux-$arch/helm" >"$scratch/program"
+      ;;
+    *) fail "put $program on PATH, or install micromamba" ;;
+  esac
+  chmod +x "$scratch/program"
+  mv "$scratch/program" "$tools/bin/$program"
+}
+
+mkdir -p "$tools/bin"
+scratch=$(mktemp -d "$tools/download.XXXXXX")
+trap 'rm -rf "$scratch"' EXIT
+[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3
+for program in "$@"; do
+  [[ -x $tools/bin/$program ]] || from_path "$program" || from_conda "$program" || from_release "$program"
+done

@@ -1,0 +1,82 @@
+//! Stands in for kube-proxy: spreads new connections over the endpoints, and leaves open ones alone.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::RUNTIME;
+
+#[derive(Default)]
+struct Routing {
+    endpoints: Mutex<Vec<SocketAddr>>,
+    swallows_replies: AtomicBool,
+}
+
+pub struct Service {
+    pub port: u16,
+    routing: Arc<Routing>,
+    accepting: AbortOnDropHandle<()>,
+}
+
+impl Service {
+    pub fn start() -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (port, routing) = (listener.local_addr().unwrap().port(), Arc::<Routing>::default());
+        let shared = Arc::clone(&routing);
+        let accepting = RUNTIME.spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let mut endpoints = shared.endpoints.lock();
+                if let Some(endpoint) = endpoints.first().copied() {
+                    endpoints.rotate_left(1);
+                    tokio::spawn(forward(client, endpoint, Arc::clone(&shared)));
+                }
+            }
+        });
+        Self { port, routing, accepting: AbortOnDropHandle::new(accepting) }
+    }
+
+    /// Frees the port for a server to take itself, so that a benchmark measures no proxy.
+    pub fn step_aside(&self) {
+        self.accepting.abort();
+        super::eventually("the port is free", || self.accepting.is_finished());
+    }
+
+    pub fn add(&self, endpoint: SocketAddr) {
+        self.routing.endpoints.lock().push(endpoint);
+    }
+
+    pub fn remove(&self, endpoint: SocketAddr) {
+        self.routing.endpoints.lock().retain(|it| *it != endpoint);
+    }
+
+    /// Requests on open connections still arrive, but their replies are lost.
+    pub fn swallow_replies(&self, swallow: bool) {
+        self.routing.swallows_replies.store(swallow, Ordering::SeqCst);
+    }
+}
+
+async fn forward(mut client: TcpStream, endpoint: SocketAddr, routing: Arc<Routing>) -> std::io::Result<()> {
+    let mut server = TcpStream::connect(endpoint).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let replies = async {
+        let mut buffer = vec![0; 16 << 10];
+        while let length @ 1.. = from_server.read(&mut buffer).await? {
+            if !routing.swallows_replies.load(Ordering::SeqCst) {
+                to_client.write_all(&buffer[..length]).await?;
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
+        ended = replies => ended,
+    }
+}
