@@ -108,7 +108,7 @@ async fn validate_and_take(judge: Judge<'_>, live: Option<&Live<'_>>, write: Wri
     }
 }
 
-fn apply_mode(mode: Mode, verdict: Verdict) -> Reply {
+pub fn apply_mode(mode: Mode, verdict: Verdict) -> Reply {
     let mut codes: Vec<Code> = Vec::new();
     let mut reply = Reply { warnings: verdict.warnings, ..Reply::default() };
     for finding in verdict.findings {

@@ -1,1 +1,73 @@
+use super::*;
+use crate::model::Honor;
 
+#[test]
+fn with_no_file_the_built_in_kinds_and_defaults_apply() {
+    let config = Config::load(None).unwrap();
+    assert_eq!(
+        (config.mode, config.check_names, config.adoption_tolerance.as_secs()),
+        (Mode::Enforce, true, 600)
+    );
+    assert_eq!(
+        (config.defaults.deletion_policy, config.defaults.reconcile_policy),
+        (Deletion::Delete, Reconcile::Manage)
+    );
+    assert_eq!((config.kinds.len(), config.tenants.len(), config.controllers.len()), (7, 0, 0));
+}
+
+#[test]
+fn kinds_merge_field_by_field_and_null_removes() {
+    let yaml = "kinds:\n  coderprovisioners.coder.com: {honors: [retain], finalizer: null}\n  coderworkspacepools.coder.com:\n";
+    let config = Config::parse("file", yaml).unwrap();
+    let kind = config.kind_by_name("coder.com", "CoderProvisioner").unwrap();
+    assert!(kind.honors(Honor::Retain) && kind.finalizer.is_none() && kind.fields.id.is_some());
+    assert!(config.kind_by_resource("coder.com", "coderworkspacepools").is_none());
+}
+
+#[test]
+fn a_mistake_names_the_file_the_key_and_the_fix() {
+    let deployment = |url: &str| format!("deployments: {{prod: {{url: '{url}', tokenFile: t}}}}\n");
+    let tenant = |rest: &str| {
+        format!("{}tenants: [{{deployment: prod, {rest}}}]", deployment("https://c.example.com"))
+    };
+    let kind = |rest: &str| format!("kinds: {{things.example.com: {{kind: Thing, {rest}}}}}");
+    let cases = [
+        ("mode: Enforce".into(), "mode", "`enforce`"),
+        ("checknames: false".into(), "checknames", "`checkNames`"),
+        ("mode: warn\nmode: enforce".into(), "line 2", "keep one"),
+        ("mode: [".into(), "line 1", "not valid YAML"),
+        ("defaults: {deletionPolicy: Retain}".into(), "defaults.deletionPolicy", "`retain`"),
+        ("defaults: {deletionPolicy: delete, reconcilePolicy: observe}".into(), "defaults", "retain"),
+        ("controllers: ['system:*']".into(), "controllers", "exact username"),
+        ("adoptionTolerance: soon".into(), "adoptionTolerance", "10m"),
+        (deployment("coder.example.com"), "deployments.prod.url", "https://"),
+        (deployment("https://me:pw@c.example.com"), "deployments.prod.url", "credentials"),
+        (deployment("https://c.example.com").replace("prod", "Prod"), "deployments.Prod", "lower-case"),
+        (
+            tenant("namespaces: [a], organizations: [x]").replace("deployment: prod", "deployment: dev"),
+            "tenants[0].deployment",
+            "prod",
+        ),
+        (tenant("namespaces: [], organizations: [x]"), "tenants[0].namespaces", "team-a-*"),
+        (tenant("namespaces: [a]"), "tenants[0].organizations", "deploymentWide"),
+        (tenant("namespaces: [a], organizations: ['*']"), "tenants[0].organizations", "UUID"),
+        (tenant("namespaces: [a], organizations: [x], owners: [me]"), "tenants[0].owners", "UUID"),
+        ("kinds: {Thing: {kind: Thing}}".into(), "kinds.Thing", "PLURAL.GROUP"),
+        (
+            "kinds: {codertemplates.aggregation.coder.com: {kind: T}}".into(),
+            "kinds.codertemplates",
+            "cannot be governed",
+        ),
+        (kind("type: thing"), "kinds.things.example.com.type", "`template`"),
+        (kind("type: template"), "kinds.things.example.com.name", "/metadata/name"),
+        (kind("name: [spec.name]"), "kinds.things.example.com.name[0]", "/spec/name"),
+        (kind("id: /spec/id"), "kinds.things.example.com.id", "/status"),
+        (kind("createAttempt: /status/at"), "kinds.things.example.com.id", "createAttempt"),
+        (kind("url: /spec/a, controlPlane: /spec/b"), "kinds.things.example.com.url", "remove one"),
+        (kind("honours: [retain]"), "kinds.things.example.com.honours", "`honors`"),
+    ];
+    for (yaml, key, fix) in cases {
+        let message = Config::parse("config.yaml", &yaml).unwrap_err().to_string();
+        assert!(message.starts_with(&format!("config.yaml: {key}")) && message.contains(fix), "{message}");
+    }
+}

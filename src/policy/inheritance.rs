@@ -34,6 +34,7 @@ pub struct Inheritance<'a> {
     judge: Judge<'a>,
     object: &'a Object,
     freshness: Freshness,
+    defaults: Defaults,
     namespace: Option<Checked<Arc<Marks>>>,
     owners: Option<Checked<Vec<Arc<Object>>>>,
     /// Whether the object observes or adopts, which implies `retain`.
@@ -44,7 +45,28 @@ pub struct Inheritance<'a> {
 impl<'a> Inheritance<'a> {
     pub fn new(judge: Judge<'a>, object: &'a Object, freshness: Freshness) -> Self {
         let implies_retain = object.marks.has(Key::Adopt);
-        Self { judge, object, freshness, namespace: None, owners: None, implies_retain, warnings: Vec::new() }
+        let defaults = judge.config.defaults;
+        Self {
+            judge,
+            object,
+            freshness,
+            defaults,
+            namespace: None,
+            owners: None,
+            implies_retain,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// While a change of `defaults` rolls out, a replica with the old ones may have stamped what this one validates.
+    pub fn trust_stamped_defaults(&mut self) {
+        fn trust<P: Policy>(marks: &Marks, default: &mut P) {
+            if marks.source::<P>() == Some(Source::Default) {
+                *default = marks.effective();
+            }
+        }
+        trust(&self.object.marks, &mut self.defaults.deletion_policy);
+        trust(&self.object.marks, &mut self.defaults.reconcile_policy);
     }
 
     pub async fn resolve<P: Inheritable>(&mut self) -> Checked<Stamp<P>> {
@@ -61,7 +83,7 @@ impl<'a> Inheritance<'a> {
         if let Some(value) = self.of_namespace::<P>().await? {
             return Ok(Stamp { value, source: Source::Namespace });
         }
-        let value = P::default_in(self.judge.config.defaults);
+        let value = P::default_in(self.defaults);
         if value == P::LAX {
             // A lock on a policy that is not set was meant to hold something.
             self.floor::<P>().await?;

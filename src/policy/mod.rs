@@ -15,6 +15,8 @@ pub mod audit;
 mod deletion;
 mod exclusive;
 mod facts;
+#[cfg(any(test, fuzzing))]
+pub mod fake_coder;
 mod honors;
 mod inheritance;
 mod memory;
@@ -24,7 +26,7 @@ mod spelling;
 mod status;
 mod tenancy;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod validate;
 
 pub use adoption::check_identity;

@@ -70,8 +70,11 @@ impl Judge<'_> {
 
     async fn precedence_outcomes(self, write: Write<'_>, freshness: Freshness) -> [Checked; 2] {
         let mut around = Inheritance::new(self, write.new, freshness);
+        around.trust_stamped_defaults();
         let old = write.old.map(|old| &old.marks);
-        let (reconcile, deletion) = wanted_policies(&mut around, old, &write.new.marks, false).await;
+        // The mutator has weighed the applier's manifest, and put its finding in `policy-source`.
+        let marks = &write.new.marks;
+        let (reconcile, deletion) = wanted_policies(&mut around, old, marks, marks.says_delete()).await;
         [check(&mut around, write, reconcile).await, check(&mut around, write, deletion).await]
     }
 }
@@ -172,17 +175,23 @@ async fn wanted<P: Inheritable>(around: &mut Inheritance<'_>, old: Option<&Marks
                 && around.resolve::<P>().await? == after;
             return Ok(Some(if re_resolved { after } else { before }));
         }
-        (_, Some(after))
-            if after.source.is_inherited() && new.claimed_source::<P>() != old.claimed_source::<P>() =>
+        (before, Some(after))
+            if after.source.is_inherited() && !looks_edited(old, new.claimed_source::<P>(), after.value) =>
         {
-            safer_of(after, around).await?
+            let stamp = safer_of(after, around).await?;
+            before.filter(|before| before.value == stamp.value).unwrap_or(stamp)
         }
         (_, Some(after)) => Stamp { source: Source::Object, ..after },
     };
-    // A changed value under an unchanged source is how a person's edit looks, so a second pass would call it
-    // the object's own. Saying so now keeps that pass empty.
-    let looks_edited = old.policy() != Some(stamp.value) && old.claimed_source::<P>() == Some(stamp.source);
-    Ok(Some(if looks_edited { Stamp { source: Source::Object, ..stamp } } else { stamp }))
+    // A second pass would call such a value the object's own. Saying so now keeps that pass empty.
+    let is_own = looks_edited(old, Some(stamp.source), stamp.value);
+    Ok(Some(if is_own { Stamp { source: Source::Object, ..stamp } } else { stamp }))
+}
+
+/// A changed value under an unchanged source is how a person's edit looks. Only the mutator implies `retain`.
+fn looks_edited<P: Policy>(old: &Marks, claimed: Option<Source>, value: P) -> bool {
+    let is_implied = claimed == Some(Source::Implied) && value == P::SAFE;
+    old.policy() != Some(value) && old.claimed_source::<P>() == claimed && !is_implied
 }
 
 fn stored<P: Policy>(marks: &Marks) -> Option<Stamp<P>> {

@@ -1,0 +1,237 @@
+//! A small API server: it sends reviews, applies patches, takes ownerships and stores what is admitted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::*;
+use crate::admission::{apply_mode, decide};
+use crate::config::Config;
+use crate::model::{Object, Ownership};
+use crate::policy::fake_coder::FakeCoder;
+use crate::policy::{Judge, Memory, Write};
+use crate::review::{Hook, RawObject, Review, Subject};
+
+const CONFIG: &str = include_str!("../../../examples/config.yaml");
+
+pub struct Sim {
+    pub config: Config,
+    pub cluster: Memory,
+    pub coder: FakeCoder,
+    /// By name, which is unique over kinds and namespaces here.
+    pub stored: BTreeMap<String, Value>,
+    pub user: &'static str,
+    pub dry_run: bool,
+    pub skips_mutator: bool,
+    /// As if a later webhook refused each write that this one admits.
+    pub loses_writes: bool,
+    pub now: Timestamp,
+    pub writes: usize,
+}
+
+#[derive(Debug)]
+#[must_use]
+pub struct Outcome {
+    pub codes: Vec<&'static str>,
+    pub message: String,
+    pub warnings: Vec<String>,
+    pub object: Value,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn ok(self) -> Value {
+        assert!(self.codes.is_empty(), "{}", self.message);
+        self.object
+    }
+
+    #[track_caller]
+    pub fn refused(&self, code: &str) -> &Self {
+        assert_eq!(self.codes, [code], "{}", self.message);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.message.contains(text), "no {text:?} in {}", self.message);
+        self
+    }
+
+    #[track_caller]
+    pub fn warned(self, text: &str) -> Value {
+        assert!(self.warnings.iter().any(|it| it.contains(text)), "no {text:?} in {:?}", self.warnings);
+        self.ok()
+    }
+}
+
+impl Sim {
+    pub fn new() -> Self {
+        Self::configured(serde_json::json!({}))
+    }
+
+    /// The examples' configuration under a merge patch.
+    pub fn configured(changes: Value) -> Self {
+        let mut config = crate::manifest::parse(CONFIG).unwrap()[0].to_json();
+        json_patch::merge(&mut config, &changes);
+        Self {
+            config: Config::parse("test", &config.to_string()).unwrap(),
+            cluster: Memory { privileged: Ok(vec![ADOPTER.into(), CONTROLLER.into()]), ..Memory::default() },
+            coder: FakeCoder::default(),
+            stored: BTreeMap::new(),
+            user: ADOPTER,
+            dry_run: false,
+            skips_mutator: false,
+            loses_writes: false,
+            now: Timestamp::constant(1_800_000_000, 0),
+            writes: 0,
+        }
+    }
+
+    pub fn by(&mut self, user: &'static str) -> &mut Self {
+        self.user = user;
+        self
+    }
+
+    /// Sets the annotations of team-a, unchecked.
+    pub fn in_namespace(&mut self, annotations: &[(&str, &str)]) -> &mut Self {
+        let json = namespace("team-a", annotations).to_string();
+        self.cluster.namespaces.insert("team-a".into(), Arc::new(RawObject::parse(&json).unwrap().marks()));
+        self
+    }
+
+    pub fn create(&mut self, object: Value) -> Outcome {
+        let object = self.born(object);
+        self.send(None, Some(object))
+    }
+
+    /// Stores an object as if it were from before the installation.
+    pub fn preexisting(&mut self, object: Value) -> Value {
+        let object = self.born(object);
+        self.store(&object);
+        object
+    }
+
+    pub fn edit(&mut self, name: &str, change: impl FnOnce(Value) -> Value) -> Outcome {
+        let old = self.stored[name].clone();
+        self.send(Some(old.clone()), Some(change(old)))
+    }
+
+    /// As the controller.
+    pub fn record(&mut self, name: &str, field: &str, value: impl Into<Value>) -> Outcome {
+        let user = std::mem::replace(&mut self.user, CONTROLLER);
+        let outcome = self.edit(name, |it| it.set(&format!("status/{field}"), value));
+        self.user = user;
+        outcome
+    }
+
+    pub fn delete(&mut self, name: &str) -> Outcome {
+        self.send(Some(self.stored[name].clone()), None)
+    }
+
+    fn born(&mut self, object: Value) -> Value {
+        self.writes += 1;
+        let is_placed = object["kind"] == "Namespace" || !object.text("metadata/namespace").is_empty();
+        if is_placed { object } else { object.set("metadata/namespace", "team-a") }
+            .set("metadata/uid", format!("uid-{}", self.writes))
+    }
+
+    fn judge(&self) -> Judge<'_> {
+        Judge { config: &self.config, cluster: &self.cluster, coder: &self.coder, now: self.now }
+    }
+
+    fn review(&self, hook: Hook, old: Option<&Value>, new: Option<&Value>) -> Review {
+        Review::parse(&self.config, hook, review(old, new, self.user).to_string().as_bytes()).unwrap()
+    }
+
+    /// The patched object, and the mutator's warnings. Every patch must apply, and a second pass must be empty.
+    fn mutated(&self, old: Option<&Value>, mut new: Value) -> (Value, Vec<String>) {
+        let pass = |new: &Value| {
+            decide(self.judge(), None, &self.review(Hook::Mutate, old, Some(new))).now_or_never().unwrap()
+        };
+        let first = pass(&new);
+        assert!(first.allowed());
+        json_patch::patch(&mut new, &first.patch.unwrap_or_default()).unwrap();
+        assert_eq!(pass(&new).patch, None, "the second pass over {new}, from {old:?}");
+        (new, first.warnings)
+    }
+
+    pub fn send(&mut self, old: Option<Value>, new: Option<Value>) -> Outcome {
+        let (new, mut warnings) = match new {
+            Some(new) if !self.skips_mutator => {
+                let (new, warnings) = self.mutated(old.as_ref(), new);
+                (Some(new), warnings)
+            }
+            new => (new, Vec::new()),
+        };
+        let review = self.review(Hook::Validate, old.as_ref(), new.as_ref());
+        let (reply, claim) = match &review.subject {
+            Subject::Write { old, new, .. } => {
+                let write = Write {
+                    old: old.as_ref(),
+                    new,
+                    requester: &review.requester,
+                    dry_run: self.dry_run,
+                    status_only: false,
+                };
+                let mut verdict = self.judge().validate(write).now_or_never().unwrap();
+                let claim = verdict.claim.take();
+                (apply_mode(self.config.mode, verdict), claim)
+            }
+            _ => (decide(self.judge(), None, &review).now_or_never().unwrap(), None),
+        };
+        let is_duplicate = old.is_none() && self.stored.contains_key(&review.name);
+        if reply.allowed() && !self.dry_run {
+            self.cluster.ownerships.extend(claim.map(|claim| (claim.record.name(), claim.record)));
+            match &new {
+                _ if self.loses_writes || is_duplicate || review.kind_label == "Namespace" => {}
+                Some(new) => self.store(new),
+                None => {
+                    self.stored.remove(&review.name);
+                    self.cluster.objects.retain(|key, _| key.name != review.name);
+                }
+            }
+            self.settle();
+        }
+        warnings.extend(reply.warnings.iter().cloned());
+        let codes = reply.codes.iter().filter(|code| reply.denials.iter().any(|it| it.code == **code));
+        Outcome {
+            codes: codes.map(|code| code.as_str()).collect(),
+            message: reply.message(),
+            warnings,
+            object: new.unwrap_or_default(),
+        }
+    }
+
+    pub fn store(&mut self, json: &Value) {
+        self.stored.insert(json.text("metadata/name").to_owned(), json.clone());
+        let group = json.text("apiVersion").split('/').next().unwrap();
+        if let Some(kind) = self.config.kind_by_name(group, json.text("kind")) {
+            self.cluster.store(RawObject::parse(&json.to_string()).unwrap().reduce(kind, ""));
+        }
+    }
+
+    pub fn object(&self, name: &str) -> Option<&Arc<Object>> {
+        self.cluster.objects.values().find(|object| object.name == name)
+    }
+
+    /// What the upkeep does.
+    fn settle(&mut self) {
+        let settle = |(name, record): (String, Ownership)| {
+            let holder = self.object(&record.spec.holder.name).map(|it| &**it);
+            Some((name, record.settled(holder, false, self.now)?))
+        };
+        self.cluster.ownerships = self.cluster.ownerships.clone().into_iter().filter_map(settle).collect();
+    }
+
+    pub fn two_minutes_pass(&mut self) {
+        self.now += SignedDuration::from_secs(120);
+        self.settle();
+    }
+
+    pub fn ownership(&self, id: &str) -> Option<&Ownership> {
+        self.cluster.ownerships.values().find(|record| record.spec.target.id.to_string() == id)
+    }
+}
