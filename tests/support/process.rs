@@ -74,11 +74,11 @@ impl Process {
         assert!(self.child.try_wait().unwrap().is_none(), "it has ended:\n{}", self.log());
     }
 
-    /// A figure of /proc's, such as VmHWM, in MiB.
-    pub fn memory(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    /// The most resident memory that it has had, in MiB. `None` once it has ended.
+    pub fn peak_memory(&self) -> Option<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let line = status.lines().find(|line| line.starts_with("VmHWM"))?;
+        Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
     }
 }
 

@@ -89,10 +89,17 @@ impl Standalone {
         std::fs::read_to_string(self.folder.join("certs/standalone-ca.crt")).unwrap()
     }
 
+    pub fn try_post(
+        &self,
+        path: &str,
+        body: impl Into<reqwest::blocking::Body>,
+    ) -> reqwest::Result<(u16, String)> {
+        let response = self.http.post(format!("https://{}{path}", self.replica.address)).body(body).send()?;
+        Ok((response.status().as_u16(), response.text()?))
+    }
+
     pub fn post(&self, path: &str, body: impl Into<reqwest::blocking::Body>) -> (u16, String) {
-        let response =
-            self.http.post(format!("https://{}{path}", self.replica.address)).body(body).send().unwrap();
-        (response.status().as_u16(), response.text().unwrap())
+        self.try_post(path, body).unwrap()
     }
 
     pub fn answer(&self, path: &str, review: &Value) -> Value {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::RUNTIME;
@@ -15,6 +16,7 @@ use super::RUNTIME;
 struct Routing {
     endpoints: Mutex<Vec<SocketAddr>>,
     swallows_replies: AtomicBool,
+    cut: Notify,
 }
 
 pub struct Service {
@@ -40,18 +42,16 @@ impl Service {
         Self { port, routing, accepting: AbortOnDropHandle::new(accepting) }
     }
 
-    /// Frees the port for a server to take itself, so that a benchmark measures no proxy.
-    pub fn step_aside(&self) {
-        self.accepting.abort();
-        super::eventually("the port is free", || self.accepting.is_finished());
-    }
-
     pub fn add(&self, endpoint: SocketAddr) {
         self.routing.endpoints.lock().push(endpoint);
     }
 
     pub fn remove(&self, endpoint: SocketAddr) {
         self.routing.endpoints.lock().retain(|it| *it != endpoint);
+    }
+
+    pub fn cut_connections(&self) {
+        self.routing.cut.notify_waiters();
     }
 
     /// Requests on open connections still arrive, but their replies are lost.
@@ -78,5 +78,6 @@ async fn forward(mut client: TcpStream, endpoint: SocketAddr, routing: Arc<Routi
     tokio::select! {
         ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
         ended = replies => ended,
+        () = routing.cut.notified() => Ok(()),
     }
 }

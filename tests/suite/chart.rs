@@ -1,0 +1,165 @@
+//! The chart, as both Helms render it and as the API server takes it.
+
+use std::process::Command;
+
+use crate::prelude::*;
+use crate::support::process::Folder;
+use crate::support::tool;
+
+fn render(helm: &str, values: &Value) -> Run {
+    let mut command = Command::new(tool(helm));
+    command
+        .args(["template", NAME, "--namespace", NAME, "--kube-version=1.33.0", "--values=-"])
+        .arg(project("charts/coder-lifecycle"));
+    Run::of(&mut command, values.to_string().as_bytes())
+}
+
+fn objects(helm: &str, values: &Value) -> Vec<Value> {
+    let mut objects: Vec<Value> = serde_saphyr::from_str_multiple(&render(helm, values).ok().out).unwrap();
+    objects.retain(|object| !object.is_null());
+    objects.sort_by_key(|object| (object.text("kind").to_owned(), object.text("metadata/name").to_owned()));
+    objects
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind}"))
+}
+
+fn every_option() -> Value {
+    json!({
+        "config": serde_saphyr::from_str::<Value>(include_str!("../../examples/config.yaml")).unwrap(),
+        "tokens": { "prod": { "secretName": "coder-prod" } },
+        "tls": { "mode": "certManager", "clientCA": { "configMapName": "api-server-ca" } },
+        "hostNetwork": true, "priorityClassName": "system-cluster-critical", "podLabels": { "a": "b" }, "podAnnotations": { "c": "d" },
+        "extraVolumes": [{ "name": "ca", "configMap": { "name": "coder-ca" } }],
+        "extraVolumeMounts": [{ "name": "ca", "mountPath": "/etc/coder" }],
+        "networkPolicy": { "enabled": true, "apiServer": [{ "ipBlock": { "cidr": "127.0.0.0/8" } }] },
+        "serviceMonitor": { "enabled": true, "labels": { "release": "prometheus" } }, "prometheusRule": { "enabled": true },
+    })
+}
+
+#[test]
+fn two_renders_are_identical_and_so_are_those_of_helm_3_and_4() {
+    for values in [json!({}), every_option()] {
+        assert_eq!(render("helm", &values).ok().out, render("helm", &values).out);
+        assert_eq!(objects("helm", &values), objects("helm3", &values));
+    }
+}
+
+#[test]
+fn the_defaults_are_two_spread_replicas_with_a_budget_at_the_restricted_level() {
+    let objects = objects("helm", &json!({ "tokens": { "prod": { "secretName": "coder-prod" } } }));
+    let (spec, space) = (&of_kind(&objects, "Deployment")["spec"], team(&[]).by_admin());
+    let pod = &spec["template"]["spec"];
+    assert_eq!(
+        (&spec["replicas"], pod.text("topologySpreadConstraints/0/topologyKey")),
+        (&json!(2), "kubernetes.io/hostname")
+    );
+    assert_eq!(of_kind(&objects, "PodDisruptionBudget")["spec"]["maxUnavailable"], 1);
+    assert_eq!(pod.text("volumes/1/projected/sources/0/secret/items/0/path"), "prod/token");
+
+    space
+        .kubectl(&format!(
+            "label namespace {} pod-security.kubernetes.io/enforce=restricted",
+            space.namespace
+        ))
+        .ok();
+    space.kubectl(&format!("create serviceaccount {NAME}")).ok();
+    let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": pod });
+    space.kubectl_with("create --dry-run=server", &pod).ok();
+    space
+        .kubectl_with("create --dry-run=server", pod.set("spec/securityContext", json!({})))
+        .exits(1)
+        .says("violates PodSecurity");
+}
+
+#[test]
+fn every_option_renders_objects_that_the_api_server_takes() {
+    let (ours, foreign): (Vec<Value>, Vec<Value>) =
+        objects("helm", &every_option()).into_iter().partition(|object| {
+            !["cert-manager.io/v1", "monitoring.coreos.com/v1"].contains(&object.text("apiVersion"))
+        });
+    let is_optional = |object: &&Value| ["Deployment", "NetworkPolicy"].contains(&object.text("kind"));
+    for object in ours.iter().filter(is_optional) {
+        WORLD
+            .admin
+            .kubectl_with("create --dry-run=server", object.clone().set("metadata/name", "another"))
+            .ok();
+    }
+    let registration = of_kind(&ours, "ValidatingWebhookConfiguration");
+    assert_eq!(registration.annotation("cert-manager.io/inject-ca-from"), "coder-lifecycle/coder-lifecycle");
+    assert!(!of_kind(&ours, "Role").to_string().contains("secrets"));
+    assert_eq!(of_kind(&foreign, "ServiceMonitor").text("metadata/labels/release"), "prometheus");
+
+    let exposed =
+        WORLD.replicas.lock().iter().map(|replica| replica.admin_page("/metrics").1).collect::<String>();
+    let rules = of_kind(&foreign, "PrometheusRule").to_string();
+    for metric in rules
+        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("coder_lifecycle_"))
+    {
+        let is_lazy = ["_total", "_unguarded"].iter().any(|suffix| metric.ends_with(suffix));
+        assert!(is_lazy || exposed.contains(metric), "an alert reads {metric}, which does not exist");
+    }
+}
+
+#[test]
+fn the_webhook_may_read_one_secret_and_write_no_governed_object() {
+    let account = WORLD.admin.by("system:serviceaccount:coder-lifecycle:coder-lifecycle");
+    let forbidden = [
+        "get secrets -A",
+        "list secrets",
+        "get secrets/other",
+        "update templates.example.com",
+        "delete validatingwebhookconfigurations",
+    ];
+    for words in forbidden {
+        account.kubectl(&format!("auth can-i {words}")).exits(1).says("no");
+    }
+    account.kubectl("auth can-i get secrets/coder-lifecycle-ca").ok();
+}
+
+#[test]
+fn registrations_follow_the_configured_kinds() {
+    let kinds = json!({ "coderworkspacepools.coder.com": null, "coderprovisioners.coder.com": { "finalizer": null }, "gadgets.example.com": { "kind": "Gadget" } });
+    for helm in ["helm", "helm3"] {
+        let objects = objects(helm, &json!({ "config": { "kinds": kinds } }));
+        let registration = of_kind(&objects, "ValidatingWebhookConfiguration").to_string();
+        assert!(
+            registration.contains("gadgets/status")
+                && !registration.contains("coderworkspacepools")
+                && !registration.contains(KEY_CLEANUP),
+            "{helm}"
+        );
+        let folder = Folder::new();
+        let config = folder.write("config.yaml", of_kind(&objects, "ConfigMap").text("data/config.yaml"));
+        let input = format!(
+            "{}\n---\n{}",
+            object("CoderWorkspacePool", "a", json!({})),
+            object("Gadget", "b", json!({}))
+        );
+        let mut check = Command::new(crate::support::built(NAME));
+        Run::of(check.args(["check", "-", "--config"]).arg(config), input.as_bytes())
+            .ok()
+            .says("Gadget/b")
+            .says("1 governed object");
+    }
+}
+
+#[test]
+fn a_mistake_in_the_values_stops_the_render() {
+    let tenant = json!({ "tenants": [{ "namespaces": ["a"], "deployment": "absent" }] });
+    let mistakes = [
+        (json!({ "config": { "mode": "Warn" } }), "mode"),
+        (json!({ "config": { "checknames": false } }), "checknames"),
+        (json!({ "config": tenant }), "tenants[0].deployment"),
+        (
+            json!({ "config": { "kinds": { "gadgets.example.com": { "honors": [] } } } }),
+            "gadgets.example.com.kind",
+        ),
+        (json!({ "tls": { "mode": "secret" } }), "tls."),
+    ];
+    for (values, key) in mistakes {
+        render("helm", &values).exits(1).says(key);
+    }
+}

@@ -1,0 +1,174 @@
+//! `coder-lifecycle check`, and the habits that every command shares.
+
+use std::process::{Command, Stdio};
+
+use crate::prelude::*;
+use crate::support::process::Folder;
+use crate::support::{built, tool};
+
+const FAULTS: &str = include_str!("fixtures/faults.yaml");
+
+fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(built(NAME));
+    command.current_dir(project("")).args(["check", "--config=examples/config.yaml"]).args(arguments);
+    command
+}
+
+fn check(arguments: &[&str], input: impl AsRef<[u8]>) -> Run {
+    Run::of(&mut command(arguments), input.as_ref())
+}
+
+#[test]
+fn messages_in_each_format() {
+    for format in ["text", "json", "github"] {
+        insta::assert_snapshot!(
+            format,
+            check(&["tests/suite/fixtures/faults.yaml", "--output", format], "").exits(1).out
+        );
+    }
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_result() {
+    let clean = check(&["-o", "json", "-"], FAULTS).out;
+    let (crlf, marked) = (FAULTS.replace('\n', "\r\n"), format!("\u{feff}{FAULTS}"));
+    let utf16 =
+        |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let variants = [
+        crlf.clone().into_bytes(),
+        marked.clone().into_bytes(),
+        utf16(&format!("\u{feff}{crlf}"), u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(FAULTS, u16::to_le_bytes),
+        FAULTS.replace('\n', "  # é\n").into_bytes(),
+        format!("{FAULTS}---\n---\n# nothing\n---\nreplicaCount: 2\n...").into_bytes(),
+        FAULTS
+            .replace(
+                "spec: {organization: globex, owner: bob}",
+                "spec: {<<: &org {organization: globex}, owner: bob}",
+            )
+            .replace("spec: {organization: globex}", "spec: *org")
+            .into_bytes(),
+    ];
+    for (n, variant) in variants.iter().enumerate() {
+        assert_eq!(check(&["-o", "json", "-"], variant).out, clean, "variant {n}");
+    }
+}
+
+#[test]
+fn a_broken_file_gets_its_cause_and_line_and_the_others_are_still_checked() {
+    let folder = Folder::new();
+    let bomb: String =
+        (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","))).collect();
+    folder.write("a-duplicate.yaml", "kind: X\nmetadata: {}\nkind: Y\n");
+    folder.write("b-broken.yml", "kind: X\n  bad: [\n");
+    folder.write("c-bomb.yaml", format!("a0: &a0 boom\n{bomb}"));
+    folder.write("d-deep.json", "[".repeat(100_000));
+    folder.write("e-latin1.yaml", b"a: b\nname: caf\xe9\n");
+    folder.write("f-huge.yaml", vec![b'#'; 33 << 20]);
+    folder.write(
+        "g/good.JSON",
+        serde_json::to_string_pretty(&template("good").set("metadata/namespace", "team-a"))
+            .unwrap()
+            .replace("  ", "\t"),
+    );
+    folder.write(".hidden/skipped.yaml", "a: [");
+    let report = check(&["-o", "json", folder.path().to_str().unwrap()], "").exits(1).json();
+    let expected = [
+        (json!(3), "duplicate"),
+        (json!(2), "not valid YAML"),
+        (json!(7), "aliases expand"),
+        (json!(1), ""),
+        (Value::Null, "line 2"),
+        (Value::Null, "32 MiB"),
+    ];
+    assert_eq!(report["findings"].as_array().unwrap().len(), expected.len(), "{report}");
+    for (finding, (line, cause)) in report["findings"].as_array().unwrap().iter().zip(expected) {
+        assert!(
+            finding["code"] == "invalid-manifest"
+                && finding["line"] == line
+                && finding.text("message").contains(cause),
+            "{finding}"
+        );
+    }
+    assert_eq!(report.text("objects/0/name"), "good");
+    check(&[folder.path().to_str().unwrap()], "").exits(1).says("1 governed object in 7 files: 6 errors");
+    check(&["absent.yaml", "examples/manifests/1-typo.yaml"], "")
+        .exits(2)
+        .says("cannot read it")
+        .says("[invalid-value]");
+}
+
+#[test]
+fn rendered_charts_and_kustomizations_are_read() {
+    let folder = Folder::new();
+    folder.write("chart/Chart.yaml", "apiVersion: v2\nname: objects\nversion: 0.1.0\n");
+    for name in ["0-namespaces.yaml", "3-namespace-default.yaml"] {
+        folder.write(
+            &format!("chart/templates/{name}"),
+            std::fs::read(project("examples/manifests").join(name)).unwrap(),
+        );
+    }
+    folder.write(
+        "kustomization.yaml",
+        "resources: [chart/templates/0-namespaces.yaml, chart/templates/3-namespace-default.yaml]\n",
+    );
+    for (program, arguments) in [("helm", ["template", "chart"]), ("kubectl", ["kustomize", "."])] {
+        let rendered = Run::of(Command::new(tool(program)).current_dir(folder.path()).args(arguments), b"");
+        check(&["-"], &rendered.ok().out)
+            .ok()
+            .says("retain (namespace)")
+            .says("3 governed objects")
+            .says("whether names are free");
+    }
+}
+
+#[test]
+fn users_text_stays_text_in_a_ci_annotation_and_on_a_terminal() {
+    let folder = Folder::new();
+    let object = template("a\n::error::forged").with(DELETION, "100%\n::add-mask::x\u{1b}[2J");
+    let path = folder.write("a,b:c\n.yaml", object.to_string());
+    let run = check(&["-o", "github", path.to_str().unwrap()], "");
+    assert_eq!(
+        run.exits(1)
+            .says("a%2Cb%3Ac?.yaml")
+            .says("100%25")
+            .out
+            .lines()
+            .filter(|line| line.starts_with("::"))
+            .count(),
+        1
+    );
+    check(&[path.to_str().unwrap()], "").exits(1).never_says("\u{1b}").never_says("\n::");
+}
+
+#[test]
+fn colour_is_for_terminals_and_a_closed_pipe_is_quiet() {
+    let on_terminal = |no_color: &str| {
+        let terminal =
+            rustix::pty::openpt(rustix::pty::OpenptFlags::RDWR | rustix::pty::OpenptFlags::NOCTTY).unwrap();
+        rustix::pty::unlockpt(&terminal).unwrap();
+        let screen = std::fs::File::options()
+            .write(true)
+            .open(rustix::pty::ptsname(&terminal, []).unwrap().to_str().unwrap())
+            .unwrap();
+        let mut child = command(&["examples/manifests/1-typo.yaml"])
+            .env("NO_COLOR", no_color)
+            .env("TERM", "xterm")
+            .stdout(screen)
+            .spawn()
+            .unwrap();
+        let mut shown = Vec::new();
+        let _ = std::io::Read::read_to_end(&mut std::fs::File::from(terminal), &mut shown);
+        child.wait().unwrap();
+        (shown.contains(&0x1b), String::from_utf8_lossy(&shown).contains("[invalid-value]"))
+    };
+    assert_eq!((on_terminal(""), on_terminal("1")), ((true, true), (false, true)));
+    check(&["examples/manifests"], "").exits(1).never_says("\u{1b}");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = command(&["examples/manifests"]).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert_eq!((output.status.code(), output.stderr.len()), (Some(1), 0));
+    Run::of(Command::new(built(NAME)).args(["completions", "bash"]), b"").ok().says("doctor");
+}

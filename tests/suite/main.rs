@@ -1,0 +1,38 @@
+//! Every test of the built program, in one binary so that they can share a control plane.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod adopt_command;
+mod adoption;
+mod certificates;
+mod chart;
+mod check_command;
+mod coder_client;
+mod coder_outage;
+mod defaults;
+mod example_controller;
+mod inspection;
+mod outage;
+mod ownership;
+mod provisioner;
+mod recovery;
+mod refusals;
+mod rollout;
+mod serving;
+mod shared;
+mod tools;
+mod traffic;
+mod upkeep;
+mod watches;
+
+mod prelude {
+    pub use serde_json::{Value, json};
+
+    pub use crate::shared::*;
+    pub use crate::support::api::Api;
+    pub use crate::support::objects::*;
+    pub use crate::support::run::Run;
+    pub use crate::support::world::{NAME, World, condition};
+    pub use crate::support::{at_once, eventually, project, unique, within};
+}

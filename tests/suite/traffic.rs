@@ -1,0 +1,48 @@
+//! Steady writes, for tests that claim that none fails.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use crate::prelude::*;
+
+/// Runs `work` while three writers create and delete through both fail-closed hooks.
+pub fn assert_no_write_fails(world: &World, work: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let (team, stop, rounds) = (world.namespace("team-a", &[]), AtomicBool::new(false), AtomicUsize::new(0));
+    let write = || {
+        let mut failures = Vec::new();
+        while !stop.load(SeqCst) {
+            let name = unique("steady");
+            let runs = [team.create(&template(&name)), team.delete("Template", &name)];
+            failures.extend(runs.into_iter().filter(|run| !run.is_ok()).map(|run| run.err));
+            rounds.fetch_add(1, SeqCst);
+            std::thread::sleep(Duration::from_millis(40));
+        }
+        failures
+    };
+    let some_more_rounds = || {
+        let goal = rounds.load(SeqCst) + 10;
+        eventually("the writers have written", || rounds.load(SeqCst) >= goal);
+    };
+    world.coder.state().rate_limit = None;
+    let failures = std::thread::scope(|scope| {
+        let (writers, stop) = ([(); 3].map(|()| scope.spawn(write)), Stop(&stop));
+        some_more_rounds();
+        work();
+        some_more_rounds();
+        drop(stop);
+        writers.map(|writer| writer.join().unwrap()).concat()
+    });
+    assert!(
+        failures.is_empty(),
+        "{} of {} rounds failed, first: {}",
+        failures.len(),
+        rounds.into_inner(),
+        failures[0]
+    );
+}
