@@ -64,8 +64,10 @@ pub fn creates() {
         lanes[0].1.dry_run(&provisioner("a").with(DELETION, "x")).is_ok()
     });
 
+    let mut reads = Samples::default();
     // One create for each in turn, so that all meet the same API server.
     for round in 0..WARM_UP + 1500 {
+        assert!(!reads.time(|| world.admin.get("Namespace", NAME)).is_null());
         for (name, team, samples) in &mut lanes {
             let object = provisioner(&format!("object-{round}"));
             let created = samples.time(|| team.create(&object));
@@ -79,6 +81,7 @@ pub fn creates() {
         samples.0.drain(..WARM_UP);
         println!("| {name} | {} |", samples.cells());
     }
+    println!("| for scale, one GET of a Namespace | {} |", reads.cells());
 }
 
 pub fn adoptions() {

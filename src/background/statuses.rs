@@ -165,12 +165,19 @@ async fn findings(
     for object in objects {
         let others =
             object.kind.target_type.map(|of| cluster.cache.claimants(of, object.id(), &object.identity.name));
-        let others: Vec<_> = others
-            .iter()
-            .flatten()
-            .filter(|it| !it.is_at_same_place(object))
-            .map(|it| audit::stakes(config, it))
-            .collect();
+        // Every tenant may have an object of one name, and finding each one's deployment is the costly part.
+        let is_near = |it: &&Arc<Object>| {
+            let (ours, theirs) = (&object.identity, &it.identity);
+            let same = |a: &str, b: &str| {
+                Reference::organization(a).same_as(&Reference::organization(b)) == Some(true)
+            };
+            let is_alike = (it.id().is_some() && it.id() == object.id())
+                || same(&ours.organization, &theirs.organization)
+                || (!ours.owner.is_empty() && same(&ours.owner, &theirs.owner));
+            is_alike && !it.is_at_same_place(object)
+        };
+        let others: Vec<_> =
+            others.iter().flatten().filter(is_near).map(|it| audit::stakes(config, it)).collect();
         let record = config.ownership_name(object).and_then(|name| ledger.get(&name));
         let is_shared = |stake: u64| others.iter().flatten().any(|other| *other == Some(stake));
         let evidence = Evidence::new(Some(record.as_deref()), audit::stakes(config, object), is_shared);

@@ -177,6 +177,10 @@ impl ClusterFacts for Live<'_> {
         Ok(cache.claimants(of, id, name))
     }
 
+    fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {
+        self.cluster.cache.objects_in(namespace)
+    }
+
     fn was_deleted(&self, uid: &str) -> bool {
         self.cluster.cache.was_deleted(uid)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::{Checked, Judge, Verdict, adoption, honors};
+use crate::config::Mode;
 use crate::model::{Code, Key, Kind, Object, Quoted, count};
 
 /// What deleting an object does to its target.
@@ -67,17 +68,15 @@ impl Judge<'_> {
     /// Fails open, since each object's own DELETE is still checked.
     pub async fn validate_namespace_delete(self, namespace: &str) -> Verdict {
         let lists = self.config.kinds.iter().map(|kind| self.cluster.objects(kind, Some(namespace)));
-        match try_join_all(lists).await {
-            Ok(lists) => self.judge_container(&lists.concat(), |refused| {
-                let names: Vec<String> = refused.iter().take(5).map(ToString::to_string).collect();
-                let more = if refused.len() > names.len() { ", ..." } else { "" };
-                format!("Namespace {} ({}{more})", Quoted(namespace), names.join(", "))
-            }),
-            Err(cause) => {
-                let warning = format!("{cause}; each object will be checked as it is deleted");
-                Verdict { warnings: vec![warning], ..Verdict::default() }
-            }
-        }
+        // This hook has under a second, which a large namespace or a busy API server can use up.
+        let objects = try_join_all(lists)
+            .await
+            .map_or_else(|_| self.cluster.cached_objects(namespace), |lists| lists.concat());
+        self.judge_container(&objects, |refused| {
+            let names: Vec<String> = refused.iter().take(5).map(ToString::to_string).collect();
+            let more = if refused.len() > names.len() { ", ..." } else { "" };
+            format!("Namespace {} ({}{more})", Quoted(namespace), names.join(", "))
+        })
     }
 
     /// Fails closed, since the API server deletes a CRD's objects without admission.
@@ -89,7 +88,7 @@ impl Judge<'_> {
             Err(cause) => {
                 // Not knowing must not become a warning in warn mode: nothing else stands guard here.
                 let mut verdict = Verdict::default();
-                if self.config.mode == crate::config::Mode::Warn {
+                if self.config.mode == Mode::Warn {
                     verdict.add(Code::WouldDelete.because("its objects may include retained ones"));
                 }
                 verdict.add(cause.into());

@@ -46,6 +46,9 @@ pub trait ClusterFacts: Sync {
     /// Every object of a kind, read fresh.
     async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>>;
 
+    /// What the watches have seen in a namespace.
+    fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>>;
+
     /// Objects of the type that have this ID or declare this name, in any deployment and scope. May be stale.
     async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>>;
 

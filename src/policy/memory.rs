@@ -73,6 +73,10 @@ impl ClusterFacts for Memory {
         })
     }
 
+    fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {
+        self.select(|it| it.namespace == namespace).unwrap_or_default()
+    }
+
     fn was_deleted(&self, _: &str) -> bool {
         false
     }

@@ -1,50 +1,51 @@
 //! A Kubernetes object as JSON, and its reduction to [`Object`]. Reviews, watches and manifests all come this way.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::lazy::{LAST_APPLIED, Large, Members, Str, child, elements, text};
 use crate::model::{Identity, Key, Kind, Marks, Object, OwnerRef, Pointer};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct RawObject<'a> {
-    #[serde(borrow)]
-    metadata: Metadata<'a>,
-    #[serde(borrow)]
-    spec: Option<&'a RawValue>,
-    #[serde(borrow)]
-    status: Option<&'a RawValue>,
+/// Without `WHOLE`, the parts that can be large read as absent: spec, status, managedFields and the last-applied
+/// annotation. Skipping a value takes half the time of keeping it, and the mutator rarely needs these.
+#[derive(Deserialize)]
+pub struct RawObject<'a, const WHOLE: bool = true> {
+    #[serde(borrow, default)]
+    metadata: Metadata<'a, WHOLE>,
+    #[serde(borrow, default)]
+    spec: Large<'a, WHOLE>,
+    #[serde(borrow, default)]
+    status: Large<'a, WHOLE>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata<'a> {
+#[serde(rename_all = "camelCase")]
+struct Metadata<'a, const WHOLE: bool> {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
     #[serde(borrow)]
-    annotations: Option<Members<'a>>,
+    annotations: Option<Members<'a, WHOLE>>,
     #[serde(borrow)]
-    labels: Option<Members<'a>>,
+    labels: Option<Members<'a, WHOLE>>,
     #[serde(borrow)]
     finalizers: Option<Vec<Str<'a>>>,
     owner_references: Option<Vec<OwnerRef>>,
     #[serde(borrow)]
     deletion_timestamp: Option<&'a RawValue>,
-    #[serde(borrow)]
-    managed_fields: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    managed_fields: Large<'a, WHOLE>,
 }
 
 impl<'a> RawObject<'a> {
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
         serde_json::from_str(json)
     }
+}
 
+impl<const WHOLE: bool> RawObject<'_, WHOLE> {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -95,7 +96,7 @@ impl<'a> RawObject<'a> {
 
     pub fn reduce(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
         let outline = self.outline(kind, default_namespace);
-        let (spec, status) = (self.spec.and_then(Members::of), self.status.and_then(Members::of));
+        let (spec, status) = (self.spec.0.and_then(Members::of), self.status.0.and_then(Members::of));
         let read = |pointer: &Pointer| -> Option<Box<str>> {
             let (members, path) = match pointer.segments() {
                 [root, path @ ..] if root == "spec" => (&spec, path),
@@ -132,70 +133,15 @@ impl<'a> RawObject<'a> {
     /// and are in no last-applied record, unless the manifest is a dump, and then `policy-source` is there too.
     pub fn applier_sets_deletion_policy(&self) -> bool {
         let annotations = self.metadata.annotations.as_ref();
-        let applied =
-            annotations.and_then(|it| it.get("kubectl.kubernetes.io/last-applied-configuration")).map(text);
+        let applied = annotations.and_then(|it| it.get(LAST_APPLIED)).map(text);
         let applied =
             applied.and_then(|json| Some(RawObject::parse(&json).ok()?.marks())).unwrap_or_default();
-        let managers = self.metadata.managed_fields.and_then(elements).unwrap_or_default();
+        let managers = self.metadata.managed_fields.0.and_then(elements).unwrap_or_default();
         let sets = |key: Key| {
             let path = ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{key}")];
             applied.has(key)
                 || managers.iter().any(|manager| path.into_iter().try_fold(*manager, child).is_some())
         };
         sets(Key::Deletion) && !sets(Key::Source)
-    }
-}
-
-/// A string's content, nothing for `null`, and the JSON of anything else, such as a counter.
-fn text(value: &RawValue) -> String {
-    serde_json::from_str::<Option<String>>(value.get())
-        .map_or_else(|_| value.get().to_owned(), Option::unwrap_or_default)
-}
-
-fn elements(array: &RawValue) -> Option<Vec<&RawValue>> {
-    serde_json::from_str(array.get()).ok()
-}
-
-fn child<'a>(value: &'a RawValue, segment: &str) -> Option<&'a RawValue> {
-    match Members::of(value) {
-        Some(members) => members.get(segment),
-        None => elements(value)?.get(segment.parse::<usize>().ok()?).copied(),
-    }
-}
-
-/// Borrowed unless it has escapes.
-#[derive(Deserialize)]
-struct Str<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// A JSON object whose values are left unparsed.
-struct Members<'a>(Vec<(Str<'a>, &'a RawValue)>);
-
-impl<'a> Members<'a> {
-    fn of(value: &'a RawValue) -> Option<Self> {
-        serde_json::from_str(value.get()).ok()
-    }
-
-    fn get(&self, key: &str) -> Option<&'a RawValue> {
-        self.0.iter().rev().find(|(name, _)| name.0 == key).map(|(_, value)| *value)
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Gather;
-
-        impl<'de> Visitor<'de> for Gather {
-            type Value = Members<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a map")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Members)
-            }
-        }
-
-        deserializer.deserialize_map(Gather)
     }
 }

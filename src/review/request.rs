@@ -70,18 +70,18 @@ pub struct Malformed(String);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope<'a> {
+struct Envelope<'a, const WHOLE: bool> {
     #[serde(borrow)]
     api_version: Cow<'a, str>,
     #[serde(borrow)]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    request: Request<'a>,
+    request: Request<'a, WHOLE>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request<'a> {
+struct Request<'a, const WHOLE: bool> {
     uid: String,
     #[serde(borrow)]
     kind: GroupKind<'a>,
@@ -94,9 +94,9 @@ struct Request<'a> {
     #[serde(default)]
     user_info: Requester,
     #[serde(borrow)]
-    object: Option<RawObject<'a>>,
+    object: Option<RawObject<'a, WHOLE>>,
     #[serde(borrow)]
-    old_object: Option<RawObject<'a>>,
+    old_object: Option<RawObject<'a, WHOLE>>,
     dry_run: Option<bool>,
 }
 
@@ -129,7 +129,19 @@ impl Review {
             return Err(Malformed(format!("it is nested more than {} deep", nesting::DEEPEST)));
         }
         let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
-        let Envelope { api_version, kind, request } = serde_json::from_str(json).map_err(unreadable)?;
+        if hook == Hook::Mutate {
+            let review = Self::read::<false>(config, hook, json)?;
+            if !matches!(&review.subject, Subject::Stamp { old: Some(old), new, .. } if may_imply_retain(old, new))
+            {
+                return Ok(review);
+            }
+        }
+        Self::read::<true>(config, hook, json)
+    }
+
+    fn read<const WHOLE: bool>(config: &Config, hook: Hook, json: &str) -> Result<Self, Malformed> {
+        let Envelope::<WHOLE> { api_version, kind, request } =
+            serde_json::from_str(json).map_err(unreadable)?;
         if api_version != "admission.k8s.io/v1" || kind != "AdmissionReview" {
             return Err(Malformed(format!("it is a {} of {}", Quoted(&kind), Quoted(&api_version))));
         }
@@ -162,6 +174,11 @@ impl Review {
     }
 }
 
+/// Only then does the mutator care what the applier's manifest says.
+fn may_imply_retain(old: &Object, new: &Object) -> bool {
+    [Key::Adopt, Key::Reconcile].into_iter().any(|key| old.marks.get(key) != new.marks.get(key))
+}
+
 /// serde quotes the value that it did not expect, which can be megabytes of somebody's object.
 fn unreadable(error: serde_json::Error) -> Malformed {
     let text = crate::model::describe(&error);
@@ -171,7 +188,7 @@ fn unreadable(error: serde_json::Error) -> Malformed {
     })
 }
 
-impl<'a> Request<'a> {
+impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
     fn subject(&self, config: &Config, hook: Hook) -> Result<(String, Subject), Malformed> {
         let (group, name, plural) = (&*self.kind.group, &*self.kind.kind, &*self.resource.resource);
         let validates = hook == Hook::Validate;
@@ -214,12 +231,7 @@ impl<'a> Request<'a> {
                 let raw = self.new_object()?;
                 let old = self.old_if_updating()?.map(|old| old.outline(kind, namespace));
                 let new = raw.outline(kind, namespace);
-                let may_imply_retain = old.as_ref().is_some_and(|old| {
-                    [Key::Adopt, Key::Reconcile]
-                        .into_iter()
-                        .any(|key| old.marks.get(key) != new.marks.get(key))
-                });
-                let applier_says_delete = may_imply_retain && raw.applier_sets_deletion_policy();
+                let applier_says_delete = WHOLE && raw.applier_sets_deletion_policy();
                 Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applier_says_delete }
             }
             (Hook::Validate, Operation::Delete, "") => Subject::Delete(self.old()?.reduce(kind, namespace)),
@@ -234,15 +246,15 @@ impl<'a> Request<'a> {
         })
     }
 
-    fn new_object(&self) -> Result<&RawObject<'a>, Malformed> {
+    fn new_object(&self) -> Result<&RawObject<'a, WHOLE>, Malformed> {
         self.object.as_ref().ok_or_else(|| Malformed("this operation needs request.object".into()))
     }
 
-    fn old(&self) -> Result<&RawObject<'a>, Malformed> {
+    fn old(&self) -> Result<&RawObject<'a, WHOLE>, Malformed> {
         self.old_object.as_ref().ok_or_else(|| Malformed("this operation needs request.oldObject".into()))
     }
 
-    fn old_if_updating(&self) -> Result<Option<&RawObject<'a>>, Malformed> {
+    fn old_if_updating(&self) -> Result<Option<&RawObject<'a, WHOLE>>, Malformed> {
         (self.operation == Operation::Update).then(|| self.old()).transpose()
     }
 }

@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Sleep, sleep, timeout};
@@ -34,6 +35,9 @@ const DRAIN: Duration = Duration::from_secs(30);
 
 /// Serves until the shutdown closes, and then until the last request is answered.
 pub async fn serve_reviews(listener: TcpListener, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
+    // Container runtimes often start a process with 1,024 files, which these connections alone would use up.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let (doorman, connections) = (Doorman::new(listener, MOST_CONNECTIONS), TaskTracker::new());
     while let Some((stream, place)) = shutdown.closed.run_until_cancelled(doorman.accept()).await {
         let connection = serve(stream, tls.clone(), router.clone(), Arc::clone(&shutdown));

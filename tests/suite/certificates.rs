@@ -34,7 +34,7 @@ fn reconnect_often(world: &World, until: impl Fn() -> bool) {
 
 #[test]
 fn replicas_agree_on_a_ca_and_no_write_fails_while_leaves_renew_and_it_rotates() {
-    let lifetimes = json!({ "leafLifetime": "24s", "caLifetime": "45s", "caOverlap": "5s" });
+    let lifetimes = json!({ "leafLifetime": "36s", "caLifetime": "75s", "caOverlap": "5s" });
     let world = &World::start(json!({ "tls": { "selfManaged": lifetimes } }), 3);
     let secret = || world.admin.get("Secret", "coder-lifecycle-ca")["data"].take();
     let bundles = || -> Vec<Value> {

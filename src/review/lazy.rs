@@ -1,0 +1,87 @@
+//! JSON values that stay unparsed, and borrowed from the body, until somebody asks for them.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// A string's content, nothing for `null`, and the JSON of anything else, such as a counter.
+pub fn text(value: &RawValue) -> String {
+    serde_json::from_str::<Option<String>>(value.get())
+        .map_or_else(|_| value.get().to_owned(), Option::unwrap_or_default)
+}
+
+pub fn elements(array: &RawValue) -> Option<Vec<&RawValue>> {
+    serde_json::from_str(array.get()).ok()
+}
+
+pub fn child<'a>(value: &'a RawValue, segment: &str) -> Option<&'a RawValue> {
+    match Members::<true>::of(value) {
+        Some(members) => members.get(segment),
+        None => elements(value)?.get(segment.parse::<usize>().ok()?).copied(),
+    }
+}
+
+/// Borrowed unless it has escapes.
+#[derive(Deserialize)]
+pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// A value that is kept only if `WHOLE`.
+#[derive(Default)]
+pub struct Large<'a, const WHOLE: bool>(pub Option<&'a RawValue>);
+
+impl<'de: 'a, 'a, const WHOLE: bool> Deserialize<'de> for Large<'a, WHOLE> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if WHOLE {
+            Option::deserialize(deserializer)
+        } else {
+            IgnoredAny::deserialize(deserializer).map(|_| None)
+        }
+        .map(Self)
+    }
+}
+
+/// A JSON object's members. [`LAST_APPLIED`] is among them only if `WHOLE`.
+pub struct Members<'a, const WHOLE: bool>(pub Vec<(Str<'a>, &'a RawValue)>);
+
+impl<'a, const WHOLE: bool> Members<'a, WHOLE> {
+    pub fn of(value: &'a RawValue) -> Option<Self> {
+        serde_json::from_str(value.get()).ok()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a RawValue> {
+        self.0.iter().rev().find(|(name, _)| name.0 == key).map(|(_, value)| *value)
+    }
+}
+
+impl<'de: 'a, 'a, const WHOLE: bool> Deserialize<'de> for Members<'a, WHOLE> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Gather)
+    }
+}
+
+struct Gather<const WHOLE: bool>;
+
+impl<'de, const WHOLE: bool> Visitor<'de> for Gather<WHOLE> {
+    type Value = Members<'de, WHOLE>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some(key) = map.next_key::<Str<'de>>()? {
+            if WHOLE || key.0 != LAST_APPLIED {
+                members.push((key, map.next_value()?));
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(Members(members))
+    }
+}
