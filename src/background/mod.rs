@@ -4,6 +4,7 @@
 mod lease;
 mod ledger;
 mod statuses;
+mod summary;
 mod upkeep;
 mod verifier;
 

@@ -142,7 +142,14 @@ impl Lookup<'_> {
                 self.refuse_uuid_as_name(name)?;
                 self.row(&["ai", "providers", &name.to_lowercase()]).await?
             }
-            _ => None,
+            // Nothing can have the name, or its organization or owner does not exist.
+            (TargetType::AiProvider, ..)
+            | (TargetType::Workspace, _, None)
+            | (
+                TargetType::Template | TargetType::Group | TargetType::ProvisionerKey | TargetType::McpServer,
+                None,
+                _,
+            ) => None,
         };
         match row {
             Some(row) if !is_named(row.name()) => Err(self.other_object()),

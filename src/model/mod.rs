@@ -7,6 +7,7 @@ mod marks;
 mod object;
 mod ownership;
 mod policy;
+mod record;
 mod target;
 
 pub use finding::{Code, Finding, Place, Quoted, Unavailable, count, describe};
@@ -14,8 +15,9 @@ pub use key::{Key, Stray};
 pub use kind::{Fields, Honor, Kind, Pointer};
 pub use marks::{Carrier, Marks, StrayKey};
 pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
-pub use ownership::{Holder, Origin, Ownership, OwnershipSpec, OwnershipStatus, Standing, Verification};
+pub use ownership::{Ownership, Standing, Verification};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
+pub use record::{Holder, Origin, OwnershipSpec, OwnershipStatus};
 pub use target::{Declared, Named, Reference, Scope, Target, TargetId, TargetType};
 
 /// A few bytes that stand for a value within this process, where keeping the value would cost too much.

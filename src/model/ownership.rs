@@ -1,4 +1,4 @@
-//! The CoderOwnership record and its life.
+//! The life of a CoderOwnership.
 //!
 //! ```text
 //!            take              holder seen             holder deleted or detached
@@ -7,111 +7,17 @@
 //!    └──── undo ──────┤  └──────────────────────────── take ──────────────────────────┘  │
 //!                     └─────────────────────────────── undo ─────────────────────────────┘
 //! ```
-//!
-//! These types are the stored format. Their doc comments become the CRD's descriptions.
 
 use jiff::{SignedDuration, Timestamp};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Kind, Object, ObjectKey, Target, TargetId, TargetType};
+use super::record::{Claim, Condition, Holder, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus, Truth};
+use super::{Object, Target, TargetId, TargetType};
 
 /// The API server gives up on a write after 60 s, so one that has not landed by now never will.
 const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
 const MOST_EARLIER_UIDS: usize = 32;
 const BOUND: &str = "Bound";
 const VERIFIED: &str = "Verified";
-
-/// Which Kubernetes object holds which Coder object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct OwnershipSpec {
-    pub target: OwnedTarget,
-    pub holder: Holder,
-    pub origin: Origin,
-    /// The user whose write took the ownership. Empty when the record was filled in later.
-    pub requested_by: String,
-}
-
-/// The Coder object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct OwnedTarget {
-    pub deployment: String,
-    #[serde(rename = "type")]
-    pub target_type: TargetType,
-    pub id: TargetId,
-    /// Its name when the ownership was taken.
-    pub name: String,
-    /// Its organization: the UUID if Coder was asked, else as the holder declared it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub organization: Option<String>,
-}
-
-/// The Kubernetes object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Holder {
-    pub group: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
-
-/// Whether the holder adopted the target or its controller created it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Origin {
-    Adopted,
-    Created,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct OwnershipStatus {
-    /// Bound is absent until the holder is seen, then True, then False once it is deleted or detached.
-    /// Verified says whether the target is still there and inside the holder's tenant.
-    #[serde(default)]
-    pub conditions: Vec<Condition>,
-    /// When the target was first found to be gone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
-    pub missing_since: Option<Timestamp>,
-    /// Present until the write that took the ownership is seen to have landed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub claim: Option<Box<Claim>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub name: String,
-    pub status: Truth,
-    pub reason: String,
-    #[schemars(with = "String")]
-    pub last_transition_time: Timestamp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Truth {
-    True,
-    False,
-    Unknown,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Claim {
-    #[schemars(with = "String")]
-    pub taken_at: Timestamp,
-    /// The write was a create, so it has landed as soon as the holder exists.
-    pub creating: bool,
-    /// Creates of the same name that passed every check before this one. One of them may be what is stored.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub earlier_uids: Vec<String>,
-    /// The released record to put back if the write never lands.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub previous: Option<OwnershipSpec>,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ownership {
@@ -137,27 +43,6 @@ pub enum Verification {
     Missing,
     LeftTenant,
     NotChecked,
-}
-
-impl Holder {
-    pub fn of(object: &Object) -> Self {
-        Self {
-            group: object.kind.group.clone(),
-            kind: object.kind.name.clone(),
-            namespace: object.namespace.clone(),
-            name: object.name.clone(),
-            uid: object.uid.clone(),
-        }
-    }
-
-    pub fn key(&self, kind: &Kind) -> ObjectKey {
-        ObjectKey::new(kind, &self.namespace, &self.name)
-    }
-
-    pub fn has_name_of(&self, object: &Object) -> bool {
-        (&self.name, &self.namespace, &self.kind, &self.group)
-            == (&object.name, &object.namespace, &object.kind.name, &object.kind.group)
-    }
 }
 
 impl Ownership {

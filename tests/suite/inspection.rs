@@ -116,6 +116,8 @@ fn a_viewer_reads_their_namespaces_status_and_nothing_of_another_tenant() {
         read(team, words).exits(1).says("Forbidden");
     }
 
+    let diagnosis = json!({ "apiVersion": stored["apiVersion"], "kind": "LifecycleStatus", "metadata": { "name": "doctor" }, "spec": {} });
+    ours.by_admin().dry_run(&diagnosis).ok();
     ours.by_admin().patch("LifecycleStatus", "default", json!({ "status": { "locks": [] } })).ok();
     ours.create(&template("lowered").with(DELETION, "delete")).refused("locked");
     eventually("it is corrected", || ours.get("LifecycleStatus", "default")["status"] == *status);

@@ -33,9 +33,9 @@ may pass. Both kinds reach the same rules, so a condition never decides a verdic
   object.metadata.?annotations[?"coder.com/" + k] != oldObject.metadata.?annotations[?"coder.com/" + k])
 {{- end }}
 
-{{/* The webhook's own kind is registered only for the dry runs of its probe and of `doctor`. */}}
+{{/* The webhook's own kind is registered only for the dry runs of its probe and of `doctor`, which no tenant may ask for. */}}
 {{- define "cel.unlessOwnWrite" -}}
-request.resource.group != "lifecycle.coder.com" || request.name in ["probe", "doctor"]
+request.resource.group != "lifecycle.coder.com" || request.namespace == {{ toJson .Release.Namespace }} && request.name in ["probe", "doctor"]
 {{- end }}
 
 {{- define "cel.isKind" -}}

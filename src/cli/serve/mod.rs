@@ -1,13 +1,12 @@
 //! `serve`: puts the parts together, and takes them down in order.
 
-use std::io::Write;
-use std::net::SocketAddr;
+mod standalone;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -16,15 +15,13 @@ use super::connect::{self, Kubeconfig};
 use super::{Out, Outcome};
 use crate::admission::{Admission, Surroundings};
 use crate::background::Background;
-use crate::cluster::{DEFAULT_NAME, Installation};
+use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
 use crate::coder::Coder;
 use crate::config::Config;
-use crate::model::Unavailable;
-use crate::policy::Memory;
+use crate::logging;
 use crate::server::{self, Address, Shutdown};
-use crate::tls::files::{Files, STANDALONE_CA};
+use crate::tls::files::Files;
 use crate::tls::{Lifetimes, Managed, Serving};
-use crate::{logging, manifest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -95,7 +92,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         "--ca-overlap must be at most a quarter of --ca-lifetime"
     );
     let (cluster, surroundings) = match &args.standalone {
-        Some(paths) => (None, Surroundings::Standalone(standalone_cluster(paths, &config)?)),
+        Some(paths) => (None, Surroundings::Standalone(standalone::cluster(paths, &config)?)),
         None => {
             let cluster =
                 Arc::new(kubeconfig.connect().await.context("--standalone needs no cluster, but this does")?);
@@ -129,7 +126,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     }));
     tracing::info!(%address, %admin_address, version = env!("CARGO_PKG_VERSION"), mode = ?config.mode, "listening");
     if is_standalone {
-        print_example(out, &config, address, args.tls_cert.is_none())?;
+        standalone::print_example(out, &config, address, args.tls_cert.is_none())?;
     }
 
     let default_delay = Duration::from_secs(if is_standalone { 0 } else { 5 });
@@ -152,7 +149,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
 
 fn keep_certificate(
     args: &Args,
-    installed: Option<(Arc<crate::cluster::Cluster>, Installation)>,
+    installed: Option<(Arc<Cluster>, Installation)>,
     serving: &Arc<Serving>,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<()> {
@@ -174,47 +171,4 @@ fn keep_certificate(
     let loaded = files.load(&serving)?;
     tasks.spawn(async move { files.reload(&serving, loaded).await });
     Ok(())
-}
-
-fn standalone_cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<Memory> {
-    let no_rbac = Unavailable::Failed("--standalone has no cluster to ask who may adopt".into());
-    let mut memory = Memory { privileged: Err(no_rbac), ..Memory::default() };
-    for file in manifest::read_all(paths) {
-        let refuse = |problem: &manifest::Problem| {
-            anyhow::anyhow!("{}: {}", file.locate(problem.span.as_ref()), problem.message)
-        };
-        file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
-        for manifest in &file.manifests {
-            if manifest.is_namespace() {
-                let marks = manifest.marks().map_err(|problems| refuse(&problems[0]))?;
-                memory.namespaces.insert(manifest.name().to_owned(), Arc::new(marks));
-            } else if let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) {
-                memory.owners.extend(manifest.object(kind, "default").map(|it| (it.key(), Arc::new(it))));
-            }
-        }
-    }
-    Ok(memory)
-}
-
-fn print_example(
-    out: &mut Out,
-    config: &Config,
-    address: SocketAddr,
-    has_own_ca: bool,
-) -> std::io::Result<()> {
-    let (group, kind) = config.kinds.first().map_or(("example.com", "Example"), |it| (&it.group, &it.name));
-    let metadata = json!({ "name": "example", "annotations": { "coder.com/deletion-policy": "Retain" } });
-    let request = json!({
-        "uid": "1", "operation": "CREATE", "namespace": "default",
-        "kind": { "group": group, "kind": kind }, "object": { "metadata": metadata },
-    });
-    let review =
-        json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request });
-    let trust = if has_own_ca { format!("--cacert {STANDALONE_CA}") } else { "--insecure".to_owned() };
-    writeln!(out, "Serving without a cluster. From this folder, try:\n")?;
-    writeln!(
-        out,
-        "curl -sS {trust} https://{address}/validate -H 'Content-Type: application/json' -d '{review}'\n"
-    )?;
-    out.flush()
 }

@@ -1,0 +1,58 @@
+//! What `--standalone` has in place of a cluster, and the line that it prints to try.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::cli::Out;
+use crate::config::Config;
+use crate::manifest;
+use crate::model::Unavailable;
+use crate::policy::Memory;
+use crate::tls::files::STANDALONE_CA;
+
+pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<Memory> {
+    let no_rbac = Unavailable::Failed("--standalone has no cluster to ask who may adopt".into());
+    let mut memory = Memory { privileged: Err(no_rbac), ..Memory::default() };
+    for file in manifest::read_all(paths) {
+        let refuse = |problem: &manifest::Problem| {
+            anyhow::anyhow!("{}: {}", file.locate(problem.span.as_ref()), problem.message)
+        };
+        file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
+        for manifest in &file.manifests {
+            if manifest.is_namespace() {
+                let marks = manifest.marks().map_err(|problems| refuse(&problems[0]))?;
+                memory.namespaces.insert(manifest.name().to_owned(), Arc::new(marks));
+            } else if let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) {
+                memory.owners.extend(manifest.object(kind, "default").map(|it| (it.key(), Arc::new(it))));
+            }
+        }
+    }
+    Ok(memory)
+}
+
+pub fn print_example(
+    out: &mut Out,
+    config: &Config,
+    address: SocketAddr,
+    has_own_ca: bool,
+) -> std::io::Result<()> {
+    let (group, kind) = config.kinds.first().map_or(("example.com", "Example"), |it| (&it.group, &it.name));
+    let metadata = json!({ "name": "example", "annotations": { "coder.com/deletion-policy": "Retain" } });
+    let request = json!({
+        "uid": "1", "operation": "CREATE", "namespace": "default",
+        "kind": { "group": group, "kind": kind }, "object": { "metadata": metadata },
+    });
+    let review =
+        json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request });
+    let trust = if has_own_ca { format!("--cacert {STANDALONE_CA}") } else { "--insecure".to_owned() };
+    writeln!(out, "Serving without a cluster. From this folder, try:\n")?;
+    writeln!(
+        out,
+        "curl -sS {trust} https://{address}/validate -H 'Content-Type: application/json' -d '{review}'\n"
+    )?;
+    out.flush()
+}
