@@ -155,9 +155,12 @@ fn on_delete(object: &Object) -> (&'static str, String) {
             ("keeps", format!("keeps {target} in Coder, because it only observes"))
         }
         Fate::Kept => ("keeps", format!("keeps {target} in Coder, because its deletion policy is retain")),
-        Fate::NoCleanup => {
-            ("keeps", format!("keeps {target} in Coder, because its kind is configured with no finalizer"))
-        }
+        Fate::Unguarded => (
+            "unguarded",
+            format!(
+                "leaves {target} to its controller, since the kind has no finalizer to guard, and deletes its dependents by their own policies"
+            ),
+        ),
         Fate::KeptWithoutFinalizer => (
             "keeps",
             format!("keeps {target} in Coder, but is refused once its controller has added its finalizer"),

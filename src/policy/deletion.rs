@@ -17,8 +17,8 @@ pub enum Fate {
     Refused,
     /// Meant to stay, by a controller that ignores the policy and has not added its finalizer.
     KeptWithoutFinalizer,
-    /// The kind has no finalizer, so its controller has no chance to delete anything.
-    NoCleanup,
+    /// The kind has no finalizer and honours nothing. Most likely its controller deletes nothing.
+    Unguarded,
 }
 
 impl Fate {
@@ -26,7 +26,7 @@ impl Fate {
         match (honors::is_false_promise(object), object.has_finalizer()) {
             (true, true) => Self::Refused,
             _ if object.marks.is_detached() => Self::Kept,
-            _ if object.kind.finalizer.is_none() && object.kind.honored.is_empty() => Self::NoCleanup,
+            _ if object.kind.finalizer.is_none() && object.kind.honored.is_empty() => Self::Unguarded,
             (true, false) => Self::KeptWithoutFinalizer,
             (false, _) if object.marks.retains() || object.marks.observes() => Self::Kept,
             (false, _) => Self::Deleted,

@@ -26,6 +26,8 @@ fn explain_says_what_a_delete_does_and_why() {
         (report.text("onDelete/effect"), report.text("deletionPolicy/source")),
         ("refused", "namespace")
     );
+    team.create(&object("CoderWorkspaceProxy", "proxy", json!({}))).ok();
+    explain("coderworkspaceproxy/proxy").ok().says("no finalizer to guard").never_says("keeps");
     explain("template/absent").exits(2).says("has no Template");
     explain("codertemplate/any").exits(2).says("not a governed kind");
 }
