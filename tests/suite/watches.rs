@@ -12,7 +12,10 @@ fn revoke(world: &World, resource: &str) {
 #[test]
 fn a_crd_may_come_and_go_and_a_failed_read_never_means_the_default() {
     let mut world = World::prepare(json!({}));
-    world.helm.0 = "helm3";
+    // This world also shows that Helm 3 and the packaged chart install and upgrade.
+    let folder = world.plane.folder.path().to_str().unwrap();
+    world.plane.helm("helm", &["package", &world.helm.1, "--destination", folder]).ok();
+    world.helm = ("helm3", format!("{folder}/{NAME}-{}.tgz", env!("CARGO_PKG_VERSION")));
     let world = &world;
     world.install();
     world.add_replicas(1);
