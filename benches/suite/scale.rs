@@ -30,7 +30,7 @@ pub fn run() {
         let peak_while_filling_in = world.replicas.lock()[0].process.peak_memory().unwrap();
 
         world.stop_replicas();
-        let (mut command, began) = (world.replica_command(0), Instant::now());
+        let (mut command, began) = (world.replica_command(), Instant::now());
         let replica = Replica::spawn(&mut command, &world.plane.folder);
         replica.wait_until_ready();
         let ready = began.elapsed().as_secs_f64();

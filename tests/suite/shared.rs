@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use crate::support::api::Api;
 use crate::support::coder::{Coder, WEBHOOK_TOKEN};
-use crate::support::objects::{Manifest, plural};
+use crate::support::objects::plural;
 use crate::support::process::free_port;
 use crate::support::world::World;
-
-pub const NOBODYS_ID: &str = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a00f";
 
 /// A second Coder, for tests that break it or count its calls.
 static LAB_CODER: LazyLock<Coder> = LazyLock::new(Coder::start);
@@ -51,10 +49,6 @@ pub fn existing_template(world: &World) -> (String, String) {
     let name = crate::support::unique("existing");
     let id = world.coder.add("template", &name, "acme");
     (name, id)
-}
-
-pub fn adopter(name: &str, target: &str, id: &str) -> Value {
-    crate::support::objects::template(name).set("spec/name", target).with(crate::support::objects::ADOPT, id)
 }
 
 /// Sole use of the second Coder, in good health, and a new namespace of its tenant.

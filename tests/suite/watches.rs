@@ -46,8 +46,7 @@ fn a_crd_may_come_and_go_and_a_failed_read_never_means_the_default() {
     world.cli("doctor").exits(1).says("FAIL  rbac").says("may not get namespaces");
 
     // A replica whose watches cannot load stays unready, until they can.
-    let newcomer =
-        crate::support::replica::Replica::spawn(&mut world.replica_command(0), &world.plane.folder);
+    let newcomer = crate::support::replica::Replica::spawn(&mut world.replica_command(), &world.plane.folder);
     eventually("it waits for its watches", || {
         newcomer.admin_page("/readyz") == (503, "waiting for the watches\n".into())
     });

@@ -10,6 +10,7 @@ pub const LOCKS: &str = "coder.com/locked-policies";
 pub const SOURCE: &str = "coder.com/policy-source";
 pub const CLEANUP: &str = "example.com/cleanup";
 pub const KEY_CLEANUP: &str = "coder.com/provisioner-key-cleanup";
+pub const NOBODYS_ID: &str = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a00f";
 pub const CONTROLLER: &str = "system:serviceaccount:coder-system:controller";
 /// May edit governed objects, write their status and adopt.
 pub const ADOPTER: &str = "adopter";
@@ -23,6 +24,11 @@ pub fn object(kind: &str, name: &str, spec: Value) -> Value {
 
 pub fn template(name: &str) -> Value {
     object("Template", name, json!({ "organization": "acme" }))
+}
+
+/// A Template that asks for the target with this name and ID.
+pub fn adopter(name: &str, target: &str, id: &str) -> Value {
+    template(name).set("spec/name", target).with(ADOPT, id)
 }
 
 pub fn workspace(name: &str, owner: &str) -> Value {

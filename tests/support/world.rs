@@ -95,7 +95,7 @@ impl World {
     }
 
     /// What the Deployment would run, with its mounts in the plane's folder and its ServiceAccount's token.
-    pub fn replica_command(&self, port: u16) -> Command {
+    pub fn replica_command(&self) -> Command {
         let folder = &self.plane.folder;
         folder.write("config/config.yaml", self.admin.get("ConfigMap", NAME).text("data/config.yaml"));
         let token =
@@ -106,7 +106,7 @@ impl World {
         let mut command = Command::new(built(NAME));
         command.env("KUBECONFIG", self.plane.kubeconfig(json!({ "token": token })));
         command.args(arguments.map(|it| match it.as_str().unwrap() {
-            it if it.starts_with("--listen=") => format!("--listen=127.0.0.1:{port}"),
+            it if it.starts_with("--listen=") => "--listen=127.0.0.1:0".to_owned(),
             it if it.starts_with("--admin-listen=") => "--admin-listen=127.0.0.1:0".to_owned(),
             it => it.replace("/etc/coder-lifecycle", folder.path().to_str().unwrap()),
         }));
@@ -115,7 +115,7 @@ impl World {
 
     /// Starts them together. Each joins the Service once it is ready.
     pub fn add_replicas(&self, count: usize) {
-        let commands = Mutex::new((0..count).map(|_| self.replica_command(0)).collect::<Vec<_>>());
+        let commands = Mutex::new((0..count).map(|_| self.replica_command()).collect::<Vec<_>>());
         let start = |_| {
             let mut command = commands.lock().pop().unwrap();
             Replica::spawn(&mut command, &self.plane.folder)

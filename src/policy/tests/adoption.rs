@@ -4,12 +4,6 @@ use super::*;
 use crate::model::TargetType;
 use crate::policy::fake_coder::ACME_ID;
 
-const NOBODYS: &str = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a00f";
-
-fn adopter(name: &str, target: &str, id: &str) -> Value {
-    template(name).set("spec/name", target).with(ADOPT, id)
-}
-
 fn tenant(entry: Value) -> Sim {
     Sim::configured(
         json!({ "tenants": [entry.set("namespaces", json!(["team-a"])).set("deployment", "prod")] }),
@@ -20,10 +14,10 @@ fn tenant(entry: Value) -> Sim {
 fn the_checks_run_in_order_and_the_first_failure_ends_them() {
     let sim = &mut Sim::new();
     let id = sim.coder.template("docker");
-    let outsider = || adopter("a", "wrong", NOBODYS).set("spec/organization", "globex");
+    let outsider = || adopter("a", "wrong", NOBODYS_ID).set("spec/organization", "globex");
     sim.by(EDITOR).create(outsider()).refused("adopt-forbidden");
     sim.by(ADOPTER).create(outsider()).refused("tenant");
-    sim.create(adopter("a", "wrong", NOBODYS)).refused("not-found");
+    sim.create(adopter("a", "wrong", NOBODYS_ID)).refused("not-found");
     sim.create(adopter("a", "wrong", &id)).refused("identity").says("\"docker\"");
     assert!(sim.cluster.ownerships.is_empty());
     assert_eq!(
@@ -41,7 +35,7 @@ fn missing_deleting_and_another_tenants_read_the_same() {
     let sim = &mut Sim::new();
     let (theirs, deleting) = (sim.coder.add(TargetType::Template, "a", "globex"), sim.coder.template("a"));
     sim.coder.target(&deleting).deleting = true;
-    let messages = [NOBODYS, &theirs, &deleting]
+    let messages = [NOBODYS_ID, &theirs, &deleting]
         .map(|id| sim.create(adopter("a", "a", id)).refused("not-found").message.replace(id, ""));
     assert!(messages.iter().all(|message| *message == messages[0]));
 }
@@ -111,7 +105,7 @@ fn a_tenant_limits_owners_control_planes_urls_and_deployment_wide_targets() {
     let sim = &mut tenant(json!({ "deploymentWide": true }));
     sim.create(proxy("p", "https://CODER.example.com:443/")).ok();
     sim.create(proxy("q", "https://coder.example.com.evil.test")).refused("tenant");
-    sim.create(proxy("q", "").with(ADOPT, NOBODYS)).refused("tenant").says("coderURL");
+    sim.create(proxy("q", "").with(ADOPT, NOBODYS_ID)).refused("tenant").says("coderURL");
     sim.create(proxy("q", "")).ok();
 
     let sim = &mut tenant(json!({ "organizations": ["acme"], "controlPlane": "coder" }));
@@ -160,8 +154,8 @@ fn a_new_adopt_must_agree_with_the_recorded_id_which_outranks_an_unchanged_one()
     let id = sim.coder.template("a");
     sim.create(adopter("a", "a", &id)).ok();
     sim.record("a", "id", id.as_str()).ok();
-    sim.record("a", "id", NOBODYS).ok();
-    assert!(sim.ownership(&id).unwrap().is_released() && !sim.ownership(NOBODYS).unwrap().is_released());
+    sim.record("a", "id", NOBODYS_ID).ok();
+    assert!(sim.ownership(&id).unwrap().is_released() && !sim.ownership(NOBODYS_ID).unwrap().is_released());
     sim.edit("a", |it| it.without(ADOPT)).ok();
     sim.edit("a", |it| it.with(ADOPT, &id)).refused("identity").says("another ID");
 }
@@ -193,7 +187,7 @@ fn a_system_object_or_an_outage_is_never_adopted() {
     assert!(!sim.create(template("a")).refused("exists").message.contains(&id));
     sim.coder.is_down = true;
     sim.dry_run = true;
-    sim.create(adopter("a", "a", NOBODYS)).refused("unavailable");
+    sim.create(adopter("a", "a", NOBODYS_ID)).refused("unavailable");
 }
 
 #[test]
@@ -253,7 +247,7 @@ fn creating_an_existing_object_is_left_to_fail_by_itself() {
         sim.create(copy).ok();
     }
     assert_eq!(sim.cluster.ownerships, records);
-    sim.create(adopter("a", "other", NOBODYS)).refused("not-found");
+    sim.create(adopter("a", "other", NOBODYS_ID)).refused("not-found");
 }
 
 #[test]

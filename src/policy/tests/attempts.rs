@@ -3,7 +3,6 @@ use serde_json::{Value, json};
 use super::*;
 
 const ATTEMPT: &str = "createAttemptTime";
-const ANY_ID: &str = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a00f";
 
 #[test]
 fn only_a_controller_changes_recorded_fields_or_starts_an_attempt() {
@@ -28,7 +27,7 @@ fn an_empty_or_mistaken_list_takes_any_writer_for_the_controller() {
         let sim = &mut Sim::configured(json!({ "controllers": controllers }));
         sim.create(provisioner("key")).ok();
         sim.by(EDITOR).edit("key", |it| {
-            it.set("status", json!({ "provisionerKeyID": ANY_ID, "provisionerKeyName": "key" }))
+            it.set("status", json!({ "provisionerKeyID": NOBODYS_ID, "provisionerKeyName": "key" }))
         })
     };
     write(json!([])).ok();
@@ -71,7 +70,7 @@ fn a_controllers_id_is_refused_only_for_anothers_target_or_against_the_adoption(
     sim.create(template("observer").with(RECONCILE, "observe")).ok();
     sim.record("thief", "id", id.replace('-', "")).refused("already-owned");
     sim.record("observer", "id", id.as_str()).ok();
-    sim.record("owner", "id", ANY_ID).refused("identity");
+    sim.record("owner", "id", NOBODYS_ID).refused("identity");
     sim.record("owner", "id", id).ok();
     sim.record("thief", "id", "not a UUID").ok();
 }
