@@ -11,7 +11,8 @@ use crate::config::Config;
 use crate::model::TargetType;
 use crate::policy::fake_coder::FakeCoder;
 use crate::policy::{Judge, Memory};
-use crate::review::{Hook, RawObject, Review};
+use crate::reader::RawObject;
+use crate::review::{Hook, Review};
 
 static SURROUNDINGS: LazyLock<(Config, Memory, FakeCoder)> = LazyLock::new(|| {
     let config = Config::parse("fuzz", include_str!("../examples/config.yaml")).unwrap();

@@ -23,8 +23,10 @@ mod manifest;
 mod metrics;
 mod model;
 mod policy;
+mod reader;
 mod review;
 mod server;
+mod text;
 mod tls;
 
 pub use cli::run;

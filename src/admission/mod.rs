@@ -1,13 +1,17 @@
 //! Turns a review into a reply: sets the deadline, takes the ownership that a verdict asks for, and applies `mode`.
 
 mod diagnosis;
-mod record;
+pub mod probe;
+mod telemetry;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use diagnosis::Diagnosis;
 use jiff::Timestamp;
+pub use telemetry::report_status_guard;
 use tokio::time::Instant;
 
 use crate::cluster::{Cluster, Live};
@@ -47,11 +51,14 @@ impl Admission {
             }
         };
         let judge = Judge { config: &self.config, cluster, coder: &coder, now: Timestamp::now() };
-        let reply = match review.subject {
-            Subject::Diagnosis => Box::pin(diagnosis::reply(&self.config, live, &coder)).await,
-            _ => decide(judge, live, review).await,
-        };
-        record::decision(review, &reply, arrived.elapsed());
+        if probe::asks_for_diagnosis(review) {
+            return Box::pin(diagnosis::reply(&self.config, live, &coder)).await;
+        }
+        let reply = decide(judge, live, review).await;
+        // The probe is denied on purpose every ten seconds, which would drown the real denials in the log.
+        if !review.is_probe {
+            telemetry::decision(review, &reply, arrived.elapsed());
+        }
         reply
     }
 }
@@ -74,7 +81,7 @@ async fn validate(judge: Judge<'_>, live: Option<&Live<'_>>, review: &Review) ->
             let write = Write { old: old.as_ref(), new, requester, dry_run, status_only: *status_only };
             let verdict = validate_and_take(judge, live.filter(|_| !dry_run), write).await;
             if verdict.unguarded_status {
-                crate::background::report_unguarded_status(&new.kind);
+                report_status_guard(&new.kind, false);
             }
             verdict
         }
@@ -82,7 +89,7 @@ async fn validate(judge: Judge<'_>, live: Option<&Live<'_>>, review: &Review) ->
         Subject::NamespaceWrite { old, new } => policy::validate_namespace(old.as_ref(), new),
         Subject::NamespaceDelete => judge.validate_namespace_delete(&review.name).await,
         Subject::CrdDelete(kind) => judge.validate_crd_delete(kind).await,
-        Subject::Stamp { .. } | Subject::Diagnosis | Subject::Other => Verdict::default(),
+        Subject::Stamp { .. } | Subject::Other => Verdict::default(),
     }
 }
 

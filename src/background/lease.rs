@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::Background;
-use crate::cluster::probe;
+use crate::admission::probe;
 use crate::config::Mode;
 use crate::metrics::METRICS;
-use crate::policy::Answer;
+use crate::model::Answer;
 
 pub const LEASE_DURATION: i32 = 60;
 const RENEWAL: Duration = Duration::from_secs(10);

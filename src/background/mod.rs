@@ -17,6 +17,7 @@ use ledger::Ledger;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::admission::report_status_guard;
 use crate::cluster::{Cluster, Installation};
 use crate::coder::Coder;
 use crate::config::Config;
@@ -81,25 +82,11 @@ impl Background {
             for object in samples {
                 let live = self.cluster.unhurried();
                 match policy::has_controller(&self.config, &live, &object.kind, &object.namespace).await {
-                    Ok(true) => set_unguarded(&object.kind, false),
-                    Ok(false) => report_unguarded_status(&object.kind),
+                    Ok(is_guarded) => report_status_guard(&object.kind, is_guarded),
                     Err(cause) => tracing::warn!(%cause, "could not check `controllers`"),
                 }
             }
             tokio::time::sleep(Duration::from_secs(600)).await;
         }
     }
-}
-
-pub fn report_unguarded_status(kind: &Kind) {
-    set_unguarded(kind, true);
-    tracing::error!(
-        resource = kind.resource,
-        "nobody in `controllers` may update this kind's status, so the status guard is off for it; \
-         list its controller's exact username"
-    );
-}
-
-fn set_unguarded(kind: &Kind, unguarded: bool) {
-    METRICS.status_unguarded.get_or_create(&[("resource", kind.resource.clone())]).set(unguarded.into());
 }

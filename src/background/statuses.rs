@@ -13,8 +13,7 @@ use tokio::time::Instant;
 use super::{Background, Ledger, summary};
 use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec};
 use crate::cluster::{Change, follow};
-use crate::model::{Key, fingerprint};
-use crate::policy::Answer;
+use crate::model::{Answer, Key, fingerprint};
 
 const NAME: &str = "default";
 /// Gathers a burst of changes into one write.

@@ -10,7 +10,7 @@ use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
 use crate::model::{Deletion, Finding, Marks, Object, Policy, Reconcile, Reference};
 use crate::policy::audit::{self, Evidence};
-use crate::policy::{Inheritable, Judge, Memory, NoCoder, namespace_default};
+use crate::policy::{Inheritable, Judge, Memory, NoCoder, namespace_default, ownership_name};
 
 const MOST_FINDINGS: usize = 100;
 
@@ -62,7 +62,7 @@ async fn findings(
         };
         let others: Vec<_> =
             others.iter().flatten().filter(is_near).map(|it| audit::stakes(config, it)).collect();
-        let record = config.ownership_name(object).and_then(|name| ledger.get(&name));
+        let record = ownership_name(config, object).and_then(|name| ledger.get(&name));
         let is_shared = |stake: u64| others.iter().flatten().any(|other| *other == Some(stake));
         let evidence = Evidence::new(Some(record.as_deref()), audit::stakes(config, object), is_shared);
         all.extend(

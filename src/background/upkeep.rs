@@ -12,8 +12,8 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use super::{Background, Ledger};
 use crate::cluster::Change;
-use crate::model::{Object, Ownership, TargetId, TargetType};
-use crate::policy::{Answer, ClusterFacts, Freshness};
+use crate::model::{Answer, Object, Ownership, TargetId, TargetType};
+use crate::policy::{ClusterFacts, Freshness, Tenancy};
 
 /// One target, whether or not it has a record.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -157,7 +157,7 @@ impl Upkeep<'_> {
         let Background { config, cluster, .. } = self.background;
         let owns = |object: &Arc<Object>| {
             object.managed_id() == Some(slot.id)
-                && config.tenancy(object).is_some_and(|it| it.deployment == slot.deployment)
+                && Tenancy::of(config, object).is_some_and(|it| it.deployment == slot.deployment)
         };
         let Some(cached) = cluster.cache.claimants(slot.of, Some(slot.id), "").into_iter().find(owns) else {
             return Ok(());

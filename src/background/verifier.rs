@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::{Background, Ledger};
 use crate::metrics::METRICS;
-use crate::model::{Origin, Ownership, Verification};
-use crate::policy::{Answer, Judge};
+use crate::model::{Answer, Origin, Ownership, Verification};
+use crate::policy::Judge;
 
 /// 240 targets a minute at most. A batch asks no path twice, so no path gets more than 30 of Coder's 512.
 const BATCH: usize = 8;

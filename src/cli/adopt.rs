@@ -9,11 +9,11 @@ use anyhow::Context;
 use tokio::time::Instant;
 
 use super::{Out, Outcome, notice};
-use crate::coder::{self, Coder, Session};
+use crate::coder::{Coder, Session};
 use crate::config::Config;
 use crate::manifest::{self, File, Manifest};
-use crate::model::{Code, Finding, Key, Object, Place, TargetId, count};
-use crate::policy::{self, Answer, CoderFacts};
+use crate::model::{Answer, Code, Finding, Key, Object, Place, TargetId, count};
+use crate::policy::{self, CoderFacts};
 
 const DEPLOYMENT: &str = "CODER_URL";
 
@@ -50,9 +50,10 @@ impl Tally {
 pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     let variable =
         |name| std::env::var(name).ok().filter(|it| !it.is_empty()).with_context(|| format!("set {name}"));
-    let url = coder::base_url(&variable("CODER_URL")?)
+    let url = crate::model::base_url(&variable("CODER_URL")?)
         .map_err(|problem| anyhow::anyhow!("CODER_URL: {problem}"))?;
-    let coder = Coder::interactive(DEPLOYMENT, &url, variable("CODER_SESSION_TOKEN")?.into())?;
+    let announce = |wait: Duration| notice(&format!("Coder is rate-limiting; waiting {} s", wait.as_secs()));
+    let coder = Coder::interactive(DEPLOYMENT, &url, variable("CODER_SESSION_TOKEN")?.into(), announce)?;
     let config = Config::load(args.config.as_deref())?;
     anyhow::ensure!(
         !args.write || !args.paths.iter().any(|it| it == "-"),

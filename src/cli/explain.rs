@@ -11,9 +11,9 @@ use super::connect::{self, Kubeconfig, Release};
 use super::output::{Format, PolicyView, cell};
 use super::{Out, Outcome};
 use crate::config::Config;
-use crate::model::{Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
+use crate::model::{Answer, Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
 use crate::policy::audit::Evidence;
-use crate::policy::{Answer, ClusterFacts, Fate, Freshness, Judge, NoCoder};
+use crate::policy::{ClusterFacts, Fate, Freshness, Judge, NoCoder, Tenancy, ownership_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +40,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
     let object =
         object.with_context(|| format!("namespace {namespace} has no {} {}", kind.name, Quoted(name)))?;
-    let record = match config.ownership_name(&object) {
+    let record = match ownership_name(&config, &object) {
         Some(name) => live.ownership(&name).await,
         None => Ok(None),
     };
@@ -52,7 +52,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let (deletion, reconcile) =
         (PolicyView::of::<Deletion>(&object.marks), PolicyView::of::<Reconcile>(&object.marks));
     let (declared, deployment) =
-        (object.declared(), config.tenancy(&object).map(|tenancy| tenancy.deployment));
+        (object.declared(), Tenancy::of(&config, &object).map(|tenancy| tenancy.deployment));
     let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
     let (owner, (effect, sentence)) = (owner(&object, &record), on_delete(&object));
     if args.output == Format::Json {

@@ -12,8 +12,7 @@ mod serve;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use output::Out;
-pub use output::notice;
+use output::{Out, notice};
 
 /// Keeps Kubernetes controllers from losing or taking over Coder objects by accident.
 #[derive(Parser)]

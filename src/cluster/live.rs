@@ -13,10 +13,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, explain, has_status};
 use crate::model::{
-    Kind, Marks, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, TargetType, Unavailable,
+    Answer, Kind, Marks, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, TargetType, Unavailable,
 };
-use crate::policy::{Access, Answer, ClusterFacts, Freshness};
-use crate::review::RawObject;
+use crate::policy::{Access, ClusterFacts, Freshness};
+use crate::reader::RawObject;
 
 pub const PAGE_SIZE: u32 = 250;
 

@@ -5,7 +5,6 @@ pub mod crds;
 mod discovery;
 mod live;
 mod ownerships;
-pub mod probe;
 mod watch;
 
 use std::collections::HashMap;
@@ -21,11 +20,8 @@ use tokio::time::Instant;
 pub use watch::follow;
 
 use crate::flights::Flights;
-use crate::model::{Kind, Marks, Object};
-use crate::policy::Answer;
+use crate::model::{Answer, Kind, Marks, Object};
 
-/// The API group of the webhook's own kinds.
-pub const GROUP: &str = "lifecycle.coder.com";
 /// The name and the namespace of an installation unless it is told otherwise.
 pub const DEFAULT_NAME: &str = "coder-lifecycle";
 

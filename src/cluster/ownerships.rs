@@ -4,8 +4,7 @@ use kube::api::{Api, DeleteParams, ObjectMeta, Preconditions};
 
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
 use super::{Cluster, Live};
-use crate::model::Ownership;
-use crate::policy::Answer;
+use crate::model::{Answer, Ownership};
 
 impl Cluster {
     pub fn ownerships(&self) -> Api<CoderOwnership> {

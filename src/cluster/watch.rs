@@ -18,7 +18,7 @@ use super::cache::KnownNamespace;
 use super::live::PAGE_SIZE;
 use super::{Cluster, discovery};
 use crate::model::{Kind, describe};
-use crate::review::RawObject;
+use crate::reader::RawObject;
 
 /// Watches for ever. `None` says that the watch broke. It then lists again rather than resume, because only the
 /// end of a listing shows that it is back in step.

@@ -15,8 +15,7 @@ use super::failed;
 use super::reply::{self, Body, Fault};
 use crate::flights::Flights;
 use crate::metrics::METRICS;
-use crate::model::{Quoted, Unavailable, describe};
-use crate::policy::Answer;
+use crate::model::{Answer, Quoted, Unavailable, describe};
 
 /// Above any admission deadline. It bounds the calls of the command line.
 const LONGEST_CALL: Duration = Duration::from_secs(30);
@@ -34,7 +33,8 @@ pub struct Endpoint {
     http: reqwest::Client,
     flights: Flights<Answer<Body>>,
     waiting: Semaphore,
-    waits_out_rate_limits: bool,
+    /// If this is set, a rate-limited call is tried again, and the function is told how long the wait is.
+    on_rate_limit: Option<fn(Duration)>,
 }
 
 /// Paths are segments under `/api/v2`.
@@ -82,12 +82,12 @@ impl Endpoint {
             http: http.build().context("cannot set up TLS; install CA certificates or set caFile")?,
             flights: Flights::default(),
             waiting: Semaphore::new(most_waiting),
-            waits_out_rate_limits: false,
+            on_rate_limit: None,
         })
     }
 
-    pub fn patient(self) -> Self {
-        Self { waits_out_rate_limits: true, ..self }
+    pub fn waiting_out_rate_limits(self, on_rate_limit: fn(Duration)) -> Self {
+        Self { on_rate_limit: Some(on_rate_limit), ..self }
     }
 
     pub fn request(&self, call: Call<'_>) -> Answer<Request> {
@@ -114,18 +114,15 @@ impl Endpoint {
         let Ok(_place) = self.waiting.try_acquire() else {
             return Err(self.count(Fault::new("overloaded", "has too many look-ups waiting on it")));
         };
-        self.flights.share(&request.key, arrived, self.send_patiently(request)).await
+        self.flights.share(&request.key, arrived, self.send_with_retries(request)).await
     }
 
-    async fn send_patiently(&self, request: &Request) -> Answer<Body> {
+    async fn send_with_retries(&self, request: &Request) -> Answer<Body> {
         let mut outcome = self.send_once(request).await;
         for _ in 0..3 {
-            let Some(wait) =
-                outcome.as_ref().err().and_then(|it| it.retry_after).filter(|_| self.waits_out_rate_limits)
-            else {
-                break;
-            };
-            crate::cli::notice(&format!("Coder is rate-limiting; waiting {} s", wait.as_secs()));
+            let retry_after = outcome.as_ref().err().and_then(|fault| fault.retry_after);
+            let Some((wait, announce)) = retry_after.zip(self.on_rate_limit) else { break };
+            announce(wait);
             tokio::time::sleep(wait).await;
             outcome = self.send_once(request).await;
         }

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::endpoint::Call::{Get, GetWithQuery, Post};
 use super::wire::{self, Principal, Proxies, Row};
 use super::{Session, failed};
-use crate::model::{Declared, Named, Quoted, Reference, Scope, Target, TargetId, TargetType};
-use crate::policy::{Answer, CoderFacts};
+use crate::model::{Answer, Declared, Named, Quoted, Reference, Scope, Target, TargetId, TargetType};
+use crate::policy::CoderFacts;
 
 #[derive(Clone, Copy)]
 struct Lookup<'a> {

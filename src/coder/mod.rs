@@ -6,6 +6,7 @@ mod reply;
 mod wire;
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use anyhow::Context;
 use endpoint::{Call, Endpoint, Token};
@@ -17,8 +18,7 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use crate::config::Config;
-use crate::model::{Quoted, Unavailable};
-use crate::policy::Answer;
+use crate::model::{Answer, Unavailable};
 
 /// Half of the server's requests in flight, so that a slow Coder cannot crowd out those that don't need it.
 const MOST_WAITING: usize = 256;
@@ -49,8 +49,14 @@ impl Coder {
     }
 
     /// One deployment, for a person at a terminal, who would rather wait out a rate limit than fail.
-    pub fn interactive(name: &str, url: &Url, token: SecretString) -> anyhow::Result<Self> {
-        let endpoint = Endpoint::new(name, url, Token::Given(token), None, MOST_WAITING)?.patient();
+    pub fn interactive(
+        name: &str,
+        url: &Url,
+        token: SecretString,
+        on_rate_limit: fn(Duration),
+    ) -> anyhow::Result<Self> {
+        let endpoint = Endpoint::new(name, url, Token::Given(token), None, MOST_WAITING)?
+            .waiting_out_rate_limits(on_rate_limit);
         Ok(Self { endpoints: BTreeMap::from([(name.to_owned(), endpoint)]) })
     }
 
@@ -85,21 +91,4 @@ impl Session<'_> {
 
 fn failed(deployment: &str, what: impl std::fmt::Display) -> Unavailable {
     Unavailable::Failed(format!("Coder ({deployment}) {what}"))
-}
-
-/// A deployment's URL in the one form in which URLs are compared.
-pub fn base_url(text: &str) -> Result<Url, String> {
-    let example = "write one like https://coder.example.com";
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.ok_or_else(|| format!("{} is not an http or https URL; {example}", Quoted(text)))?;
-    if !url.username().is_empty()
-        || url.password().is_some()
-        || url.query().is_some()
-        || url.fragment().is_some()
-    {
-        return Err(format!("the URL has credentials, a query or a fragment; {example}"));
-    }
-    let path = url.path().trim_end_matches('/').to_owned();
-    url.set_path(&path);
-    Ok(url)
 }

@@ -71,13 +71,17 @@ pub fn parse(yaml: &str) -> Result<Config, String> {
 
 /// The one document of a YAML text. An empty text is an empty map.
 pub fn yaml_value(yaml: &str) -> Result<Value, String> {
-    let located = |error: crate::manifest::SyntaxError| {
-        let (line, column) = crate::manifest::Lines::new(yaml).position(error.span.start);
-        format!("line {line}, column {column}: {}", error.message)
-    };
-    match crate::manifest::parse(yaml).map_err(located)?.as_slice() {
-        [] => Ok(Value::Object(Map::new())),
-        [document] => Ok(document.to_json()),
+    let documents = serde_saphyr::from_str_multiple::<Value, Vec<_>>(yaml).map_err(|error| {
+        let problem = match error.without_snippet() {
+            serde_saphyr::Error::DuplicateMappingKey { .. } => "this key is a duplicate; keep one".to_owned(),
+            other => format!("this is not valid YAML: {other}"),
+        };
+        let at = error.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
+        at.unwrap_or_default() + &problem
+    })?;
+    let mut documents = documents.into_iter().filter(|document| !document.is_null());
+    match (documents.next(), documents.next()) {
+        (only, None) => Ok(only.unwrap_or_else(|| Map::new().into())),
         _ => Err("it holds several YAML documents; keep one".into()),
     }
 }
@@ -106,7 +110,7 @@ impl DeploymentEntry {
             return Err(": the name is not a DNS label; use up to 63 lower-case letters, digits and -".into());
         }
         let url = |key: &str, text: &String| {
-            crate::coder::base_url(text).map_err(|problem| format!(".{key}: {problem}"))
+            crate::model::base_url(text).map_err(|problem| format!(".{key}: {problem}"))
         };
         Ok(Deployment {
             url: url("url", &self.url)?,

@@ -13,10 +13,11 @@ use std::time::Duration;
 
 pub use file::is_dns_label;
 use serde::Deserialize;
-pub use tenants::{Tenancy, Tenant};
+pub use tenants::Tenant;
 use url::Url;
 
 use crate::model::{Deletion, Kind, Object, ObjectKey, Reconcile};
+use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,7 +66,7 @@ impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
         let Some(path) = path else { return Self::parse("the built-in configuration", "") };
         let file = path.display().to_string();
-        match crate::manifest::Text::read(path) {
+        match Text::read(path) {
             Ok(text) => Self::parse(&file, &text.content),
             Err(problem) => Err(ConfigError { file, problem: problem.to_string() }),
         }

@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use super::file::is_dns_label;
 use super::{Config, Deployment};
-use crate::model::{Declared, Named, Object, Ownership, Reference, Scope, TargetType};
+use crate::model::Reference;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -31,12 +31,6 @@ pub struct Tenant {
     /// Absent means anybody's.
     pub owners: Option<Vec<Reference>>,
     pub deployment_wide: bool,
-}
-
-/// The entries that apply to one object. They all name the same deployment.
-pub struct Tenancy<'a> {
-    pub deployment: &'a str,
-    entries: Vec<&'a Tenant>,
 }
 
 impl TenantEntry {
@@ -98,74 +92,5 @@ impl Config {
         self.tenants
             .iter()
             .filter(move |tenant| tenant.namespaces.iter().any(|pattern| pattern.matches(namespace)))
-    }
-
-    /// The name of the CoderOwnership for the object's ID, whether or not there is one.
-    pub fn ownership_name(&self, object: &Object) -> Option<String> {
-        Some(Ownership::name_for(self.tenancy(object)?.deployment, object.kind.target_type?, object.id()?))
-    }
-
-    /// `None` if no entry matches the object, or if those that match name two deployments.
-    pub fn tenancy(&self, object: &Object) -> Option<Tenancy<'_>> {
-        let identity = &object.identity;
-        let url = object.kind.fields.url.as_ref().map(|_| crate::coder::base_url(&identity.url).ok());
-        let is_at_url = |tenant: &Tenant| match (&url, self.deployments.get(&tenant.deployment)) {
-            (None, _) => true,
-            (Some(Some(url)), Some(deployment)) => deployment.url == *url || deployment.aliases.contains(url),
-            _ => false,
-        };
-        let entries: Vec<&Tenant> = self
-            .tenants_of(&object.namespace)
-            .filter(|tenant| {
-                tenant.control_plane.as_ref().is_none_or(|name| **name == *identity.control_plane)
-            })
-            .filter(|tenant| is_at_url(tenant))
-            .collect();
-        let deployment = entries.first()?.deployment.as_str();
-        entries.iter().all(|entry| entry.deployment == deployment).then_some(Tenancy { deployment, entries })
-    }
-}
-
-impl Tenancy<'_> {
-    /// Whether an entry covers what is declared, or `None` if that depends on what the names resolve to.
-    pub fn covers_declared(&self, declared: &Declared) -> Option<bool> {
-        let covers = |if_unsure: bool| {
-            let is = |ours: &Option<Reference>, listed: &Reference| {
-                ours.as_ref().is_some_and(|ours| ours.same_as(listed).unwrap_or(if_unsure))
-            };
-            self.covers_by(
-                declared.target_type,
-                |it| is(&declared.organization, it),
-                |it| is(&declared.owner, it),
-            )
-        };
-        let surely = covers(false);
-        (surely == covers(true)).then_some(surely)
-    }
-
-    pub fn covers(&self, target_type: TargetType, scope: &Scope) -> bool {
-        let is =
-            |live: &Option<Named>, listed: &Reference| live.as_ref().is_some_and(|live| listed.names(live));
-        self.covers_by(target_type, |it| is(&scope.organization, it), |it| is(&scope.owner, it))
-    }
-
-    fn covers_by(
-        &self,
-        target_type: TargetType,
-        is_organization: impl Fn(&Reference) -> bool,
-        is_owner: impl Fn(&Reference) -> bool,
-    ) -> bool {
-        self.entries.iter().any(|entry| {
-            if !target_type.has_organization() {
-                return entry.deployment_wide;
-            }
-            let owners = entry.owners.as_ref().filter(|_| target_type.has_owner());
-            entry.organizations.iter().any(&is_organization)
-                && owners.is_none_or(|it| it.iter().any(&is_owner))
-        })
-    }
-
-    pub fn organizations(&self) -> impl Iterator<Item = &Reference> {
-        self.entries.iter().flat_map(|entry| &entry.organizations)
     }
 }

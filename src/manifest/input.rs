@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use super::text::TextError;
-use super::{Lines, Node, Text, parse};
+use super::{Lines, Node, parse};
 use crate::model::{Code, Key, Kind, Marks, Object, Place, Quoted, Stray};
-use crate::review::RawObject;
+use crate::reader::RawObject;
+use crate::text::{Text, TextError};
 
 pub struct File {
     /// `None` for standard input.

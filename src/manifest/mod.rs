@@ -2,10 +2,10 @@
 
 mod edit;
 mod input;
-mod text;
+mod lines;
 mod yaml;
 
 pub use edit::with_annotations;
 pub use input::{File, Manifest, Problem, read_all};
-pub use text::{Lines, Text};
-pub use yaml::{Node, SyntaxError, parse};
+pub use lines::Lines;
+use yaml::{Node, parse};

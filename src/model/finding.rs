@@ -111,6 +111,9 @@ pub enum Unavailable {
     Offline(&'static str),
 }
 
+/// The result of asking the cluster or Coder a question.
+pub type Answer<T> = Result<T, Unavailable>;
+
 impl From<Unavailable> for Finding {
     fn from(cause: Unavailable) -> Self {
         Code::Unavailable.because(format!("{cause}; nothing was decided, so try again"))

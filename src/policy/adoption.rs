@@ -1,6 +1,6 @@
 //! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
 
-use super::{Access, Checked, Claim, Judge, Stop, Verdict, Write};
+use super::{Access, Checked, Claim, Judge, Stop, Verdict, Write, ownership_name};
 use crate::model::{
     Code, Declared, Finding, Key, Named, Object, Ownership, Quoted, Reference, Target, TargetId, Unavailable,
 };
@@ -21,7 +21,7 @@ impl Judge<'_> {
         if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
             return Ok(!write.new.has_pending_adoption());
         }
-        let Some(name) = self.config.ownership_name(write.new) else { return Ok(false) };
+        let Some(name) = ownership_name(self.config, write.new) else { return Ok(false) };
         Ok(self.cluster.ownership(&name).await?.is_some_and(|record| record.is_held_by(old)))
     }
 

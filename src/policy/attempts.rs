@@ -1,6 +1,6 @@
 //! Never twice: the rules on create attempts, and on the ID that ends one.
 
-use super::{Checked, Claim, Judge, Stop, Verdict, Write};
+use super::{Checked, Claim, Judge, Stop, Tenancy, Verdict, Write};
 use crate::model::{Code, Honor, Key, Ownership};
 
 /// An attempt written together with an ID is the record of a create that has happened, not a new one.
@@ -31,7 +31,7 @@ impl Judge<'_> {
         if !begins_create(write) && !write.changes_identity() {
             return Ok(());
         }
-        let (Some(declared), Some(tenancy)) = (old.declared(), self.config.tenancy(old)) else {
+        let (Some(declared), Some(tenancy)) = (old.declared(), Tenancy::of(self.config, old)) else {
             return Ok(());
         };
         let Some(target) = self.coder.target_by_name(tenancy.deployment, &declared).await? else {
@@ -69,7 +69,7 @@ impl Judge<'_> {
             let text = format!("the object adopts {adopted}, so that is the ID to record");
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
-        let record = self.config.tenancy(new).filter(|_| new.manages()).and_then(|tenancy| {
+        let record = Tenancy::of(self.config, new).filter(|_| new.manages()).and_then(|tenancy| {
             Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
         });
         match record {

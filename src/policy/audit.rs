@@ -1,7 +1,7 @@
 //! Judges objects as they are stored, for `audit` and LifecycleStatus. Nothing here asks Coder.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Freshness, Judge, Stop, adoption, annotations, honors};
+use super::{Freshness, Judge, Stop, Tenancy, adoption, annotations, honors};
 use crate::config::Config;
 use crate::model::{
     Carrier, Code, Deletion, Finding, Key, Marks, Object, Ownership, Reconcile, Reference, Source,
@@ -31,7 +31,8 @@ impl<'a> Evidence<'a> {
 /// Hashes of the ID and the name that a managing object lays claim to. Two objects with an equal one are at odds.
 /// Hashes, so that a pass over a whole cluster keeps a few bytes an object.
 pub fn stakes(config: &Config, object: &Object) -> [Option<u64>; 2] {
-    let (Some(declared), Some(tenancy), true) = (object.declared(), config.tenancy(object), object.manages())
+    let (Some(declared), Some(tenancy), true) =
+        (object.declared(), Tenancy::of(config, object), object.manages())
     else {
         return [None, None];
     };

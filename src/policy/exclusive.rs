@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Answer, Checked, Freshness, Judge, Write};
+use super::{Checked, Freshness, Judge, Tenancy, Write};
 use crate::model::{
-    Code, Declared, Holder, Key, Object, Ownership, Quoted, Scope, Standing, TargetId, TargetType,
+    Answer, Code, Declared, Holder, Key, Object, Ownership, Quoted, Scope, Standing, TargetId, TargetType,
 };
 
 /// What an object lays claim to in one deployment.
@@ -85,7 +85,8 @@ impl Judge<'_> {
             other.manages()
                 && !other.is_at_same_place(object)
                 && (has_id || has_name())
-                && self.config.tenancy(other).is_some_and(|tenancy| tenancy.deployment == stake.deployment)
+                && Tenancy::of(self.config, other)
+                    .is_some_and(|tenancy| tenancy.deployment == stake.deployment)
         };
         let name = stake.name.map_or("", |(declared, _)| &declared.name);
         for cached in self.cluster.claimants(stake.of, stake.id, name).await? {

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::model::{
-    Declared, Kind, Marks, Object, Ownership, Reference, Requester, Scope, Target, TargetId, TargetType,
-    Unavailable,
+    Answer, Declared, Kind, Marks, Object, Ownership, Reference, Requester, Scope, Target, TargetId,
+    TargetType, Unavailable,
 };
-
-pub type Answer<T> = Result<T, Unavailable>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {

@@ -3,8 +3,8 @@
 
 use async_trait::async_trait;
 
-use super::{Answer, CoderFacts};
-use crate::model::{Declared, Named, Reference, Scope, Target, TargetId, TargetType, Unavailable};
+use super::CoderFacts;
+use crate::model::{Answer, Declared, Named, Reference, Scope, Target, TargetId, TargetType, Unavailable};
 
 pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
 

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Access, Answer, ClusterFacts, Freshness};
-use crate::model::{Kind, Marks, Object, ObjectKey, Ownership, Requester, TargetId, TargetType, Unavailable};
+use super::{Access, ClusterFacts, Freshness};
+use crate::model::{
+    Answer, Kind, Marks, Object, ObjectKey, Ownership, Requester, TargetId, TargetType, Unavailable,
+};
 
 pub struct Memory {
     /// Any other namespace has no annotations.

@@ -25,20 +25,19 @@ mod precedence;
 mod spelling;
 mod status;
 mod tenancy;
-#[cfg(test)]
-mod tests;
+mod tenant_check;
 mod validate;
 
 pub use adoption::check_identity;
 pub use annotations::validate_namespace;
 pub use deletion::Fate;
-pub use facts::{Access, Answer, ClusterFacts, CoderFacts, Freshness, NoCoder};
+pub use facts::{Access, ClusterFacts, CoderFacts, Freshness, NoCoder};
 pub use honors::{replacement, replaces_on_adoption};
 pub use inheritance::{Inheritable, namespace_default};
 use jiff::Timestamp;
 pub use memory::Memory;
-pub use precedence::Mutation;
 pub use status::has_controller;
+pub use tenancy::{Tenancy, ownership_name};
 
 use crate::config::{Config, Mode};
 use crate::model::{Finding, Key, Object, Ownership, Requester, Unavailable};

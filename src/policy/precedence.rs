@@ -2,25 +2,9 @@
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
 use super::{Checked, Freshness, Judge, Verdict, Write};
-use crate::model::{Code, Deletion, Key, Marks, Object, Policy, Quoted, Reconcile, Source, Sources};
-
-/// What the mutator changes.
-#[derive(Debug, Default)]
-pub struct Mutation {
-    pub annotations: Vec<(Key, String)>,
-    /// Positions in `metadata.finalizers` to remove.
-    pub finalizers: Vec<usize>,
-    pub warnings: Vec<String>,
-}
-
-impl Mutation {
-    pub fn apply(&self, object: &mut Object) {
-        for (key, value) in &self.annotations {
-            object.marks.set(*key, Some(value));
-        }
-        object.finalizer_positions.retain(|position| !self.finalizers.contains(position));
-    }
-}
+use crate::model::{
+    Code, Deletion, Key, Marks, Mutation, Object, Policy, Quoted, Reconcile, Source, Sources,
+};
 
 /// `Ok(None)` leaves the annotation as it is: absent on an older object, or with a value that is not allowed.
 type Wanted<P> = Checked<Option<Stamp<P>>>;

@@ -1,8 +1,8 @@
 //! The status guard: only a controller may write the fields by which it finds its target.
 
-use super::{Access, Answer, ClusterFacts, Judge, Verdict, Write};
+use super::{Access, ClusterFacts, Judge, Verdict, Write};
 use crate::config::Config;
-use crate::model::{Code, Kind, Requester};
+use crate::model::{Answer, Code, Kind, Requester};
 
 impl Judge<'_> {
     /// Whether the write counts as the controller's. RBAC is asked only if the answer matters.

@@ -1,100 +1,79 @@
-//! The tenant check, and finding a target by ID inside a tenant.
+//! Which tenant entries apply to an object, and which Coder objects they cover.
 
-use super::{Answer, Checked, Judge};
-use crate::config::Tenancy;
-use crate::model::{Code, Declared, Object, Ownership, Quoted, Reference, Target, TargetId, Verification};
+use crate::config::{Config, Tenant};
+use crate::model::{Declared, Named, Object, Ownership, Reference, Scope, TargetType, base_url};
 
-impl<'a> Judge<'a> {
-    pub(super) async fn check_tenant(self, object: &Object, declared: &Declared) -> Checked<Tenancy<'a>> {
-        let (tenancy, surely) = self.check_tenant_offline(object, declared)?;
-        if surely
-            || tenancy.covers(declared.target_type, &self.coder.scope(tenancy.deployment, declared).await?)
-        {
-            return Ok(tenancy);
-        }
-        Err(outside_tenant(object, declared, &tenancy))
-    }
-
-    /// As much of the check as the configuration decides, and whether that was all of it.
-    pub(super) fn check_tenant_offline(
-        self,
-        object: &Object,
-        declared: &Declared,
-    ) -> Checked<(Tenancy<'a>, bool)> {
-        let Some(tenancy) = self.config.tenancy(object) else { return Err(self.no_tenancy(object)) };
-        if declared.target_type.has_owner() && declared.owner.is_none() {
-            let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
-                        used; write a username or a UUID";
-            return Err(Code::Tenant.because(text).into());
-        }
-        match tenancy.covers_declared(declared) {
-            Some(false) => Err(outside_tenant(object, declared, &tenancy)),
-            covered => Ok((tenancy, covered.is_some())),
-        }
-    }
-
-    fn no_tenancy(self, object: &Object) -> super::Stop {
-        let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
-        let text = if self.config.tenants_of(&object.namespace).next().is_none() {
-            format!(
-                "no tenant entry covers namespace {namespace}; ask an administrator to add one under `tenants`"
-            )
-        } else {
-            let place = match object.kind.fields.url {
-                Some(_) => format!("the URL {}", Quoted(&identity.url)),
-                None => format!("the control plane {}", Quoted(&identity.control_plane)),
-            };
-            format!(
-                "the tenant entries of namespace {namespace} do not name exactly one deployment for {place}; \
-                 correct it, or ask an administrator to change `tenants`"
-            )
-        };
-        Code::Tenant.because(text).into()
-    }
-
-    /// The live target with this ID, which may be another tenant's.
-    pub(super) async fn find(
-        self,
-        tenancy: &Tenancy<'_>,
-        declared: &Declared,
-        id: TargetId,
-    ) -> Answer<Option<Target>> {
-        let organizations: Vec<Reference> =
-            declared.organization.iter().chain(tenancy.organizations()).cloned().collect();
-        let target =
-            self.coder.target_by_id(tenancy.deployment, declared.target_type, id, &organizations).await?;
-        Ok(target.filter(|target| !target.deleting))
-    }
-
-    /// Checks a recorded target again. Without a holder, only whether it is still there.
-    pub async fn verify(self, record: &Ownership, holder: Option<&Object>) -> Answer<Verification> {
-        let owned = &record.spec.target;
-        let organization = owned.organization.as_deref().map(Reference::organization);
-        let found =
-            self.coder.target_by_id(&owned.deployment, owned.target_type, owned.id, organization.as_slice());
-        let Some(target) = found.await? else { return Ok(Verification::Missing) };
-        let is_inside = |holder: &Object| {
-            self.config.tenancy(holder).is_some_and(|tenancy| {
-                tenancy.deployment == owned.deployment && tenancy.covers(owned.target_type, &target.scope)
-            })
-        };
-        Ok(if holder.is_none_or(is_inside) { Verification::Checked } else { Verification::LeftTenant })
-    }
+/// The entries that apply to one object. They all name the same deployment.
+pub struct Tenancy<'a> {
+    pub deployment: &'a str,
+    entries: Vec<&'a Tenant>,
 }
 
-fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> super::Stop {
-    let remedy = if declared.target_type.has_organization() {
-        let own: Vec<String> = tenancy.organizations().take(8).map(ToString::to_string).collect();
-        let and_owner = if declared.target_type.has_owner() { " and one of its owners" } else { "" };
-        format!(
-            "use one of its organizations ({}){and_owner}, or ask an administrator to change `tenants`",
-            own.join(", ")
-        )
-    } else {
-        "it has no organization, so an administrator must set deploymentWide: true on the tenant entry"
-            .to_owned()
-    };
-    Code::Tenant
-        .because(format!("namespace {} may not hold {declared}; {remedy}", Quoted(&object.namespace)))
-        .into()
+/// The name of the CoderOwnership for the object's ID, whether or not one exists.
+pub fn ownership_name(config: &Config, object: &Object) -> Option<String> {
+    Some(Ownership::name_for(Tenancy::of(config, object)?.deployment, object.kind.target_type?, object.id()?))
+}
+
+impl<'a> Tenancy<'a> {
+    /// Returns `None` if no entry matches the object, or if those that match name two deployments.
+    pub fn of(config: &'a Config, object: &Object) -> Option<Self> {
+        let identity = &object.identity;
+        let url = object.kind.fields.url.as_ref().map(|_| base_url(&identity.url).ok());
+        let is_at_url = |tenant: &Tenant| match (&url, config.deployments.get(&tenant.deployment)) {
+            (None, _) => true,
+            (Some(Some(url)), Some(deployment)) => deployment.url == *url || deployment.aliases.contains(url),
+            _ => false,
+        };
+        let entries: Vec<&Tenant> = config
+            .tenants_of(&object.namespace)
+            .filter(|tenant| {
+                tenant.control_plane.as_ref().is_none_or(|name| **name == *identity.control_plane)
+            })
+            .filter(|tenant| is_at_url(tenant))
+            .collect();
+        let deployment = entries.first()?.deployment.as_str();
+        entries.iter().all(|entry| entry.deployment == deployment).then_some(Self { deployment, entries })
+    }
+
+    /// Whether an entry covers what is declared, or `None` if that depends on what the names resolve to.
+    pub fn covers_declared(&self, declared: &Declared) -> Option<bool> {
+        let covers = |if_unsure: bool| {
+            let is = |ours: &Option<Reference>, listed: &Reference| {
+                ours.as_ref().is_some_and(|ours| ours.same_as(listed).unwrap_or(if_unsure))
+            };
+            self.covers_by(
+                declared.target_type,
+                |it| is(&declared.organization, it),
+                |it| is(&declared.owner, it),
+            )
+        };
+        let surely = covers(false);
+        (surely == covers(true)).then_some(surely)
+    }
+
+    pub fn covers(&self, target_type: TargetType, scope: &Scope) -> bool {
+        let is =
+            |live: &Option<Named>, listed: &Reference| live.as_ref().is_some_and(|live| listed.names(live));
+        self.covers_by(target_type, |it| is(&scope.organization, it), |it| is(&scope.owner, it))
+    }
+
+    fn covers_by(
+        &self,
+        target_type: TargetType,
+        is_organization: impl Fn(&Reference) -> bool,
+        is_owner: impl Fn(&Reference) -> bool,
+    ) -> bool {
+        self.entries.iter().any(|entry| {
+            if !target_type.has_organization() {
+                return entry.deployment_wide;
+            }
+            let owners = entry.owners.as_ref().filter(|_| target_type.has_owner());
+            entry.organizations.iter().any(&is_organization)
+                && owners.is_none_or(|it| it.iter().any(&is_owner))
+        })
+    }
+
+    pub fn organizations(&self) -> impl Iterator<Item = &Reference> {
+        self.entries.iter().flat_map(|entry| &entry.organizations)
+    }
 }

@@ -7,8 +7,7 @@ use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::model::{Code, Finding};
-use crate::policy::Mutation;
+use crate::model::{Code, Finding, Mutation};
 
 #[derive(Debug, Default)]
 pub struct Reply {

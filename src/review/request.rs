@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{RawObject, nesting};
-use crate::cluster::probe;
+use super::nesting;
 use crate::config::Config;
-use crate::model::{Key, Kind, Marks, Object, Quoted, Requester};
+use crate::model::{GROUP, Key, Kind, Marks, Object, Quoted, Requester};
+use crate::reader::RawObject;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -36,6 +36,8 @@ pub struct Review {
     pub name: String,
     pub requester: Requester,
     pub dry_run: bool,
+    /// The object is of one of the webhook's own kinds, which it reviews only to probe itself.
+    pub is_probe: bool,
     pub subject: Subject,
 }
 
@@ -58,8 +60,6 @@ pub enum Subject {
     },
     NamespaceDelete,
     CrdDelete(Arc<Kind>),
-    /// `doctor` asks what only a replica can see.
-    Diagnosis,
     /// Nothing that the contract speaks of.
     Other,
 }
@@ -160,6 +160,7 @@ impl Review {
                 Operation::Connect => "CONNECT",
             },
             kind_label,
+            is_probe: request.kind.group == GROUP,
             name: stored_name
                 .filter(|name| !name.is_empty())
                 .map(str::to_owned)
@@ -212,13 +213,8 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
                 {
                     return Ok((kind.name.clone(), self.object_subject(kind, hook)?));
                 }
-                let is_probe = group == crate::cluster::GROUP;
-                let subject = if is_probe && validates && self.new_object()?.name() == probe::DIAGNOSIS {
-                    Subject::Diagnosis
-                } else {
-                    self.object_subject(&Arc::new(Kind::unconfigured(group, plural, name)), hook)?
-                };
-                return Ok((if is_probe { probe::KIND_LABEL } else { "other" }.into(), subject));
+                let kind = Arc::new(Kind::unconfigured(group, plural, name));
+                return Ok(("other".into(), self.object_subject(&kind, hook)?));
             }
         };
         Ok((name.to_owned(), subject))

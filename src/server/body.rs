@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::routes::Refusal;
+use super::rejection::Rejection;
 
 /// A review holds two objects of up to 3 MiB each.
 const LARGEST: usize = 7 << 20;
@@ -37,7 +37,7 @@ impl Default for Reader {
 }
 
 impl Reader {
-    pub async fn read(&self, body: &mut Body) -> Result<Whole<'_>, Refusal> {
+    pub async fn read(&self, body: &mut Body) -> Result<Whole<'_>, Rejection> {
         let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         let size = announced.unwrap_or(LARGEST);
         if size > LARGEST {
@@ -48,21 +48,21 @@ impl Reader {
             let room =
                 timeout(LONGEST_WAIT, self.budget.acquire_many(size.try_into().unwrap_or(u32::MAX))).await;
             let text = "too many large requests are under way; try again";
-            let busy = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "memory", text);
+            let busy = || Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "memory", text);
             reserved = Some(room.ok().and_then(Result::ok).ok_or_else(busy)?);
         }
         let slow = |_| {
-            Refusal::new(StatusCode::REQUEST_TIMEOUT, "slow-client", "the body did not arrive within 5 s")
+            Rejection::new(StatusCode::REQUEST_TIMEOUT, "slow-client", "the body did not arrive within 5 s")
         };
         let bytes = timeout(LONGEST_READ, gather(body, announced)).await.map_err(slow)??;
         Ok(Whole { bytes, _reserved: reserved })
     }
 }
 
-async fn gather(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Refusal> {
+async fn gather(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Rejection> {
     let mut whole = Vec::new();
     while let Some(frame) = body.frame().await {
-        let broken = |_| Refusal::new(StatusCode::BAD_REQUEST, "malformed", "the body broke off");
+        let broken = |_| Rejection::new(StatusCode::BAD_REQUEST, "malformed", "the body broke off");
         let Ok(data) = frame.map_err(broken)?.into_data() else { continue };
         if whole.is_empty() && announced == Some(data.len()) {
             return Ok(data);
@@ -83,6 +83,6 @@ pub async fn discard(mut body: Body) {
     let _ = timeout(Duration::from_secs(1), async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
-fn too_large() -> Refusal {
-    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", "the body is larger than 7 MiB")
+fn too_large() -> Rejection {
+    Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", "the body is larger than 7 MiB")
 }

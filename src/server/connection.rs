@@ -22,7 +22,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use super::listener::Doorman;
-use super::{Shutdown, count_refusal};
+use super::{Shutdown, count_rejection};
 use crate::model::describe;
 
 const MOST_CONNECTIONS: usize = 1000;
@@ -56,9 +56,9 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Ar
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => {
             tracing::debug!(error = describe(&error), "a TLS handshake failed");
-            return count_refusal("handshake");
+            return count_rejection("handshake");
         }
-        Err(_) => return count_refusal("slow-client"),
+        Err(_) => return count_rejection("slow-client"),
     };
     let phase = Arc::new(AtomicU8::new(WAITING));
     let io =
@@ -99,7 +99,7 @@ struct Impatient<S> {
 
 fn stalled<T>(timer: &mut Option<Pin<Box<Sleep>>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
     ready!(timer.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(context));
-    count_refusal("slow-client");
+    count_rejection("slow-client");
     Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
 }
 

@@ -73,7 +73,7 @@ impl Doorman {
                     let _ = stream.set_nodelay(true);
                     return (stream, place);
                 }
-                (Ok(_), Err(_)) => super::count_refusal("too-many-connections"),
+                (Ok(_), Err(_)) => super::count_rejection("too-many-connections"),
                 (Err(error), _) => {
                     // Out of file descriptors, most likely. Trying again at once would spin.
                     tracing::warn!(%error, "could not accept a connection");

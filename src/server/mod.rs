@@ -4,6 +4,7 @@ mod admin;
 mod body;
 mod connection;
 mod listener;
+mod rejection;
 mod routes;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -40,6 +41,6 @@ impl Shutdown {
     }
 }
 
-fn count_refusal(reason: &'static str) {
+fn count_rejection(reason: &'static str) {
     METRICS.refusals.get_or_create(&[("reason", reason)]).inc();
 }

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::body::{self, Reader};
+use super::rejection::Rejection;
 use crate::admission::Admission;
 use crate::review::{Hook, Review};
 
@@ -26,20 +27,6 @@ struct Webhook {
     admission: Admission,
     bodies: Reader,
     in_flight: Semaphore,
-}
-
-/// A call that gets no decision. The API server applies the hook's failure policy to it.
-pub struct Refusal {
-    status: StatusCode,
-    /// The metric's label.
-    reason: &'static str,
-    text: String,
-}
-
-impl Refusal {
-    pub fn new(status: StatusCode, reason: &'static str, text: impl Into<String>) -> Self {
-        Self { status, reason, text: text.into() }
-    }
 }
 
 pub fn router(admission: Admission) -> Router {
@@ -60,8 +47,8 @@ async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             response
         }
-        Err(Refusal { status, reason, text }) => {
-            super::count_refusal(reason);
+        Err(Rejection { status, reason, text }) => {
+            super::count_rejection(reason);
             // Not the text: for a malformed review it can quote the body.
             tracing::warn!(hook = hook.as_str(), status = status.as_u16(), reason, "refused a call");
             if status != StatusCode::REQUEST_TIMEOUT {
@@ -73,19 +60,19 @@ async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response
 }
 
 impl Webhook {
-    async fn answer(&self, hook: Hook, body: &mut Body, timeout: Duration) -> Result<Vec<u8>, Refusal> {
+    async fn answer(&self, hook: Hook, body: &mut Body, timeout: Duration) -> Result<Vec<u8>, Rejection> {
         let arrived = Instant::now();
         let _place = self.in_flight.try_acquire().map_err(|_| {
             let text = format!("{MOST_IN_FLIGHT} requests are in flight already; try again");
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too-many-requests", text)
+            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "too-many-requests", text)
         })?;
         // The body is freed here, so a request that waits on Coder holds only what was parsed from it.
         let review = Review::parse(&self.admission.config, hook, &self.bodies.read(body).await?.bytes)
-            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, "malformed", error.to_string()))?;
+            .map_err(|error| Rejection::new(StatusCode::BAD_REQUEST, "malformed", error.to_string()))?;
         let reply = self.admission.answer(&review, arrived, timeout).await;
         reply
             .encode(&review.uid)
-            .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error.to_string()))
+            .map_err(|error| Rejection::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error.to_string()))
     }
 }
 

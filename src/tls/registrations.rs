@@ -6,7 +6,7 @@ use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchP
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, DEFAULT_NAME};
-use crate::policy::Answer;
+use crate::model::Answer;
 
 pub struct Registration<'a> {
     cluster: &'a Cluster,

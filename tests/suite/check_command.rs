@@ -39,7 +39,6 @@ fn files_as_people_save_them_give_the_same_result() {
         marked.clone().into_bytes(),
         utf16(&format!("\u{feff}{crlf}"), u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(FAULTS, u16::to_le_bytes),
         FAULTS.replace('\n', "  # é\n").into_bytes(),
         format!("{FAULTS}---\n---\n# nothing\n---\nreplicaCount: 2\n...").into_bytes(),
         FAULTS
@@ -53,6 +52,10 @@ fn files_as_people_save_them_give_the_same_result() {
     for (n, variant) in variants.iter().enumerate() {
         assert_eq!(check(&["-o", "json", "-"], variant).out, clean, "variant {n}");
     }
+    check(&["-"], utf16(FAULTS, u16::to_le_bytes))
+        .exits(1)
+        .says("byte-order mark")
+        .says("[invalid-manifest]");
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod coder_outage;
 mod defaults;
 mod example_controller;
 mod inspection;
+mod layers;
 mod outage;
 mod ownership;
 mod provisioner;

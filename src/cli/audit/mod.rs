@@ -19,7 +19,7 @@ use crate::cluster::{Cluster, PAGE_SIZE};
 use crate::config::Config;
 use crate::model::{Marks, Object, Ownership, fingerprint};
 use crate::policy::audit::{self, Evidence};
-use crate::policy::{ClusterFacts, Freshness, Judge, Memory, NoCoder};
+use crate::policy::{ClusterFacts, Freshness, Judge, Memory, NoCoder, ownership_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -148,7 +148,7 @@ impl Audit<'_> {
             let list = cluster.unhurried().call("list Namespaces", api.list(&parameters)).await?;
             for namespace in &list.items {
                 let json = serde_json::to_string(namespace)?;
-                let raw = crate::review::RawObject::parse(&json)?;
+                let raw = crate::reader::RawObject::parse(&json)?;
                 take_in(raw.name(), Arc::new(raw.marks()))?;
             }
             page = next_page(list.metadata.continue_);
@@ -166,15 +166,14 @@ impl Audit<'_> {
                     self.surroundings.owners.extend(owner.map(|owner| (key, owner)));
                 }
             }
-            let record = match (
-                &self.sound_records,
-                self.config.ownership_name(object).filter(|_| object.manages()),
-            ) {
-                (None, _) => None,
-                (Some(sound), Some(name)) if sound.contains(&fingerprint((&name, &object.uid))) => None,
-                (Some(_), Some(name)) => Some(live.ownership(&name).await?),
-                (Some(_), None) => Some(None),
-            };
+            let record =
+                match (&self.sound_records, ownership_name(self.config, object).filter(|_| object.manages()))
+                {
+                    (None, _) => None,
+                    (Some(sound), Some(name)) if sound.contains(&fingerprint((&name, &object.uid))) => None,
+                    (Some(_), Some(name)) => Some(live.ownership(&name).await?),
+                    (Some(_), None) => Some(None),
+                };
             let is_shared = |stake| self.stakes.get(&stake) == Some(&true);
             let evidence = Evidence::new(
                 record.as_ref().map(Option::as_ref),

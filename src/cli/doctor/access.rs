@@ -2,8 +2,7 @@
 
 use super::{Doctor, Examined, Failure};
 use crate::admission::Diagnosis;
-use crate::cluster::GROUP;
-use crate::model::Requester;
+use crate::model::{GROUP, Requester};
 use crate::policy::{Access, ClusterFacts, has_controller};
 
 impl Doctor {

@@ -9,9 +9,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Doctor, Examined, Failure};
-use crate::admission::Diagnosis;
+use crate::admission::{Diagnosis, probe};
 use crate::background::{LEASE_DURATION, is_fresh};
-use crate::cluster::probe;
 use crate::config::Mode;
 use crate::model::{Kind, count};
 use crate::tls::registrations::{Registration, bundle_of};

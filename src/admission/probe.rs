@@ -3,15 +3,20 @@
 
 use kube::api::{Api, PostParams};
 
-use super::crds::{LifecycleStatus, LifecycleStatusSpec};
-use super::{Cluster, explain};
-use crate::admission::Diagnosis;
+use super::Diagnosis;
+use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec};
+use crate::cluster::{Cluster, explain};
 use crate::model::{Code, Key};
+use crate::review::{Hook, Review};
 
 /// The names of the two dry runs. The chart's match conditions have them too.
 const ENFORCEMENT: &str = "probe";
-pub const DIAGNOSIS: &str = "doctor";
-pub const KIND_LABEL: &str = "probe";
+const DIAGNOSIS: &str = "doctor";
+
+/// Whether this review is the dry run that [`diagnosis`] sends.
+pub(super) fn asks_for_diagnosis(review: &Review) -> bool {
+    review.is_probe && review.hook == Hook::Validate && review.name == DIAGNOSIS
+}
 
 /// Passes only if both hooks were called and a denial denies.
 pub async fn enforcement(cluster: &Cluster, namespace: &str) -> Result<(), String> {

@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use crate::cluster::probe;
 use crate::metrics::{Decision, METRICS};
+use crate::model::Kind;
 use crate::review::{Reply, Review};
 
 pub fn decision(review: &Review, reply: &Reply, elapsed: Duration) {
-    // The probe is denied by design, every ten seconds. It would drown the real denials.
-    if review.kind_label == probe::KIND_LABEL {
-        return;
-    }
     let hook = review.hook.as_str();
     let outcome = match reply {
         _ if !reply.allowed() => "denied",
@@ -47,4 +43,16 @@ pub fn decision(review: &Review, reply: &Reply, elapsed: Duration) {
 /// To the length of the longest Kubernetes name. Both log formats quote and escape what is left.
 fn cut(text: &str) -> &str {
     &text[..text.floor_char_boundary(253)]
+}
+
+/// Publishes whether anybody in `controllers` may write the kind's status, and logs an error if nobody may.
+pub fn report_status_guard(kind: &Kind, is_guarded: bool) {
+    METRICS.status_unguarded.get_or_create(&[("resource", kind.resource.clone())]).set((!is_guarded).into());
+    if !is_guarded {
+        tracing::error!(
+            resource = kind.resource,
+            "nobody in `controllers` may update this kind's status, so the status guard is off for it; \
+             list its controller's exact username"
+        );
+    }
 }

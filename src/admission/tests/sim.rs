@@ -13,7 +13,8 @@ use crate::config::Config;
 use crate::model::{Object, Ownership};
 use crate::policy::fake_coder::FakeCoder;
 use crate::policy::{Judge, Memory, Write};
-use crate::review::{Hook, RawObject, Review, Subject};
+use crate::reader::RawObject;
+use crate::review::{Hook, Review, Subject};
 
 const CONFIG: &str = include_str!("../../../examples/config.yaml");
 
@@ -74,7 +75,7 @@ impl Sim {
 
     /// The examples' configuration under a merge patch.
     pub fn configured(changes: Value) -> Self {
-        let mut config = crate::manifest::parse(CONFIG).unwrap()[0].to_json();
+        let mut config: Value = serde_saphyr::from_str(CONFIG).unwrap();
         json_patch::merge(&mut config, &changes);
         Self {
             config: Config::parse("test", &config.to_string()).unwrap(),

@@ -1,0 +1,101 @@
+//! The tenant check, and finding a target by ID inside a tenant.
+
+use super::{Checked, Judge, Tenancy};
+use crate::model::{
+    Answer, Code, Declared, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
+};
+
+impl<'a> Judge<'a> {
+    pub(super) async fn check_tenant(self, object: &Object, declared: &Declared) -> Checked<Tenancy<'a>> {
+        let (tenancy, surely) = self.check_tenant_offline(object, declared)?;
+        if surely
+            || tenancy.covers(declared.target_type, &self.coder.scope(tenancy.deployment, declared).await?)
+        {
+            return Ok(tenancy);
+        }
+        Err(outside_tenant(object, declared, &tenancy))
+    }
+
+    /// As much of the check as the configuration decides, and whether that was all of it.
+    pub(super) fn check_tenant_offline(
+        self,
+        object: &Object,
+        declared: &Declared,
+    ) -> Checked<(Tenancy<'a>, bool)> {
+        let Some(tenancy) = Tenancy::of(self.config, object) else { return Err(self.no_tenancy(object)) };
+        if declared.target_type.has_owner() && declared.owner.is_none() {
+            let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
+                        used; write a username or a UUID";
+            return Err(Code::Tenant.because(text).into());
+        }
+        match tenancy.covers_declared(declared) {
+            Some(false) => Err(outside_tenant(object, declared, &tenancy)),
+            covered => Ok((tenancy, covered.is_some())),
+        }
+    }
+
+    fn no_tenancy(self, object: &Object) -> super::Stop {
+        let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
+        let text = if self.config.tenants_of(&object.namespace).next().is_none() {
+            format!(
+                "no tenant entry covers namespace {namespace}; ask an administrator to add one under `tenants`"
+            )
+        } else {
+            let place = match object.kind.fields.url {
+                Some(_) => format!("the URL {}", Quoted(&identity.url)),
+                None => format!("the control plane {}", Quoted(&identity.control_plane)),
+            };
+            format!(
+                "the tenant entries of namespace {namespace} do not name exactly one deployment for {place}; \
+                 correct it, or ask an administrator to change `tenants`"
+            )
+        };
+        Code::Tenant.because(text).into()
+    }
+
+    /// The live target with this ID, which may be another tenant's.
+    pub(super) async fn find(
+        self,
+        tenancy: &Tenancy<'_>,
+        declared: &Declared,
+        id: TargetId,
+    ) -> Answer<Option<Target>> {
+        let organizations: Vec<Reference> =
+            declared.organization.iter().chain(tenancy.organizations()).cloned().collect();
+        let target =
+            self.coder.target_by_id(tenancy.deployment, declared.target_type, id, &organizations).await?;
+        Ok(target.filter(|target| !target.deleting))
+    }
+
+    /// Checks a recorded target again. Without a holder, only whether it is still there.
+    pub async fn verify(self, record: &Ownership, holder: Option<&Object>) -> Answer<Verification> {
+        let owned = &record.spec.target;
+        let organization = owned.organization.as_deref().map(Reference::organization);
+        let found =
+            self.coder.target_by_id(&owned.deployment, owned.target_type, owned.id, organization.as_slice());
+        let Some(target) = found.await? else { return Ok(Verification::Missing) };
+        let is_inside = |holder: &Object| {
+            Tenancy::of(self.config, holder).is_some_and(|tenancy| {
+                tenancy.deployment == owned.deployment && tenancy.covers(owned.target_type, &target.scope)
+            })
+        };
+        Ok(if holder.is_none_or(is_inside) { Verification::Checked } else { Verification::LeftTenant })
+    }
+}
+
+fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> super::Stop {
+    let remedy = if declared.target_type.has_organization() {
+        let own: Vec<String> = tenancy.organizations().take(8).map(ToString::to_string).collect();
+        let and_owner = if declared.target_type.has_owner() { " and one of its owners" } else { "" };
+        format!(
+            "use one of its organizations ({}){and_owner}, or ask an administrator to change `tenants`",
+            own.join(", ")
+        )
+    } else {
+        "it has no organization, so an administrator must set deploymentWide: true on the tenant entry"
+            .to_owned()
+    };
+    Code::Tenant
+        .because(format!("namespace {} may not hold {declared}; {remedy}", Quoted(&object.namespace)))
+        .into()
+}
