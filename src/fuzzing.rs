@@ -10,33 +10,35 @@ use crate::admission::decide;
 use crate::config::Config;
 use crate::model::TargetType;
 use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Judge, Memory};
+use crate::policy::{Evaluator, InMemoryCluster};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review};
 
-static SURROUNDINGS: LazyLock<(Config, Memory, FakeCoder)> = LazyLock::new(|| {
+static FIXTURE: LazyLock<(Config, InMemoryCluster, FakeCoder)> = LazyLock::new(|| {
     let config = Config::parse("fuzz", include_str!("../examples/config.yaml")).unwrap();
-    let mut cluster =
-        Memory { privileged: Ok(vec!["adopter".into(), config.controllers[0].clone()]), ..Memory::default() };
+    let mut cluster = InMemoryCluster {
+        privileged: Ok(vec!["adopter".into(), config.controllers[0].clone()]),
+        ..InMemoryCluster::default()
+    };
     let retaining = r#"{"metadata": {"name": "owner", "uid": "1", "annotations": {
         "coder.com/deletion-policy": "retain", "coder.com/locked-policies": "deletion-policy"}}}"#;
     let raw = RawObject::parse(retaining).unwrap();
-    cluster.namespaces.insert("team-a-locked".into(), Arc::new(raw.marks()));
+    cluster.namespaces.insert("team-a-locked".into(), Arc::new(raw.annotations()));
     cluster.store(raw.reduce(config.kind_by_name("example.com", "Template").unwrap(), "team-a"));
     let mut coder = FakeCoder::default();
-    for of in [TargetType::Template, TargetType::ProvisionerKey, TargetType::Workspace] {
-        coder.add(of, "a", "acme");
+    for target_type in [TargetType::Template, TargetType::ProvisionerKey, TargetType::Workspace] {
+        coder.add(target_type, "a", "acme");
     }
     (config, cluster, coder)
 });
 
 /// Panics if anything does, if a reply is no JSON, or if a patch does not apply or needs a second.
 pub fn review(body: &[u8]) {
-    let (config, cluster, coder) = &*SURROUNDINGS;
-    let judge = Judge { config, cluster, coder, now: Timestamp::UNIX_EPOCH };
+    let (config, cluster, coder) = &*FIXTURE;
+    let evaluator = Evaluator { config, cluster, coder, now: Timestamp::UNIX_EPOCH };
     let answer = |hook, body: &[u8]| {
         let review = Review::parse(config, hook, body).ok()?;
-        let reply = decide(judge, None, &review).now_or_never().unwrap();
+        let reply = decide(evaluator, None, &review).now_or_never().unwrap();
         let json: Value = serde_json::from_slice(&reply.encode(&review.uid).unwrap()).unwrap();
         assert_eq!(json["response"]["uid"], review.uid);
         assert!(!reply.warnings.iter().chain([&reply.message()]).any(|text| text.contains(char::is_control)));

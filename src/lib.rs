@@ -15,7 +15,6 @@ mod cli;
 mod cluster;
 mod coder;
 mod config;
-mod flights;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod logging;
@@ -26,6 +25,7 @@ mod policy;
 mod reader;
 mod review;
 mod server;
+mod shared_reads;
 mod text;
 mod tls;
 

@@ -66,7 +66,7 @@ impl Metrics {
                 "When the serving certificate expires",
                 Gauge::default(),
             ),
-            watch_healthy: add(to, "watch_healthy", "Whether a watch is in step", Family::default()),
+            watch_healthy: add(to, "watch_healthy", "Whether a watch is synced", Family::default()),
             status_unguarded: add(
                 to,
                 "status_unguarded",
@@ -79,7 +79,12 @@ impl Metrics {
                 "Held ownerships that are not Verified, on the leader",
                 Gauge::default(),
             ),
-            leader: add(to, "leader", "Whether this replica does the upkeep", Gauge::default()),
+            leader: add(
+                to,
+                "leader",
+                "Whether this replica is the leader, which does the background work",
+                Gauge::default(),
+            ),
             lease_renewed: add(
                 to,
                 "lease_renewed_timestamp_seconds",

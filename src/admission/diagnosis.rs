@@ -19,12 +19,12 @@ const MARKER: &str = "diagnosis: ";
 pub struct Diagnosis {
     /// Unix seconds.
     pub certificate_expiry: i64,
-    pub tokens: Vec<Sight>,
+    pub tokens: Vec<TokenAccess>,
 }
 
 /// Whether one deployment's token can see every target of one type that its tenants may hold.
 #[derive(Serialize, Deserialize)]
-pub struct Sight {
+pub struct TokenAccess {
     pub deployment: String,
     pub target_type: TargetType,
     pub problem: Option<String>,
@@ -39,35 +39,45 @@ impl Diagnosis {
 pub async fn reply(config: &Config, cluster: Option<&Live<'_>>, coder: &Session<'_>) -> Reply {
     let mut types = BTreeSet::new();
     for kind in &config.kinds {
-        if let (Some(of), Some(cluster)) = (kind.target_type, cluster)
+        if let (Some(target_type), Some(cluster)) = (kind.target_type, cluster)
             && cluster.is_installed(kind).await != Ok(false)
         {
-            types.insert(of);
+            types.insert(target_type);
         }
     }
-    let pairs =
-        config.deployments.keys().flat_map(|deployment| types.iter().map(move |of| (deployment, *of)));
-    let sights: Vec<_> = pairs.map(|(deployment, of)| sight(config, coder, deployment, of)).collect();
+    let pairs = config
+        .deployments
+        .keys()
+        .flat_map(|deployment| types.iter().map(move |target_type| (deployment, *target_type)));
+    let checks: Vec<_> =
+        pairs.map(|(deployment, target_type)| token_access(config, coder, deployment, target_type)).collect();
     let diagnosis = Diagnosis {
         certificate_expiry: METRICS.certificate_expiry.get(),
-        tokens: join_all(sights).await.into_iter().flatten().collect(),
+        tokens: join_all(checks).await.into_iter().flatten().collect(),
     };
     let report = serde_json::to_string(&diagnosis).unwrap_or_default();
     Reply { denials: vec![Code::Unsupported.because(format!("{MARKER}{report}"))], ..Reply::default() }
 }
 
 /// `None` if no tenant may hold the type there.
-async fn sight(config: &Config, coder: &Session<'_>, deployment: &str, of: TargetType) -> Option<Sight> {
+async fn token_access(
+    config: &Config,
+    coder: &Session<'_>,
+    deployment: &str,
+    target_type: TargetType,
+) -> Option<TokenAccess> {
     let mut places: Vec<Option<&Reference>> = Vec::new();
     for tenant in config.tenants.iter().filter(|tenant| tenant.deployment == deployment) {
-        if of.has_organization() {
+        if target_type.has_organization() {
             places.extend(tenant.organizations.iter().map(Some));
         } else if tenant.deployment_wide {
             places.push(None);
         }
     }
-    let checks: Vec<_> =
-        places.iter().map(|organization| coder.check_sight(deployment, of, *organization)).collect();
+    let checks: Vec<_> = places
+        .iter()
+        .map(|organization| coder.check_token_access(deployment, target_type, *organization))
+        .collect();
     let problem = join_all(checks).await.into_iter().find_map(Result::err).map(|cause| cause.to_string());
-    (!places.is_empty()).then(|| Sight { deployment: deployment.to_owned(), target_type: of, problem })
+    (!places.is_empty()).then(|| TokenAccess { deployment: deployment.to_owned(), target_type, problem })
 }

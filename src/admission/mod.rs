@@ -18,21 +18,21 @@ use crate::cluster::{Cluster, Live};
 use crate::coder::Coder;
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
-use crate::policy::{self, ClusterFacts, Judge, Memory, Verdict, Write};
+use crate::policy::{self, ClusterFacts, Evaluator, InMemoryCluster, Verdict, Write};
 use crate::review::{self, Reply, Review, Subject};
 
 /// Losing the race for a record this often in a row means that it is changing without end.
-const MOST_TAKES: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
-pub enum Surroundings {
+pub enum Backend {
     Cluster(Arc<Cluster>),
-    Standalone(Memory),
+    Standalone(InMemoryCluster),
 }
 
 pub struct Admission {
     pub config: Arc<Config>,
     pub coder: Arc<Coder>,
-    pub surroundings: Surroundings,
+    pub backend: Backend,
 }
 
 impl Admission {
@@ -43,18 +43,18 @@ impl Admission {
         // Coder gets less, which leaves time for the cluster's checks that follow.
         let coder = self.coder.session(arrived, arrived + budget.mul_f32(0.8));
         let live;
-        let (cluster, live): (&dyn ClusterFacts, _) = match &self.surroundings {
-            Surroundings::Standalone(memory) => (memory, None),
-            Surroundings::Cluster(cluster) => {
+        let (cluster, live): (&dyn ClusterFacts, _) = match &self.backend {
+            Backend::Standalone(memory) => (memory, None),
+            Backend::Cluster(cluster) => {
                 live = cluster.live(arrived, arrived + budget);
                 (&live, Some(&live))
             }
         };
-        let judge = Judge { config: &self.config, cluster, coder: &coder, now: Timestamp::now() };
+        let evaluator = Evaluator { config: &self.config, cluster, coder: &coder, now: Timestamp::now() };
         if probe::asks_for_diagnosis(review) {
             return Box::pin(diagnosis::reply(&self.config, live, &coder)).await;
         }
-        let reply = decide(judge, live, review).await;
+        let reply = decide(evaluator, live, review).await;
         // The probe is denied on purpose every ten seconds, which would drown the real denials in the log.
         if !review.is_probe {
             telemetry::decision(review, &reply, arrived.elapsed());
@@ -64,47 +64,47 @@ impl Admission {
 }
 
 /// `live` is where ownerships are taken. Without it none is.
-pub async fn decide(judge: Judge<'_>, live: Option<&Live<'_>>, review: &Review) -> Reply {
+pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Reply {
     if let Subject::Stamp { old, new, has_annotations, applier_says_delete } = &review.subject {
-        let mut mutation = judge.mutate(old.as_ref(), new, *applier_says_delete).await;
+        let mut mutation = evaluator.mutate(old.as_ref(), new, *applier_says_delete).await;
         let warnings = std::mem::take(&mut mutation.warnings);
         return Reply { warnings, patch: review::patch(mutation, *has_annotations), ..Reply::default() };
     }
     // Boxed, so that the mutator's path does not carry the validator's much larger state.
-    apply_mode(judge.config.mode, Box::pin(validate(judge, live, review)).await)
+    apply_mode(evaluator.config.mode, Box::pin(validate(evaluator, live, review)).await)
 }
 
-async fn validate(judge: Judge<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
+async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
     match &review.subject {
         Subject::Write { old, new, status_only } => {
             let (requester, dry_run) = (&review.requester, review.dry_run);
             let write = Write { old: old.as_ref(), new, requester, dry_run, status_only: *status_only };
-            let verdict = validate_and_take(judge, live.filter(|_| !dry_run), write).await;
+            let verdict = validate_and_claim(evaluator, live.filter(|_| !dry_run), write).await;
             if verdict.unguarded_status {
                 report_status_guard(&new.kind, false);
             }
             verdict
         }
-        Subject::Delete(object) => judge.validate_delete(object).await,
+        Subject::Delete(object) => evaluator.validate_delete(object).await,
         Subject::NamespaceWrite { old, new } => policy::validate_namespace(old.as_ref(), new),
-        Subject::NamespaceDelete => judge.validate_namespace_delete(&review.name).await,
-        Subject::CrdDelete(kind) => judge.validate_crd_delete(kind).await,
+        Subject::NamespaceDelete => evaluator.validate_namespace_delete(&review.name).await,
+        Subject::CrdDelete(kind) => evaluator.validate_crd_delete(kind).await,
         Subject::Stamp { .. } | Subject::Other => Verdict::default(),
     }
 }
 
 /// The record is written only over the version that the verdict saw. Whoever loses that race is judged again,
 /// against the winner's record.
-async fn validate_and_take(judge: Judge<'_>, live: Option<&Live<'_>>, write: Write<'_>) -> Verdict {
-    let mut takes = 0;
+async fn validate_and_claim(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, write: Write<'_>) -> Verdict {
+    let mut attempts = 0;
     loop {
-        let mut verdict = judge.validate(write).await;
-        let claim = verdict.claim.take().filter(|_| !verdict.denies(judge.config.mode));
+        let mut verdict = evaluator.validate(write).await;
+        let claim = verdict.claim.take().filter(|_| !verdict.denies(evaluator.config.mode));
         let (Some(claim), Some(live)) = (claim, live) else { return verdict };
-        takes += 1;
-        let cause = match live.put_ownership(&claim.record).await {
+        attempts += 1;
+        let cause = match live.put_ownership(&claim.ownership).await {
             Ok(true) => return verdict,
-            Ok(false) if takes < MOST_TAKES => continue,
+            Ok(false) if attempts < MAX_ATTEMPTS => continue,
             Ok(false) => Unavailable::Failed("other writes keep changing the target's ownership".into()),
             Err(cause) => cause,
         };

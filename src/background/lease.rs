@@ -20,7 +20,7 @@ use crate::model::Answer;
 pub const LEASE_DURATION: i32 = 60;
 const RENEWAL: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(2);
-const LONGEST_CALL: Duration = Duration::from_secs(4);
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// A leader that could not write for this long stops, a little before another may take over.
 const TERM: Duration = Duration::from_secs(22);
 const TAKEOVER: SignedDuration = SignedDuration::from_secs(25);
@@ -51,7 +51,7 @@ impl<'a> Election<'a> {
     pub async fn run(&mut self) {
         loop {
             if let Err(cause) = self.step().await {
-                tracing::warn!(%cause, "could not keep the Lease");
+                tracing::warn!(%cause, "could not read or write the Lease");
             }
             let leading = self.last_write.is_some_and(|at| at.elapsed() < TERM);
             self.leading.send_if_modified(|was| std::mem::replace(was, leading) != leading);
@@ -97,7 +97,7 @@ impl<'a> Election<'a> {
         let Background { config, cluster, installation, .. } = self.background;
         let outcome = match config.mode {
             Mode::Warn => Err("mode is warn, so the contract is not enforced".to_owned()),
-            Mode::Enforce => timeout(LONGEST_CALL, probe::enforcement(cluster, &installation.namespace))
+            Mode::Enforce => timeout(CALL_TIMEOUT, probe::enforcement(cluster, &installation.namespace))
                 .await
                 .unwrap_or_else(|_| Err("the probe timed out".into())),
         };
@@ -126,7 +126,7 @@ impl<'a> Election<'a> {
     }
 
     fn live(&self) -> crate::cluster::Live<'a> {
-        self.background.cluster.live(Instant::now(), Instant::now() + LONGEST_CALL)
+        self.background.cluster.live(Instant::now(), Instant::now() + CALL_TIMEOUT)
     }
 
     async fn read(&self) -> Answer<Lease> {

@@ -2,10 +2,10 @@
 //! that it read, so two leaders for a moment do no harm.
 
 mod lease;
-mod ledger;
+mod ownership_cache;
+mod reconciler;
 mod statuses;
 mod summary;
-mod upkeep;
 mod verifier;
 
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures::future::join5;
 pub use lease::{LEASE_DURATION, is_fresh};
-use ledger::Ledger;
+use ownership_cache::OwnershipCache;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -40,13 +40,13 @@ impl Background {
         let terms = async {
             loop {
                 let _ = is_leading.wait_for(|leading| *leading).await;
-                tracing::info!("this replica now does the upkeep");
+                tracing::info!("this replica is now the leader");
                 METRICS.leader.set(1);
                 tokio::select! {
                     () = self.lead() => {}
                     _ = is_leading.wait_for(|leading| !leading) => {}
                 }
-                tracing::info!("this replica no longer does the upkeep");
+                tracing::info!("this replica is no longer the leader");
                 METRICS.leader.set(0);
                 METRICS.unverified_ownerships.set(0);
             }
@@ -56,12 +56,12 @@ impl Background {
     }
 
     async fn lead(&self) {
-        let ledger = Ledger::default();
+        let ownership_cache = OwnershipCache::default();
         join5(
-            ledger.watch(&self.cluster),
-            upkeep::run(self, &ledger),
-            verifier::run(self, &ledger),
-            statuses::run(self, &ledger),
+            ownership_cache.watch(&self.cluster),
+            reconciler::run(self, &ownership_cache),
+            verifier::run(self, &ownership_cache),
+            statuses::run(self, &ownership_cache),
             self.check_controllers(),
         )
         .await;
@@ -73,14 +73,14 @@ impl Background {
             return;
         }
         loop {
-            self.cluster.cache.until_in_step(None).await;
+            self.cluster.cache.wait_until_synced(None).await;
             let objects = self.cluster.cache.all_objects();
             let in_use = |kind: &Arc<Kind>| objects.iter().find(|it| Arc::ptr_eq(&it.kind, kind)).cloned();
             let samples: Vec<_> =
                 self.config.kinds.iter().filter(|it| it.has_status_fields()).filter_map(in_use).collect();
             drop(objects);
             for object in samples {
-                let live = self.cluster.unhurried();
+                let live = self.cluster.with_default_timeout();
                 match policy::has_controller(&self.config, &live, &object.kind, &object.namespace).await {
                     Ok(is_guarded) => report_status_guard(&object.kind, is_guarded),
                     Err(cause) => tracing::warn!(%cause, "could not check `controllers`"),

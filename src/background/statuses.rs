@@ -10,9 +10,9 @@ use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::time::Instant;
 
-use super::{Background, Ledger, summary};
+use super::{Background, OwnershipCache, summary};
 use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec};
-use crate::cluster::{Change, follow};
+use crate::cluster::{Change, watch_forever};
 use crate::model::{Answer, Key, fingerprint};
 
 const NAME: &str = "default";
@@ -26,24 +26,25 @@ struct State {
     /// By namespace: the fingerprint and the version of what is stored.
     stored: HashMap<String, (u64, Option<String>)>,
     dirty: BTreeSet<String>,
-    in_step: bool,
+    synced: bool,
 }
 
-pub async fn run(background: &Background, ledger: &Ledger) {
+pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
     let state = Mutex::new(State::default());
-    let watch =
-        follow(Api::all(background.cluster.client.clone()), Some(NAME), |event| state.lock().take_in(event));
-    futures::future::join(watch, publish_changes(background, ledger, &state)).await;
+    let watch = watch_forever(Api::all(background.cluster.client.clone()), Some(NAME), |event| {
+        state.lock().ingest(event)
+    });
+    futures::future::join(watch, publish_changes(background, ownership_cache, &state)).await;
 }
 
 impl State {
-    fn take_in(&mut self, event: Option<Event<LifecycleStatus>>) {
+    fn ingest(&mut self, event: Option<Event<LifecycleStatus>>) {
         match event {
             None | Some(Event::Init) => {
-                self.in_step = false;
+                self.synced = false;
                 self.dirty.extend(self.stored.drain().map(|(namespace, _)| namespace));
             }
-            Some(Event::InitDone) => self.in_step = true,
+            Some(Event::InitDone) => self.synced = true,
             Some(Event::Apply(it) | Event::InitApply(it)) => {
                 let namespace = it.namespace().unwrap_or_default();
                 self.stored.insert(namespace.clone(), (fingerprint(&it.status), it.resource_version()));
@@ -58,15 +59,15 @@ impl State {
     }
 }
 
-async fn publish_changes(background: &Background, ledger: &Ledger, state: &Mutex<State>) {
+async fn publish_changes(background: &Background, ownership_cache: &OwnershipCache, state: &Mutex<State>) {
     let cache = &background.cluster.cache;
-    let (mut objects, mut records) = (cache.changes(), ledger.changes());
+    let (mut objects, mut ownerships) = (cache.changes(), ownership_cache.changes());
     let mut next_full_pass = Instant::now();
     loop {
         tokio::time::sleep(PAUSE).await;
-        cache.until_in_step(None).await;
-        ledger.until_in_step().await;
-        if !state.lock().in_step {
+        cache.wait_until_synced(None).await;
+        ownership_cache.wait_until_synced().await;
+        if !state.lock().synced {
             continue;
         }
         let mut dirty = std::mem::take(&mut state.lock().dirty);
@@ -74,15 +75,15 @@ async fn publish_changes(background: &Background, ledger: &Ledger, state: &Mutex
             Change::Object { old, new } => dirty.extend(new.or(old).map(|object| object.namespace.clone())),
             Change::Namespace(name) => dirty.extend([name]),
         });
-        let missed_records =
-            drain(&mut records, |record| dirty.extend([record.spec.holder.namespace.clone()]));
-        if missed_objects || missed_records || Instant::now() >= next_full_pass {
+        let missed_ownerships =
+            drain(&mut ownerships, |ownership| dirty.extend([ownership.spec.holder.namespace.clone()]));
+        if missed_objects || missed_ownerships || Instant::now() >= next_full_pass {
             dirty.extend(cache.namespace_names());
             next_full_pass = Instant::now() + FULL_PASS;
         }
         for namespace in dirty {
             let stored = state.lock().stored.get(&namespace).cloned();
-            if let Err(cause) = publish(background, ledger, &namespace, stored).await {
+            if let Err(cause) = publish(background, ownership_cache, &namespace, stored).await {
                 tracing::warn!(namespace, %cause, "could not publish the LifecycleStatus");
                 state.lock().dirty.insert(namespace);
             }
@@ -105,7 +106,7 @@ fn drain<T: Clone>(changes: &mut Receiver<T>, mut each: impl FnMut(T)) -> bool {
 
 async fn publish(
     background: &Background,
-    ledger: &Ledger,
+    ownership_cache: &OwnershipCache,
     namespace: &str,
     stored: Option<(u64, Option<String>)>,
 ) -> Answer<()> {
@@ -113,10 +114,10 @@ async fn publish(
     let Some(known) = cluster.cache.namespace(namespace).filter(|known| !known.terminating) else {
         return Ok(());
     };
-    let (live, api) = (cluster.unhurried(), Api::namespaced(cluster.client.clone(), namespace));
+    let (live, api) = (cluster.with_default_timeout(), Api::namespaced(cluster.client.clone(), namespace));
     let objects = cluster.cache.objects_in(namespace);
     if objects.is_empty()
-        && ![Key::Deletion, Key::Reconcile, Key::Locks].into_iter().any(|key| known.marks.has(key))
+        && ![Key::Deletion, Key::Reconcile, Key::Locks].into_iter().any(|key| known.annotations.has(key))
     {
         if stored.is_some() {
             live.write("delete it", api.delete(NAME, &DeleteParams::default())).await?;
@@ -124,7 +125,8 @@ async fn publish(
         return Ok(());
     }
     let mut status = LifecycleStatus::new(NAME, LifecycleStatusSpec {});
-    status.status = Some(summary::of(background, ledger, namespace, &known.marks, &objects).await);
+    status.status =
+        Some(summary::of(background, ownership_cache, namespace, &known.annotations, &objects).await);
     if stored.as_ref().is_none_or(|(print, _)| *print != fingerprint(&status.status)) {
         status.metadata.resource_version = stored.and_then(|(_, version)| version);
         live.put("write it", &api, &status).await?;

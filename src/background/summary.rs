@@ -5,38 +5,38 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Background, Ledger};
+use super::{Background, OwnershipCache};
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
-use crate::model::{Deletion, Finding, Marks, Object, Policy, Reconcile, Reference};
+use crate::model::{Annotations, Deletion, Finding, Object, Policy, Reconcile, Reference};
 use crate::policy::audit::{self, Evidence};
-use crate::policy::{Inheritable, Judge, Memory, NoCoder, namespace_default, ownership_name};
+use crate::policy::{Evaluator, InMemoryCluster, Inheritable, NoCoder, namespace_default, ownership_name};
 
-const MOST_FINDINGS: usize = 100;
+const MAX_FINDINGS: usize = 100;
 
 pub async fn of(
     background: &Background,
-    ledger: &Ledger,
+    ownership_cache: &OwnershipCache,
     namespace: &str,
-    marks: &Arc<Marks>,
+    annotations: &Arc<Annotations>,
     objects: &[Arc<Object>],
 ) -> Summary {
-    let findings = findings(background, ledger, namespace, marks, objects).await;
-    summary(&background.config, namespace, marks, objects, findings)
+    let findings = findings(background, ownership_cache, namespace, annotations, objects).await;
+    summary(&background.config, namespace, annotations, objects, findings)
 }
 
 async fn findings(
     background: &Background,
-    ledger: &Ledger,
+    ownership_cache: &OwnershipCache,
     namespace: &str,
-    marks: &Arc<Marks>,
+    annotations: &Arc<Annotations>,
     objects: &[Arc<Object>],
 ) -> Vec<Reported> {
     let Background { config, cluster, .. } = background;
-    let mut memory = Memory::default();
-    memory.namespaces.insert(namespace.to_owned(), Arc::clone(marks));
+    let mut memory = InMemoryCluster::default();
+    memory.namespaces.insert(namespace.to_owned(), Arc::clone(annotations));
     objects.iter().for_each(|object| memory.store(Arc::clone(object)));
-    let judge = Judge { config, cluster: &memory, coder: &NoCoder, now: Timestamp::now() };
+    let evaluator = Evaluator { config, cluster: &memory, coder: &NoCoder, now: Timestamp::now() };
 
     let reported = |kind: &str, name: &str, finding: Finding| Reported {
         kind: kind.to_owned(),
@@ -44,11 +44,15 @@ async fn findings(
         code: finding.code.as_str().to_owned(),
         message: finding.text,
     };
-    let mut all: Vec<_> =
-        audit::namespace_findings(marks).into_iter().map(|it| reported("Namespace", namespace, it)).collect();
+    let mut all: Vec<_> = audit::namespace_findings(annotations)
+        .into_iter()
+        .map(|it| reported("Namespace", namespace, it))
+        .collect();
     for object in objects {
-        let others =
-            object.kind.target_type.map(|of| cluster.cache.claimants(of, object.id(), &object.identity.name));
+        let others = object
+            .kind
+            .target_type
+            .map(|target_type| cluster.cache.claimants(target_type, object.id(), &object.identity.name));
         // Every tenant may have an object of one name, and finding each one's deployment is the costly part.
         let is_near = |it: &&Arc<Object>| {
             let (ours, theirs) = (&object.identity, &it.identity);
@@ -58,15 +62,15 @@ async fn findings(
             let is_alike = (it.id().is_some() && it.id() == object.id())
                 || same(&ours.organization, &theirs.organization)
                 || (!ours.owner.is_empty() && same(&ours.owner, &theirs.owner));
-            is_alike && !it.is_at_same_place(object)
+            is_alike && !it.has_same_key(object)
         };
         let others: Vec<_> =
             others.iter().flatten().filter(is_near).map(|it| audit::stakes(config, it)).collect();
-        let record = ownership_name(config, object).and_then(|name| ledger.get(&name));
+        let ownership = ownership_name(config, object).and_then(|name| ownership_cache.get(&name));
         let is_shared = |stake: u64| others.iter().flatten().any(|other| *other == Some(stake));
-        let evidence = Evidence::new(Some(record.as_deref()), audit::stakes(config, object), is_shared);
+        let evidence = Evidence::new(Some(ownership.as_deref()), audit::stakes(config, object), is_shared);
         all.extend(
-            judge
+            evaluator
                 .audit(object, evidence)
                 .await
                 .into_iter()
@@ -79,13 +83,13 @@ async fn findings(
 fn summary(
     config: &Config,
     namespace: &str,
-    marks: &Marks,
+    annotations: &Annotations,
     objects: &[Arc<Object>],
     mut findings: Vec<Reported>,
 ) -> Summary {
     let number = |n: usize| i64::try_from(n).unwrap_or(i64::MAX);
-    let retained = objects.iter().filter(|object| object.marks.retains()).count();
-    let observing = objects.iter().filter(|object| object.marks.observes()).count();
+    let retained = objects.iter().filter(|object| object.annotations.retains()).count();
+    let observing = objects.iter().filter(|object| object.annotations.observes()).count();
     let counts = [
         ("total", objects.len()),
         (Deletion::Delete.as_str(), objects.len() - retained),
@@ -94,13 +98,19 @@ fn summary(
         (Reconcile::Observe.as_str(), observing),
     ];
     let finding_count = number(findings.len());
-    findings.truncate(MOST_FINDINGS);
+    findings.truncate(MAX_FINDINGS);
     Summary {
         defaults: BTreeMap::from([
-            ("deletionPolicy".to_owned(), effective::<Deletion>(config, marks)),
-            ("reconcilePolicy".to_owned(), effective::<Reconcile>(config, marks)),
+            ("deletionPolicy".to_owned(), effective::<Deletion>(config, annotations)),
+            ("reconcilePolicy".to_owned(), effective::<Reconcile>(config, annotations)),
         ]),
-        locks: marks.locks().unwrap_or_default().keys().iter().map(|key| key.name().to_owned()).collect(),
+        locks: annotations
+            .locks()
+            .unwrap_or_default()
+            .keys()
+            .iter()
+            .map(|key| key.name().to_owned())
+            .collect(),
         tenants: config.tenants_of(namespace).map(tenant_summary).collect(),
         objects: counts.into_iter().map(|(name, n)| (name.to_owned(), number(n))).collect(),
         finding_count,
@@ -108,8 +118,8 @@ fn summary(
     }
 }
 
-fn effective<P: Inheritable>(config: &Config, marks: &Marks) -> Effective {
-    let stamp = namespace_default::<P>(marks, config.defaults);
+fn effective<P: Inheritable>(config: &Config, annotations: &Annotations) -> Effective {
+    let stamp = namespace_default::<P>(annotations, config.defaults);
     let (value, source) =
         stamp.map_or(("invalid", "namespace"), |it| (it.value.as_str(), it.source.as_str()));
     Effective { value: value.to_owned(), source: source.to_owned() }

@@ -8,10 +8,10 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{Background, Ledger};
+use super::{Background, OwnershipCache};
 use crate::metrics::METRICS;
 use crate::model::{Answer, Origin, Ownership, Verification};
-use crate::policy::Judge;
+use crate::policy::Evaluator;
 
 /// 240 targets a minute at most. A batch asks no path twice, so no path gets more than 30 of Coder's 512.
 const BATCH: usize = 8;
@@ -34,16 +34,16 @@ struct Verifier<'a> {
     elected: Timestamp,
 }
 
-pub async fn run(background: &Background, ledger: &Ledger) {
+pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
     let mut verifier = Verifier { background, histories: HashMap::new(), elected: Timestamp::now() };
     loop {
-        ledger.until_in_step().await;
-        let unverified = ledger.select(|record| record.doubt().is_some()).len();
+        ownership_cache.wait_until_synced().await;
+        let unverified = ownership_cache.select(|ownership| ownership.unverified_reason().is_some()).len();
         METRICS.unverified_ownerships.set(unverified.try_into().unwrap_or(i64::MAX));
         let is_checked = |it: &Ownership| {
             it.status.claim.is_none() && (it.is_released() || it.spec.origin == Origin::Adopted)
         };
-        verifier.round(ledger.select(is_checked)).await;
+        verifier.round(ownership_cache.select(is_checked)).await;
         tokio::time::sleep(PAUSE).await;
     }
 }
@@ -53,16 +53,18 @@ impl Verifier<'_> {
         self.background.config.adoption_tolerance / 3
     }
 
-    async fn round(&mut self, records: Vec<Arc<Ownership>>) {
+    async fn round(&mut self, ownerships: Vec<Arc<Ownership>>) {
         let now = Timestamp::now();
         let mut earlier = std::mem::take(&mut self.histories);
         let mut due = Vec::new();
-        for record in &records {
-            let (name, subject) =
-                (record.name(), crate::model::fingerprint((&record.spec.holder.uid, record.is_released())));
+        for ownership in &ownerships {
+            let (name, subject) = (
+                ownership.name(),
+                crate::model::fingerprint((&ownership.spec.holder.uid, ownership.is_released())),
+            );
             let history =
                 earlier.remove(&name).filter(|history| history.subject == subject).unwrap_or_else(|| {
-                    let last_success = record.verified_since();
+                    let last_success = ownership.verified_since();
                     History {
                         due: last_success.map_or(now, |at| at + self.interval()),
                         last_success,
@@ -71,71 +73,76 @@ impl Verifier<'_> {
                     }
                 });
             if history.due <= now {
-                due.push(((record.is_released(), history.due), record));
+                due.push(((ownership.is_released(), history.due), ownership));
             }
-            if self.has_lapsed(record, history, now) {
-                self.store(record, Some((**record).clone().verified(Verification::NotChecked, now))).await;
+            if self.has_lapsed(ownership, history, now) {
+                self.store(ownership, Some((**ownership).clone().verified(Verification::NotChecked, now)))
+                    .await;
             }
             self.histories.insert(name, history);
         }
         due.sort_by_key(|(order, _)| *order);
-        self.check(&due.iter().take(BATCH).map(|(_, record)| &***record).collect::<Vec<_>>()).await;
+        self.check(&due.iter().take(BATCH).map(|(_, ownership)| &***ownership).collect::<Vec<_>>()).await;
     }
 
     /// A new leader does not know when the last check passed, so it tries before it doubts.
-    fn has_lapsed(&self, record: &Ownership, history: History, now: Timestamp) -> bool {
+    fn has_lapsed(&self, ownership: &Ownership, history: History, now: Timestamp) -> bool {
         let is_old = |time: Timestamp| time + self.background.config.adoption_tolerance < now;
-        record.verified_since().is_some()
+        ownership.verified_since().is_some()
             && history.last_success.is_none_or(is_old)
             && (history.has_failed || is_old(self.elected))
     }
 
     async fn check(&mut self, batch: &[&Ownership]) {
         let Background { config, cluster, coder, .. } = self.background;
-        let (live, began) = (cluster.unhurried(), Instant::now());
+        let (live, began) = (cluster.with_default_timeout(), Instant::now());
         let session = coder.session(began, began + Duration::from_secs(10).min(config.adoption_tolerance));
-        let judge = Judge { config, cluster: &live, coder: &session, now: Timestamp::now() };
-        let checks: Vec<_> = batch.iter().map(|record| self.verify(judge, record)).collect();
-        for (record, outcome) in batch.iter().zip(join_all(checks).await) {
+        let evaluator = Evaluator { config, cluster: &live, coder: &session, now: Timestamp::now() };
+        let checks: Vec<_> = batch.iter().map(|ownership| self.verify(evaluator, ownership)).collect();
+        for (ownership, outcome) in batch.iter().zip(join_all(checks).await) {
             let now = Timestamp::now();
             let wait = if outcome.is_ok() { self.interval() } else { self.interval().min(RETRY) };
-            if let Some(history) = self.histories.get_mut(&record.name()) {
+            if let Some(history) = self.histories.get_mut(&ownership.name()) {
                 history.due = now + wait;
                 history.has_failed = outcome.is_err();
                 history.last_success = outcome.is_ok().then_some(now).or(history.last_success);
             }
             match outcome {
-                Ok(Verification::Missing) if record.is_released() => self.store(record, None).await,
-                Ok(_) if record.is_released() => {}
-                Ok(outcome) => self.store(record, Some((*record).clone().verified(outcome, now))).await,
-                Err(cause) => tracing::warn!(ownership = record.name(), %cause, "could not check a target"),
+                Ok(Verification::Missing) if ownership.is_released() => self.store(ownership, None).await,
+                Ok(_) if ownership.is_released() => {}
+                Ok(outcome) => self.store(ownership, Some((*ownership).clone().verified(outcome, now))).await,
+                Err(cause) => {
+                    tracing::warn!(ownership = ownership.name(), %cause, "could not check a target")
+                }
             }
         }
     }
 
-    async fn verify(&self, judge: Judge<'_>, record: &Ownership) -> Answer<Verification> {
-        if record.is_released() {
-            return judge.verify(record, None).await;
+    async fn verify(&self, evaluator: Evaluator<'_>, ownership: &Ownership) -> Answer<Verification> {
+        if ownership.is_released() {
+            return evaluator.verify(ownership, None).await;
         }
-        let holder = &record.spec.holder;
-        let kind = judge.config.kind_by_name(&holder.group, &holder.kind);
+        let holder = &ownership.spec.holder;
+        let kind = evaluator.config.kind_by_name(&holder.group, &holder.kind);
         let holder = kind.and_then(|kind| self.background.cluster.cache.object(&holder.key(kind)));
-        let holder =
-            holder.ok_or_else(|| crate::model::Unavailable::Failed("its holder is not in sight".into()))?;
-        judge.verify(record, Some(&holder)).await
+        let holder = holder
+            .ok_or_else(|| crate::model::Unavailable::Failed("its holder is not in the cache".into()))?;
+        evaluator.verify(ownership, Some(&holder)).await
     }
 
-    async fn store(&self, record: &Ownership, next: Option<Ownership>) {
-        let live = self.background.cluster.unhurried();
+    async fn store(&self, ownership: &Ownership, next: Option<Ownership>) {
+        let live = self.background.cluster.with_default_timeout();
         let outcome = match &next {
-            Some(next) if next == record => return,
+            Some(next) if next == ownership => return,
             Some(next) => live.put_ownership(next).await,
-            None => live.remove_ownership(record).await,
+            None => live.remove_ownership(ownership).await,
         };
-        match (outcome, next.as_ref().and_then(Ownership::doubt)) {
-            (Err(cause), _) => tracing::warn!(ownership = record.name(), %cause, "could not record a check"),
+        match (outcome, next.as_ref().and_then(Ownership::unverified_reason)) {
+            (Err(cause), _) => {
+                tracing::warn!(ownership = ownership.name(), %cause, "could not record a check")
+            }
             (Ok(true), Some(reason)) => {
-                tracing::warn!(ownership = record.name(), reason, "no longer verified")
+                tracing::warn!(ownership = ownership.name(), reason, "no longer verified")
             }
             (Ok(_), _) => {}
         }

@@ -105,7 +105,7 @@ async fn edit(config: &Config, coder: &Session<'_>, file: &File, tally: &mut Tal
             Ok((object, id)) => {
                 if let Some(finding) = policy::replacement(&object) {
                     tally.report(file, manifest, &finding);
-                } else if object.marks.says_delete() {
+                } else if object.annotations.says_delete() {
                     let fate = if policy::replaces_on_adoption(&object) {
                         "adopting replaces"
                     } else {
@@ -113,7 +113,7 @@ async fn edit(config: &Config, coder: &Session<'_>, file: &File, tally: &mut Tal
                     };
                     notice(&format!("{}: {object} says \"delete\", so {fate} {id}", file.name()));
                 }
-                match object.marks.adopt() {
+                match object.annotations.adopt() {
                     Some(_) => tally.present += 1,
                     None => additions.push((manifest, id.to_string())),
                 }
@@ -143,7 +143,7 @@ async fn find(coder: &Session<'_>, object: &Object) -> Answer<Result<TargetId, F
             Code::NotFound.because(format!("Coder has no {declared}, so applying {object} creates one"))
         ));
     };
-    if object.marks.has(Key::Adopt) && object.marks.adopt() != Some(target.id) {
+    if object.annotations.has(Key::Adopt) && object.annotations.adopt() != Some(target.id) {
         return Ok(Err(Code::Identity
             .at(Key::Adopt, format!("{declared} has the ID {}; correct or remove the line", target.id))));
     }

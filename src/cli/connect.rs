@@ -70,7 +70,7 @@ impl Release {
         let Installation { name, namespace } = installation;
         let maps: Api<ConfigMap> = Api::namespaced(cluster.client.clone(), namespace);
         let map = cluster
-            .unhurried()
+            .with_default_timeout()
             .call("read the installed configuration", maps.get(name))
             .await
             .map_err(|cause| {

@@ -13,7 +13,7 @@ use super::{Out, Outcome};
 use crate::config::Config;
 use crate::model::{Answer, Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
 use crate::policy::audit::Evidence;
-use crate::policy::{ClusterFacts, Fate, Freshness, Judge, NoCoder, Tenancy, ownership_name};
+use crate::policy::{ClusterFacts, Evaluator, Fate, Freshness, NoCoder, Tenancy, ownership_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,26 +35,26 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         args.object.split_once('/').context("name the object as KIND/NAME, such as coderprovisioner/ci")?;
     let cluster = kubeconfig.connect().await?;
     let config = args.release.config(&cluster, &args.release.installation()).await?;
-    let (kind, live) = (find_kind(&config, kind)?, cluster.unhurried());
+    let (kind, live) = (find_kind(&config, kind)?, cluster.with_default_timeout());
     let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
     let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
     let object =
         object.with_context(|| format!("namespace {namespace} has no {} {}", kind.name, Quoted(name)))?;
-    let record = match ownership_name(&config, &object) {
+    let ownership = match ownership_name(&config, &object) {
         Some(name) => live.ownership(&name).await,
         None => Ok(None),
     };
-    let judge = Judge { config: &config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
-    let findings = judge
-        .audit(&object, Evidence::new(record.as_ref().ok().map(Option::as_ref), [None; 2], |_| false))
+    let evaluator = Evaluator { config: &config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
+    let findings = evaluator
+        .audit(&object, Evidence::new(ownership.as_ref().ok().map(Option::as_ref), [None; 2], |_| false))
         .await;
 
     let (deletion, reconcile) =
-        (PolicyView::of::<Deletion>(&object.marks), PolicyView::of::<Reconcile>(&object.marks));
+        (PolicyView::of::<Deletion>(&object.annotations), PolicyView::of::<Reconcile>(&object.annotations));
     let (declared, deployment) =
         (object.declared(), Tenancy::of(&config, &object).map(|tenancy| tenancy.deployment));
     let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
-    let (owner, (effect, sentence)) = (owner(&object, &record), on_delete(&object));
+    let (owner, (effect, sentence)) = (owner(&object, &ownership), on_delete(&object));
     if args.output == Format::Json {
         let target = declared.map(|it| {
             json!({
@@ -108,19 +108,19 @@ fn find_kind<'a>(config: &'a Config, text: &str) -> anyhow::Result<&'a Arc<Kind>
     }
 }
 
-fn owner(object: &Object, record: &Answer<Option<Ownership>>) -> String {
-    match record {
+fn owner(object: &Object, ownership: &Answer<Option<Ownership>>) -> String {
+    match ownership {
         Err(cause) => format!("unknown: {cause}"),
-        Ok(Some(record)) if record.is_held_by(object) => {
-            let how = match record.spec.origin {
-                Origin::Adopted if record.spec.requested_by.is_empty() => "adopted".to_owned(),
-                Origin::Adopted => format!("adopted by {}", Quoted(&record.spec.requested_by)),
+        Ok(Some(ownership)) if ownership.is_held_by(object) => {
+            let how = match ownership.spec.origin {
+                Origin::Adopted if ownership.spec.requested_by.is_empty() => "adopted".to_owned(),
+                Origin::Adopted => format!("adopted by {}", Quoted(&ownership.spec.requested_by)),
                 Origin::Created => "created by its controller".to_owned(),
             };
             format!("this object ({how})")
         }
-        Ok(Some(record)) if !record.is_released() => {
-            let holder = &record.spec.holder;
+        Ok(Some(ownership)) if !ownership.is_released() => {
+            let holder = &ownership.spec.holder;
             format!(
                 "{} {} in namespace {}",
                 cell(&holder.kind),
@@ -136,22 +136,22 @@ fn owner(object: &Object, record: &Answer<Option<Ownership>>) -> String {
 
 /// A word for programs, and the sentence.
 fn on_delete(object: &Object) -> (&'static str, String) {
-    let marks = &object.marks;
+    let annotations = &object.annotations;
     let target = object
         .declared()
         .map_or("its Coder object".to_owned(), |it| format!("the {} {}", it.target_type, Quoted(&it.name)));
     let (effect, rest) = match Fate::of(object) {
-        Fate::Deleted if marks.has(Key::Adopt) => (
+        Fate::Deleted if annotations.has(Key::Adopt) => (
             "deletes",
             format!("deletes {target} in Coder, if it still passes the tenant and identity checks"),
         ),
         Fate::Deleted => {
             ("deletes", format!("deletes {target} in Coder, because its deletion policy is delete"))
         }
-        Fate::Kept if marks.is_detached() => {
+        Fate::Kept if annotations.is_detached() => {
             ("keeps", format!("keeps {target} in Coder, because it is detached"))
         }
-        Fate::Kept if marks.observes() => {
+        Fate::Kept if annotations.observes() => {
             ("keeps", format!("keeps {target} in Coder, because it only observes"))
         }
         Fate::Kept => ("keeps", format!("keeps {target} in Coder, because its deletion policy is retain")),

@@ -6,7 +6,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use crate::model::{Marks, Policy, Source};
+use crate::model::{Annotations, Policy, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -78,11 +78,11 @@ pub struct PolicyView {
 }
 
 impl PolicyView {
-    pub fn of<P: Policy>(marks: &Marks) -> Self {
-        let unstamped = if marks.has(P::KEY) { "invalid" } else { "unstamped" };
+    pub fn of<P: Policy>(annotations: &Annotations) -> Self {
+        let unstamped = if annotations.has(P::KEY) { "invalid" } else { "unstamped" };
         Self {
-            value: marks.effective::<P>().as_str(),
-            source: marks.source::<P>().map_or(unstamped, Source::as_str),
+            value: annotations.effective::<P>().as_str(),
+            source: annotations.source::<P>().map_or(unstamped, Source::as_str),
         }
     }
 }

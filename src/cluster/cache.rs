@@ -7,10 +7,10 @@ use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
 use crate::metrics::METRICS;
-use crate::model::{Marks, Object, ObjectKey, TargetId, TargetType, fingerprint};
+use crate::model::{Annotations, Object, ObjectKey, TargetId, TargetType, fingerprint};
 
 /// Enough to outlast the moment between a holder's deletion and the upkeep of its record.
-const MOST_DELETED: usize = 2048;
+const MAX_DELETED: usize = 2048;
 
 #[derive(Clone)]
 pub enum Change {
@@ -20,14 +20,14 @@ pub enum Change {
 
 #[derive(Clone, PartialEq)]
 pub struct KnownNamespace {
-    pub marks: Arc<Marks>,
+    pub annotations: Arc<Annotations>,
     pub terminating: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Health {
     target_type: Option<TargetType>,
-    in_step: bool,
+    synced: bool,
     has_loaded: bool,
 }
 
@@ -58,12 +58,16 @@ impl Default for Cache {
 }
 
 fn claim_hashes(
-    of: Option<TargetType>,
+    target_type: Option<TargetType>,
     id: Option<TargetId>,
     name: &str,
 ) -> impl Iterator<Item = u64> + use<> {
-    let by_id = of.zip(id).map(|(of, id)| fingerprint((of, id)));
-    by_id.into_iter().chain(of.filter(|_| !name.is_empty()).map(|of| fingerprint((of, of.unique_name(name)))))
+    let by_id = target_type.zip(id).map(|(target_type, id)| fingerprint((target_type, id)));
+    by_id.into_iter().chain(
+        target_type
+            .filter(|_| !name.is_empty())
+            .map(|target_type| fingerprint((target_type, target_type.unique_name(name)))),
+    )
 }
 
 impl Cache {
@@ -82,9 +86,9 @@ impl Cache {
         self.index.read().objects.values().map(|(object, _)| Arc::clone(object)).collect()
     }
 
-    pub fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Vec<Arc<Object>> {
+    pub fn claimants(&self, target_type: TargetType, id: Option<TargetId>, name: &str) -> Vec<Arc<Object>> {
         let index = self.index.read();
-        claim_hashes(Some(of), id, name)
+        claim_hashes(Some(target_type), id, name)
             .filter_map(|hash| index.claims.get(&hash))
             .flatten()
             .cloned()
@@ -116,30 +120,31 @@ impl Cache {
     }
 
     /// Waits for the watches of the kinds with this type, or for all of them.
-    pub async fn until_in_step(&self, of: Option<TargetType>) {
-        let is_fine = |watch: &Health| watch.in_step || (of.is_some() && watch.target_type != of);
+    pub async fn wait_until_synced(&self, target_type: Option<TargetType>) {
+        let is_fine =
+            |watch: &Health| watch.synced || (target_type.is_some() && watch.target_type != target_type);
         let _ = self.health.subscribe().wait_for(|all| !all.is_empty() && all.values().all(is_fine)).await;
     }
 
-    pub(super) fn set_health(&self, resource: &str, target_type: Option<TargetType>, in_step: bool) {
-        METRICS.watch_healthy.get_or_create(&[("resource", resource.to_owned())]).set(in_step.into());
+    pub(super) fn set_health(&self, resource: &str, target_type: Option<TargetType>, synced: bool) {
+        METRICS.watch_healthy.get_or_create(&[("resource", resource.to_owned())]).set(synced.into());
         self.health.send_modify(|all| {
-            let has_loaded = in_step || all.get(resource).is_some_and(|watch| watch.has_loaded);
-            all.insert(resource.to_owned(), Health { target_type, in_step, has_loaded });
+            let has_loaded = synced || all.get(resource).is_some_and(|watch| watch.has_loaded);
+            all.insert(resource.to_owned(), Health { target_type, synced, has_loaded });
         });
     }
 
-    pub(super) fn put(&self, object: Object, listing: u64) {
+    pub(super) fn put(&self, object: Object, generation: u64) {
         let mut index = self.index.write();
         let key = object.key();
         if let Some((known, seen)) = index.objects.get_mut(&key)
             && **known == object
         {
-            *seen = listing;
+            *seen = generation;
             return;
         }
         let new = Arc::new(object);
-        let old = index.objects.insert(key, (Arc::clone(&new), listing)).map(|(old, _)| old);
+        let old = index.objects.insert(key, (Arc::clone(&new), generation)).map(|(old, _)| old);
         self.changed(&mut index, old, Some(new));
     }
 
@@ -150,11 +155,11 @@ impl Cache {
     }
 
     /// Removes the kind's objects that this listing did not see.
-    pub(super) fn sweep(&self, resource: &str, listing: u64) {
+    pub(super) fn sweep(&self, resource: &str, generation: u64) {
         let mut index = self.index.write();
         let gone: Vec<_> = index
             .objects
-            .extract_if(.., |key, (_, seen)| key.resource == resource && *seen != listing)
+            .extract_if(.., |key, (_, seen)| key.resource == resource && *seen != generation)
             .collect();
         for (_, (old, _)) in gone {
             self.changed(&mut index, Some(old), None);
@@ -173,7 +178,7 @@ impl Cache {
                 }
             }
             if new.as_ref().is_none_or(|new| new.uid != old.uid) {
-                index.deleted_uids.truncate(MOST_DELETED - 1);
+                index.deleted_uids.truncate(MAX_DELETED - 1);
                 index.deleted_uids.push_front(old.uid.clone());
             }
         }
@@ -185,10 +190,10 @@ impl Cache {
         let _ = self.changes.send(Change::Object { old, new });
     }
 
-    pub(super) fn put_namespace(&self, name: &str, known: Option<KnownNamespace>, listing: u64) {
+    pub(super) fn put_namespace(&self, name: &str, known: Option<KnownNamespace>, generation: u64) {
         let namespaces = &mut self.index.write().namespaces;
         let old = match known.clone() {
-            Some(known) => namespaces.insert(name.to_owned(), (known, listing)),
+            Some(known) => namespaces.insert(name.to_owned(), (known, generation)),
             None => namespaces.remove(name),
         };
         if old.map(|(old, _)| old) != known {
@@ -196,7 +201,7 @@ impl Cache {
         }
     }
 
-    pub(super) fn sweep_namespaces(&self, listing: u64) {
-        self.index.write().namespaces.retain(|_, (_, seen)| *seen == listing);
+    pub(super) fn sweep_namespaces(&self, generation: u64) {
+        self.index.write().namespaces.retain(|_, (_, seen)| *seen == generation);
     }
 }

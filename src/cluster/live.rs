@@ -13,7 +13,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, explain, has_status};
 use crate::model::{
-    Answer, Kind, Marks, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, TargetType, Unavailable,
+    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, TargetType,
+    Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness};
 use crate::reader::RawObject;
@@ -86,11 +87,11 @@ impl Live<'_> {
         }
     }
 
-    async fn read_namespace(&self, name: &str) -> Answer<Arc<Marks>> {
+    async fn read_namespace(&self, name: &str) -> Answer<Arc<Annotations>> {
         let doing = "read the Namespace";
-        let marks = self.get("/api/v1/namespaces", name, |raw| Arc::new(raw.marks())).await;
-        let marks = marks.map_err(|error| could_not(doing, &explain(&error)))?;
-        marks.ok_or_else(|| could_not(doing, &format!("{} does not exist", Quoted(name))))
+        let annotations = self.get("/api/v1/namespaces", name, |raw| Arc::new(raw.annotations())).await;
+        let annotations = annotations.map_err(|error| could_not(doing, &explain(&error)))?;
+        annotations.ok_or_else(|| could_not(doing, &format!("{} does not exist", Quoted(name))))
     }
 
     /// Replaces the version that `object` has, or creates it if it has none. See [`Self::write`].
@@ -119,11 +120,11 @@ impl Live<'_> {
 
 #[async_trait]
 impl ClusterFacts for Live<'_> {
-    async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Marks>> {
+    async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Annotations>> {
         if freshness == Freshness::Cached
             && let Some(known) = self.cluster.cache.namespace(name)
         {
-            return Ok(known.marks);
+            return Ok(known.annotations);
         }
         let read = self.cluster.namespace_reads.share(name, self.arrived, self.read_namespace(name));
         timeout_at(self.deadline, read).await.map_err(|_| too_slow("read the Namespace"))?
@@ -170,11 +171,16 @@ impl ClusterFacts for Live<'_> {
         Ok(objects)
     }
 
-    async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>> {
+    async fn claimants(
+        &self,
+        target_type: TargetType,
+        id: Option<TargetId>,
+        name: &str,
+    ) -> Answer<Vec<Arc<Object>>> {
         let cache = &self.cluster.cache;
-        let behind = |_| could_not("look for other claims on the target", "a watch is not in step");
-        timeout_at(self.deadline, cache.until_in_step(Some(of))).await.map_err(behind)?;
-        Ok(cache.claimants(of, id, name))
+        let behind = |_| could_not("look for other objects with the same target", "a watch is not synced");
+        timeout_at(self.deadline, cache.wait_until_synced(Some(target_type))).await.map_err(behind)?;
+        Ok(cache.claimants(target_type, id, name))
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {

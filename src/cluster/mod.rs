@@ -17,10 +17,10 @@ use kube::api::ApiResource;
 pub use live::{Live, PAGE_SIZE};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-pub use watch::follow;
+pub use watch::watch_forever;
 
-use crate::flights::Flights;
-use crate::model::{Answer, Kind, Marks, Object};
+use crate::model::{Annotations, Answer, Kind, Object};
+use crate::shared_reads::SharedReads;
 
 /// The name and the namespace of an installation unless it is told otherwise.
 pub const DEFAULT_NAME: &str = "coder-lifecycle";
@@ -38,7 +38,7 @@ pub struct Cluster {
     pub cache: Cache,
     /// Where each installed kind is served, by resource.
     served: Mutex<HashMap<String, ApiResource>>,
-    namespace_reads: Flights<Answer<Arc<Marks>>>,
+    namespace_reads: SharedReads<Answer<Arc<Annotations>>>,
 }
 
 impl Cluster {
@@ -47,7 +47,7 @@ impl Cluster {
             client,
             cache: Cache::default(),
             served: Mutex::default(),
-            namespace_reads: Flights::default(),
+            namespace_reads: SharedReads::default(),
         }
     }
 
@@ -65,7 +65,7 @@ impl Cluster {
         for kind in kinds {
             let mut next = Some(None);
             while let Some(token) = next {
-                let (page, token) = self.unhurried().page(kind, namespace, token).await?;
+                let (page, token) = self.with_default_timeout().page(kind, namespace, token).await?;
                 each(page).await?;
                 next = token.map(Some);
             }
@@ -74,7 +74,7 @@ impl Cluster {
     }
 
     /// For work that no admission request is waiting on.
-    pub fn unhurried(&self) -> Live<'_> {
+    pub fn with_default_timeout(&self) -> Live<'_> {
         let now = Instant::now();
         self.live(now, now + Duration::from_secs(20))
     }

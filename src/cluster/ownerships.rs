@@ -23,23 +23,26 @@ impl From<CoderOwnership> for Ownership {
 }
 
 impl Live<'_> {
-    pub async fn put_ownership(&self, record: &Ownership) -> Answer<bool> {
+    pub async fn put_ownership(&self, ownership: &Ownership) -> Answer<bool> {
         let stored = CoderOwnership {
             metadata: ObjectMeta {
-                name: Some(record.name()),
-                resource_version: record.version.clone(),
+                name: Some(ownership.name()),
+                resource_version: ownership.version.clone(),
                 ..Default::default()
             },
-            spec: CoderOwnershipSpec(record.spec.clone()),
-            status: Some(record.status.clone()),
+            spec: CoderOwnershipSpec(ownership.spec.clone()),
+            status: Some(ownership.status.clone()),
         };
         self.put("write the CoderOwnership", &self.cluster.ownerships(), &stored).await
     }
 
-    pub async fn remove_ownership(&self, record: &Ownership) -> Answer<bool> {
-        let unchanged = Preconditions { resource_version: record.version.clone(), uid: None };
+    pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<bool> {
+        let unchanged = Preconditions { resource_version: ownership.version.clone(), uid: None };
         let parameters = DeleteParams::default().preconditions(unchanged);
-        self.write("delete the CoderOwnership", self.cluster.ownerships().delete(&record.name(), &parameters))
-            .await
+        self.write(
+            "delete the CoderOwnership",
+            self.cluster.ownerships().delete(&ownership.name(), &parameters),
+        )
+        .await
     }
 }

@@ -22,7 +22,7 @@ use crate::reader::RawObject;
 
 /// Watches for ever. `None` says that the watch broke. It then lists again rather than resume, because only the
 /// end of a listing shows that it is back in step.
-pub async fn follow<K>(api: Api<K>, name: Option<&str>, mut on: impl FnMut(Option<Event<K>>))
+pub async fn watch_forever<K>(api: Api<K>, name: Option<&str>, mut on: impl FnMut(Option<Event<K>>))
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
@@ -68,19 +68,21 @@ impl Cluster {
     }
 
     async fn watch_namespaces(&self) {
-        let (cache, mut listing) = (&self.cache, 0);
-        follow(Api::<Namespace>::all(self.client.clone()), None, |event| match event {
-            Some(Event::Init) => listing += 1,
+        let (cache, mut generation) = (&self.cache, 0);
+        watch_forever(Api::<Namespace>::all(self.client.clone()), None, |event| match event {
+            Some(Event::Init) => generation += 1,
             Some(Event::Apply(namespace) | Event::InitApply(namespace)) => reduced(&namespace, |raw| {
-                let known =
-                    KnownNamespace { marks: Arc::new(raw.marks()), terminating: raw.is_terminating() };
-                cache.put_namespace(raw.name(), Some(known), listing);
+                let known = KnownNamespace {
+                    annotations: Arc::new(raw.annotations()),
+                    terminating: raw.is_terminating(),
+                };
+                cache.put_namespace(raw.name(), Some(known), generation);
             }),
             Some(Event::Delete(namespace)) => {
-                reduced(&namespace, |raw| cache.put_namespace(raw.name(), None, listing))
+                reduced(&namespace, |raw| cache.put_namespace(raw.name(), None, generation))
             }
             Some(Event::InitDone) => {
-                cache.sweep_namespaces(listing);
+                cache.sweep_namespaces(generation);
                 cache.set_health("namespaces", None, true);
             }
             None => cache.set_health("namespaces", None, false),
@@ -91,11 +93,11 @@ impl Cluster {
     async fn watch_kind(&self, kind: &Arc<Kind>) {
         let (presence, mut changes) = watch::channel(Presence::Unknown);
         let objects = async {
-            let mut listing = 0;
+            let mut generation = 0;
             loop {
                 let now = changes.borrow_and_update().clone();
                 tokio::select! {
-                    () = self.watch_objects(kind, now, &mut listing) => {}
+                    () = self.watch_objects(kind, now, &mut generation) => {}
                     _ = changes.changed() => {}
                 }
             }
@@ -105,7 +107,7 @@ impl Cluster {
 
     async fn watch_crd(&self, kind: &Kind, presence: &watch::Sender<Presence>) {
         let mut listed = None;
-        follow(self.crds(), Some(&kind.resource), |event| {
+        watch_forever(self.crds(), Some(&kind.resource), |event| {
             let served = match event {
                 Some(Event::Init) => return listed = None,
                 Some(Event::InitApply(crd)) => return listed = discovery::served_by(&crd, kind),
@@ -125,27 +127,33 @@ impl Cluster {
         .await;
     }
 
-    async fn watch_objects(&self, kind: &Arc<Kind>, presence: Presence, listing: &mut u64) {
+    async fn watch_objects(&self, kind: &Arc<Kind>, presence: Presence, generation: &mut u64) {
         let cache = &self.cache;
-        let set_health = |in_step| cache.set_health(&kind.resource, kind.target_type, in_step);
+        let set_health = |synced| cache.set_health(&kind.resource, kind.target_type, synced);
         set_health(presence == Presence::Absent);
         let Presence::Served(served) = presence else {
-            *listing += 1;
-            cache.sweep(&kind.resource, *listing);
+            *generation += 1;
+            cache.sweep(&kind.resource, *generation);
             return pending().await;
         };
-        follow(Api::<DynamicObject>::all_with(self.client.clone(), &served), None, |event| match event {
-            Some(Event::Init) => *listing += 1,
-            Some(Event::Apply(object) | Event::InitApply(object)) => {
-                reduced(&object, |raw| cache.put(raw.reduce(kind, ""), *listing));
-            }
-            Some(Event::Delete(object)) => reduced(&object, |raw| cache.remove(&raw.outline(kind, "").key())),
-            Some(Event::InitDone) => {
-                cache.sweep(&kind.resource, *listing);
-                set_health(true);
-            }
-            None => set_health(false),
-        })
+        watch_forever(
+            Api::<DynamicObject>::all_with(self.client.clone(), &served),
+            None,
+            |event| match event {
+                Some(Event::Init) => *generation += 1,
+                Some(Event::Apply(object) | Event::InitApply(object)) => {
+                    reduced(&object, |raw| cache.put(raw.reduce(kind, ""), *generation));
+                }
+                Some(Event::Delete(object)) => {
+                    reduced(&object, |raw| cache.remove(&raw.metadata_only(kind, "").key()))
+                }
+                Some(Event::InitDone) => {
+                    cache.sweep(&kind.resource, *generation);
+                    set_health(true);
+                }
+                None => set_health(false),
+            },
+        )
         .await;
     }
 }

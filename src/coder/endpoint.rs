@@ -13,12 +13,12 @@ use url::Url;
 
 use super::failed;
 use super::reply::{self, Body, Fault};
-use crate::flights::Flights;
 use crate::metrics::METRICS;
 use crate::model::{Answer, Quoted, Unavailable, describe};
+use crate::shared_reads::SharedReads;
 
 /// Above any admission deadline. It bounds the calls of the command line.
-const LONGEST_CALL: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub enum Token {
     /// Read for each call, so that a renewed token is used at once.
@@ -31,7 +31,7 @@ pub struct Endpoint {
     base: Url,
     token: Token,
     http: reqwest::Client,
-    flights: Flights<Answer<Body>>,
+    shared_reads: SharedReads<Answer<Body>>,
     waiting: Semaphore,
     /// If this is set, a rate-limited call is tried again, and the function is told how long the wait is.
     on_rate_limit: Option<fn(Duration)>,
@@ -57,12 +57,12 @@ impl Endpoint {
         base: &Url,
         token: Token,
         ca_file: Option<&Path>,
-        most_waiting: usize,
+        max_waiting: usize,
     ) -> anyhow::Result<Self> {
         let mut http = reqwest::Client::builder()
             // Following one would hand the token to wherever it points.
             .redirect(redirect::Policy::none())
-            .timeout(LONGEST_CALL)
+            .timeout(CALL_TIMEOUT)
             .user_agent(concat!("coder-lifecycle/", env!("CARGO_PKG_VERSION")));
         if base.scheme() == "http" {
             // A proxy would see the token in clear text.
@@ -80,8 +80,8 @@ impl Endpoint {
             base: base.clone(),
             token,
             http: http.build().context("cannot set up TLS; install CA certificates or set caFile")?,
-            flights: Flights::default(),
-            waiting: Semaphore::new(most_waiting),
+            shared_reads: SharedReads::default(),
+            waiting: Semaphore::new(max_waiting),
             on_rate_limit: None,
         })
     }
@@ -111,10 +111,10 @@ impl Endpoint {
     }
 
     pub async fn send(&self, request: &Request, arrived: Instant) -> Answer<Body> {
-        let Ok(_place) = self.waiting.try_acquire() else {
+        let Ok(_permit) = self.waiting.try_acquire() else {
             return Err(self.count(Fault::new("overloaded", "has too many look-ups waiting on it")));
         };
-        self.flights.share(&request.key, arrived, self.send_with_retries(request)).await
+        self.shared_reads.share(&request.key, arrived, self.send_with_retries(request)).await
     }
 
     async fn send_with_retries(&self, request: &Request) -> Answer<Body> {

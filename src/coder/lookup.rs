@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::endpoint::Call::{Get, GetWithQuery, Post};
-use super::wire::{self, Principal, Proxies, Row};
+use super::wire::{self, PrincipalJson, Proxies, TargetJson};
 use super::{Session, failed};
-use crate::model::{Answer, Declared, Named, Quoted, Reference, Scope, Target, TargetId, TargetType};
+use crate::model::{Answer, Declared, Principal, Quoted, Reference, Scope, Target, TargetId, TargetType};
 use crate::policy::CoderFacts;
 
 #[derive(Clone, Copy)]
@@ -37,20 +37,20 @@ impl CoderFacts for Session<'_> {
     async fn target_by_id(
         &self,
         deployment: &str,
-        of: TargetType,
+        target_type: TargetType,
         id: TargetId,
         organizations: &[Reference],
     ) -> Answer<Option<Target>> {
-        Lookup { session: self, deployment }.by_id(of, id, organizations).await
+        Lookup { session: self, deployment }.by_id(target_type, id, organizations).await
     }
 }
 
 impl Session<'_> {
     /// Fails unless the token can see every target of a type in an organization.
-    pub async fn check_sight(
+    pub async fn check_token_access(
         &self,
         deployment: &str,
-        of: TargetType,
+        target_type: TargetType,
         organization: Option<&Reference>,
     ) -> Answer<()> {
         let lookup = Lookup { session: self, deployment };
@@ -60,7 +60,7 @@ impl Session<'_> {
         }
         // A real look-up also meets a missing licence, an absent route and a 403.
         let name = "coder-lifecycle-doctor".to_owned();
-        let declared = Declared { target_type: of, name, organization: organization.cloned(), owner: None };
+        let declared = Declared { target_type, name, organization: organization.cloned(), owner: None };
         lookup.by_name(&declared).await.map(drop)
     }
 }
@@ -77,9 +77,9 @@ impl Lookup<'_> {
         Ok(scope)
     }
 
-    async fn principal(self, directory: Directory, reference: &Reference) -> Answer<Option<Named>> {
+    async fn principal(self, directory: Directory, reference: &Reference) -> Answer<Option<Principal>> {
         let Some(found) = self.fetch_principal(directory, reference).await? else {
-            return self.confirm_sight(&[directory.1], None).await.map(|()| None);
+            return self.confirm_readable(&[directory.1], None).await.map(|()| None);
         };
         if !matches!(reference, Reference::Id(_)) || found.is_default {
             return Ok(Some(found));
@@ -93,31 +93,32 @@ impl Lookup<'_> {
         self,
         (collection, _): Directory,
         reference: &Reference,
-    ) -> Answer<Option<Named>> {
+    ) -> Answer<Option<Principal>> {
         if let Reference::Name(name) = reference {
             self.refuse_uuid_as_name(name)?;
         }
-        let found: Option<Principal> =
+        let found: Option<PrincipalJson> =
             self.session.ask(self.deployment, Get(&[collection, &reference.text()])).await?;
-        match found.map(Named::from) {
+        match found.map(Principal::from) {
             Some(other) if !reference.names(&other) => Err(self.other_object()),
             found => Ok(found),
         }
     }
 
     async fn by_name(self, declared: &Declared) -> Answer<Option<Target>> {
-        let (of, name) = (declared.target_type, declared.name.as_str());
+        let (target_type, name) = (declared.target_type, declared.name.as_str());
         let scope = self.scope(declared.organization.as_ref(), declared.owner.as_ref()).await?;
-        let is_named = |actual: &str| of.unique_name(actual) == of.unique_name(name);
-        if of == TargetType::ProvisionerKey
+        let is_named = |actual: &str| target_type.unique_name(actual) == target_type.unique_name(name);
+        if target_type == TargetType::ProvisionerKey
             && let Some((id, name)) = wire::reserved_keys().find(|(_, name)| is_named(name))
         {
             return Ok(Some(reserved_key(id, name, scope)));
         }
         let organization = scope.organization.as_ref().map(|it| it.id.to_string());
         let owner = scope.owner.as_ref().map(|it| it.id.to_string());
-        let listed = |rows: Vec<Row>| rows.into_iter().find(|row| !row.deleted && is_named(row.name()));
-        let row = match (of, organization.as_deref(), owner.as_deref()) {
+        let listed =
+            |list: Vec<TargetJson>| list.into_iter().find(|json| !json.deleted && is_named(json.name()));
+        let json = match (target_type, organization.as_deref(), owner.as_deref()) {
             (TargetType::Template, Some(_), _) if name == "examples" => {
                 return Err(failed(
                     self.deployment,
@@ -125,10 +126,12 @@ impl Lookup<'_> {
                 ));
             }
             (TargetType::Template, Some(at), _) => {
-                self.row(&["organizations", at, "templates", name]).await?
+                self.json(&["organizations", at, "templates", name]).await?
             }
-            (TargetType::Group, Some(at), _) => self.row(&["organizations", at, "groups", name]).await?,
-            (TargetType::Workspace, _, Some(owner)) => self.row(&["users", owner, "workspace", name]).await?,
+            (TargetType::Group, Some(at), _) => self.json(&["organizations", at, "groups", name]).await?,
+            (TargetType::Workspace, _, Some(owner)) => {
+                self.json(&["users", owner, "workspace", name]).await?
+            }
             (TargetType::ProvisionerKey, Some(at), _) => listed(self.list(at, "provisionerkeys").await?),
             (TargetType::McpServer, Some(at), _) => listed(self.list(at, "mcp-servers").await?),
             // The route by name wants the exact case, but names are unique in any case.
@@ -140,7 +143,7 @@ impl Lookup<'_> {
             // Coder answers 400 for a name that no provider can have.
             (TargetType::AiProvider, ..) if is_provider_name(&name.to_lowercase()) => {
                 self.refuse_uuid_as_name(name)?;
-                self.row(&["ai", "providers", &name.to_lowercase()]).await?
+                self.json(&["ai", "providers", &name.to_lowercase()]).await?
             }
             // Nothing can have the name, or its organization or owner does not exist.
             (TargetType::AiProvider, ..)
@@ -151,40 +154,40 @@ impl Lookup<'_> {
                 _,
             ) => None,
         };
-        match row {
-            Some(row) if !is_named(row.name()) => Err(self.other_object()),
-            Some(row) => self.target(of, &row, &scope).await,
-            None => self.confirm_absence(of, &scope).await,
+        match json {
+            Some(json) if !is_named(json.name()) => Err(self.other_object()),
+            Some(json) => self.target(target_type, &json, &scope).await,
+            None => self.confirm_absence(target_type, &scope).await,
         }
     }
 
     async fn by_id(
         self,
-        of: TargetType,
+        target_type: TargetType,
         id: TargetId,
         organizations: &[Reference],
     ) -> Answer<Option<Target>> {
         let text = id.to_string();
-        let row = match of {
-            TargetType::Template => self.row(&["templates", &text]).await?,
-            TargetType::Workspace => self.row(&["workspaces", &text]).await?,
+        let json = match target_type {
+            TargetType::Template => self.json(&["templates", &text]).await?,
+            TargetType::Workspace => self.json(&["workspaces", &text]).await?,
             TargetType::Group => {
                 self.session
                     .ask(self.deployment, GetWithQuery(&["groups", &text], "exclude_members=true"))
                     .await?
             }
-            TargetType::WorkspaceProxy => self.row(&["workspaceproxies", &text]).await?,
-            TargetType::AiProvider => self.row(&["ai", "providers", &text]).await?,
+            TargetType::WorkspaceProxy => self.json(&["workspaceproxies", &text]).await?,
+            TargetType::AiProvider => self.json(&["ai", "providers", &text]).await?,
             TargetType::ProvisionerKey | TargetType::McpServer => {
-                return self.search(of, id, organizations).await;
+                return self.search(target_type, id, organizations).await;
             }
         };
-        match row.filter(|row: &Row| !row.deleted) {
-            Some(row) if row.id != id => Err(self.other_object()),
-            Some(row) => self.target(of, &row, &Scope::default()).await,
+        match json.filter(|json: &TargetJson| !json.deleted) {
+            Some(json) if json.id != id => Err(self.other_object()),
+            Some(json) => self.target(target_type, &json, &Scope::default()).await,
             None => {
-                let likeliest = organizations.first().filter(|_| of.has_organization());
-                self.confirm_absence(of, &self.scope(likeliest, None).await?).await
+                let likeliest = organizations.first().filter(|_| target_type.has_organization());
+                self.confirm_absence(target_type, &self.scope(likeliest, None).await?).await
             }
         }
     }
@@ -192,7 +195,7 @@ impl Lookup<'_> {
     /// For the types that can be found by ID only within an organization.
     async fn search(
         self,
-        of: TargetType,
+        target_type: TargetType,
         id: TargetId,
         organizations: &[Reference],
     ) -> Answer<Option<Target>> {
@@ -200,40 +203,45 @@ impl Lookup<'_> {
         for organization in organizations {
             let scope = self.scope(Some(organization), None).await?;
             let Some(at) = scope.organization.as_ref().map(|it| it.id.to_string()) else { continue };
-            let row = if of == TargetType::McpServer {
-                self.row(&["organizations", &at, "mcp-servers", &id.to_string()]).await?
+            let json = if target_type == TargetType::McpServer {
+                self.json(&["organizations", &at, "mcp-servers", &id.to_string()]).await?
             } else if let Some((id, name)) = wire::reserved_keys().find(|(reserved, _)| *reserved == id) {
                 return Ok(Some(reserved_key(id, name, scope)));
             } else {
-                self.list(&at, "provisionerkeys").await?.into_iter().find(|row| row.id == id)
+                self.list(&at, "provisionerkeys").await?.into_iter().find(|json| json.id == id)
             };
-            match row {
-                Some(row) if row.id != id => return Err(self.other_object()),
-                Some(row) => return self.target(of, &row, &scope).await,
+            match json {
+                Some(json) if json.id != id => return Err(self.other_object()),
+                Some(json) => return self.target(target_type, &json, &scope).await,
                 None => likeliest.get_or_insert(scope),
             };
         }
-        self.confirm_absence(of, &likeliest.unwrap_or_default()).await
+        self.confirm_absence(target_type, &likeliest.unwrap_or_default()).await
     }
 
     /// `asked` is the scope in the route. Most routes have none, so the row's own is what counts.
-    async fn target(self, of: TargetType, row: &Row, asked: &Scope) -> Answer<Option<Target>> {
+    async fn target(
+        self,
+        target_type: TargetType,
+        json: &TargetJson,
+        asked: &Scope,
+    ) -> Answer<Option<Target>> {
         let mut scope = Scope::default();
-        if of.has_organization() {
-            scope.organization = self.live(ORGANIZATIONS, row.organization_id, &asked.organization).await?;
+        if target_type.has_organization() {
+            scope.organization = self.live(ORGANIZATIONS, json.organization_id, &asked.organization).await?;
         }
-        if of.has_owner() {
-            scope.owner = self.live(USERS, row.owner_id, &asked.owner).await?;
+        if target_type.has_owner() {
+            scope.owner = self.live(USERS, json.owner_id, &asked.owner).await?;
         }
-        let is_orphaned = (of.has_organization() && scope.organization.is_none())
-            || (of.has_owner() && scope.owner.is_none());
-        let name = row.name().to_owned();
+        let is_orphaned = (target_type.has_organization() && scope.organization.is_none())
+            || (target_type.has_owner() && scope.owner.is_none());
+        let name = json.name().to_owned();
         Ok((!is_orphaned).then(|| Target {
-            id: row.id,
+            id: json.id,
             name,
             scope,
-            system: row.system(of),
-            deleting: row.is_deleting(),
+            system: json.system(target_type),
+            deleting: json.is_deleting(),
         }))
     }
 
@@ -241,8 +249,8 @@ impl Lookup<'_> {
         self,
         directory: Directory,
         id: Option<TargetId>,
-        asked: &Option<Named>,
-    ) -> Answer<Option<Named>> {
+        asked: &Option<Principal>,
+    ) -> Answer<Option<Principal>> {
         match (id, asked) {
             (id, Some(asked)) if id.is_none_or(|id| id == asked.id) => Ok(Some(asked.clone())),
             (Some(id), _) => self.principal(directory, &Reference::Id(id)).await,
@@ -250,22 +258,22 @@ impl Lookup<'_> {
         }
     }
 
-    async fn row(self, path: &[&str]) -> Answer<Option<Row>> {
+    async fn json(self, path: &[&str]) -> Answer<Option<TargetJson>> {
         self.session.ask(self.deployment, Get(path)).await
     }
 
-    async fn list(self, organization: &str, collection: &str) -> Answer<Vec<Row>> {
+    async fn list(self, organization: &str, collection: &str) -> Answer<Vec<TargetJson>> {
         let path = ["organizations", organization, collection];
-        let rows: Option<Option<Vec<Row>>> = self.session.ask(self.deployment, Get(&path)).await?;
-        Ok(rows.ok_or_else(|| self.hidden_list())?.unwrap_or_default())
+        let list: Option<Option<Vec<TargetJson>>> = self.session.ask(self.deployment, Get(&path)).await?;
+        Ok(list.ok_or_else(|| self.hidden_list())?.unwrap_or_default())
     }
 
     /// A 404 also means "not permitted", and lists hide rows silently. So ask whether the token would have seen it.
-    async fn confirm_absence(self, of: TargetType, scope: &Scope) -> Answer<Option<Target>> {
-        self.confirm_sight(wire::resources(of), scope.organization.as_ref()).await.map(|()| None)
+    async fn confirm_absence(self, target_type: TargetType, scope: &Scope) -> Answer<Option<Target>> {
+        self.confirm_readable(wire::resources(target_type), scope.organization.as_ref()).await.map(|()| None)
     }
 
-    async fn confirm_sight(self, resources: &[&str], organization: Option<&Named>) -> Answer<()> {
+    async fn confirm_readable(self, resources: &[&str], organization: Option<&Principal>) -> Answer<()> {
         if resources.is_empty() {
             return Ok(());
         }

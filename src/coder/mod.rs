@@ -21,7 +21,7 @@ use crate::config::Config;
 use crate::model::{Answer, Unavailable};
 
 /// Half of the server's requests in flight, so that a slow Coder cannot crowd out those that don't need it.
-const MOST_WAITING: usize = 256;
+const MAX_WAITING: usize = 256;
 
 pub struct Coder {
     endpoints: BTreeMap<String, Endpoint>,
@@ -38,7 +38,7 @@ pub struct Session<'a> {
 impl Coder {
     /// Neither reads a token nor calls Coder.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let share = (MOST_WAITING / config.deployments.len().max(1)).max(1);
+        let share = (MAX_WAITING / config.deployments.len().max(1)).max(1);
         let endpoints = config.deployments.iter().map(|(name, it)| {
             let token = Token::File(it.token_file.clone());
             let endpoint = Endpoint::new(name, &it.url, token, it.ca_file.as_deref(), share)
@@ -55,7 +55,7 @@ impl Coder {
         token: SecretString,
         on_rate_limit: fn(Duration),
     ) -> anyhow::Result<Self> {
-        let endpoint = Endpoint::new(name, url, Token::Given(token), None, MOST_WAITING)?
+        let endpoint = Endpoint::new(name, url, Token::Given(token), None, MAX_WAITING)?
             .waiting_out_rate_limits(on_rate_limit);
         Ok(Self { endpoints: BTreeMap::from([(name.to_owned(), endpoint)]) })
     }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::model::{Quoted, describe};
 
-const LARGEST_BODY: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 const NOT_FOUND: &str = "Resource not found or you do not have access to this resource";
 const NO_SUCH_USER: &str = "\"user\" must be an existing uuid or username.";
 
@@ -47,10 +47,10 @@ pub async fn read(mut response: Response) -> Result<Body, Fault> {
         Fault::new("unreachable", format!("broke off: {}", describe(&error.without_url())))
     };
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        if body.len() + chunk.len() > LARGEST_BODY {
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(Fault::new(
                 "bad-reply",
-                format!("answered with more than {} MiB", LARGEST_BODY >> 20),
+                format!("answered with more than {} MiB", MAX_BODY_BYTES >> 20),
             ));
         }
         body.extend_from_slice(&chunk);

@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use crate::model::{Named, TargetId, TargetType};
+use crate::model::{Principal, TargetId, TargetType};
 
 const PREBUILDS_USER: uuid::Uuid = uuid::uuid!("c42fdf75-3097-471c-8c33-fb52454d81c0");
 
 /// An organization or a user.
 #[derive(Deserialize)]
-pub struct Principal {
+pub struct PrincipalJson {
     id: TargetId,
     name: Option<String>,
     username: Option<String>,
@@ -16,8 +16,8 @@ pub struct Principal {
     is_default: bool,
 }
 
-impl From<Principal> for Named {
-    fn from(it: Principal) -> Self {
+impl From<PrincipalJson> for Principal {
+    fn from(it: PrincipalJson) -> Self {
         // A user's `name` is the display name.
         Self { id: it.id, name: it.username.or(it.name).unwrap_or_default(), is_default: it.is_default }
     }
@@ -25,7 +25,7 @@ impl From<Principal> for Named {
 
 /// A target of any type.
 #[derive(Deserialize)]
-pub struct Row {
+pub struct TargetJson {
     pub id: TargetId,
     /// MCP servers have a slug instead.
     name: Option<String>,
@@ -48,10 +48,10 @@ struct Build {
 
 #[derive(Deserialize)]
 pub struct Proxies {
-    pub regions: Option<Vec<Row>>,
+    pub regions: Option<Vec<TargetJson>>,
 }
 
-impl Row {
+impl TargetJson {
     pub fn name(&self) -> &str {
         self.slug.as_deref().or(self.name.as_deref()).unwrap_or_default()
     }
@@ -61,14 +61,14 @@ impl Row {
     }
 
     /// What it is, if it belongs to Coder itself or to another system.
-    pub fn system(&self, of: TargetType) -> Option<&'static str> {
+    pub fn system(&self, target_type: TargetType) -> Option<&'static str> {
         let is_pool_member = |name: &str| {
             name.strip_prefix("kwp-")
                 .is_some_and(|hex| hex.len() == 28 && hex.bytes().all(|it| it.is_ascii_hexdigit()))
         };
         let has_system_owner = self.owner_id == Some(TargetId(PREBUILDS_USER))
             || matches!(self.owner_name.as_deref(), Some("prebuilds" | "coder-k8s-operator"));
-        Some(match of {
+        Some(match target_type {
             TargetType::Workspace if self.is_prebuild => "a prebuilt workspace",
             TargetType::Workspace if has_system_owner => "a system user's workspace",
             TargetType::Workspace if is_pool_member(self.name()) => "a workspace pool's member",
@@ -88,8 +88,8 @@ pub fn reserved_keys() -> impl Iterator<Item = (TargetId, &'static str)> {
 }
 
 /// The RBAC resources that a token must be able to read for "not there" to be believed.
-pub fn resources(of: TargetType) -> &'static [&'static str] {
-    match of {
+pub fn resources(target_type: TargetType) -> &'static [&'static str] {
+    match target_type {
         TargetType::Template => &["template"],
         // By name, a workspace whose template is unreadable is a 404.
         TargetType::Workspace => &["workspace", "template"],

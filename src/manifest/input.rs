@@ -8,7 +8,7 @@ use std::sync::Arc;
 use walkdir::WalkDir;
 
 use super::{Lines, Node, parse};
-use crate::model::{Code, Key, Kind, Marks, Object, Place, Quoted, Stray};
+use crate::model::{Annotations, Code, Key, Kind, Lookalike, Object, Place, Quoted};
 use crate::reader::RawObject;
 use crate::text::{Text, TextError};
 
@@ -139,15 +139,16 @@ impl Manifest {
         self.node.get("metadata")?.get(field)
     }
 
-    pub fn marks(&self) -> Result<Marks, Vec<Problem>> {
-        self.read(|raw| raw.marks())
+    pub fn annotations(&self) -> Result<Annotations, Vec<Problem>> {
+        self.read(|raw| raw.annotations())
     }
 
     /// Whether any annotation is one of ours, or nearly.
     pub fn has_lifecycle_keys(&self) -> bool {
         let mut annotations = self.metadata("annotations").into_iter().flat_map(Node::entries);
-        annotations
-            .any(|it| Key::exact(&it.key).is_some() || matches!(Stray::of(&it.key), Some(Stray::NearMiss(_))))
+        annotations.any(|it| {
+            Key::exact(&it.key).is_some() || matches!(Lookalike::of(&it.key), Some(Lookalike::NearMiss(_)))
+        })
     }
 
     /// The object that a create would show the validator: without status, and with a name.

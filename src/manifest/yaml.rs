@@ -9,9 +9,9 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StructureSty
 
 use crate::model::Quoted;
 
-const DEEPEST: usize = 120;
+const MAX_DEPTH: usize = 120;
 /// What aliases may add to a file, in bytes of text plus a charge for each node.
-const MOST_EXPANSION: usize = 16 << 20;
+const MAX_EXPANSION: usize = 16 << 20;
 const NODE_WEIGHT: usize = 32;
 
 #[derive(Debug)]
@@ -128,21 +128,21 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
     }
 
     fn node(&mut self, (event, span): Located<'a>, depth: usize) -> Result<Rc<Node>, SyntaxError> {
-        let too_deep = || fail(&span, format!("this is nested more than {DEEPEST} deep"));
+        let too_deep = || fail(&span, format!("this is nested more than {MAX_DEPTH} deep"));
         let (content, style, anchor, children) = match event {
-            _ if depth > DEEPEST => return too_deep(),
+            _ if depth > MAX_DEPTH => return too_deep(),
             Event::Alias(id) => {
                 let Some(node) = self.anchors.get(&id) else {
                     return fail(&span, "this alias is inside its own anchor");
                 };
                 self.expansion += node.weight;
-                if self.expansion > MOST_EXPANSION {
+                if self.expansion > MAX_EXPANSION {
                     return fail(
                         &span,
-                        format!("aliases expand to more than {} MiB; use fewer", MOST_EXPANSION >> 20),
+                        format!("aliases expand to more than {} MiB; use fewer", MAX_EXPANSION >> 20),
                     );
                 }
-                return if depth + node.height > DEEPEST { too_deep() } else { Ok(Rc::clone(node)) };
+                return if depth + node.height > MAX_DEPTH { too_deep() } else { Ok(Rc::clone(node)) };
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let is_typed =

@@ -16,7 +16,7 @@ pub enum Key {
 
 /// A key that is not ours but deserves a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stray {
+pub enum Lookalike {
     NearMiss(Key),
     /// Another operator's way to keep something, which a Coder controller ignores.
     Foreign,
@@ -67,7 +67,7 @@ impl Display for Key {
     }
 }
 
-impl Stray {
+impl Lookalike {
     /// Classifies a key that is not exactly one of ours.
     pub fn of(key: &str) -> Option<Self> {
         let near = |name: &str| Key::ALL.into_iter().find(|key| key.resembles(name)).map(Self::NearMiss);

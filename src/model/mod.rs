@@ -1,28 +1,28 @@
 //! The types that everything shares. Text is parsed into them once, so that no rule compares strings.
 
+mod annotations;
 mod base_url;
 mod finding;
 mod key;
 mod kind;
-mod marks;
 mod mutation;
 mod object;
 mod ownership;
+mod ownership_spec;
 mod policy;
-mod record;
 mod target;
 
+pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
 pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe};
-pub use key::{Key, Stray};
+pub use key::{Key, Lookalike};
 pub use kind::{Fields, Honor, Kind, Pointer};
-pub use marks::{Carrier, Marks, StrayKey};
 pub use mutation::Mutation;
 pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
-pub use ownership::{Ownership, Standing, Verification};
+pub use ownership::{Ownership, Phase, Verification};
+pub use ownership_spec::{Holder, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
-pub use record::{Holder, Origin, OwnershipSpec, OwnershipStatus};
-pub use target::{Declared, Named, Reference, Scope, Target, TargetId, TargetType};
+pub use target::{Declared, Principal, Reference, Scope, Target, TargetId, TargetType};
 
 /// The API group of the webhook's own kinds.
 pub const GROUP: &str = "lifecycle.coder.com";

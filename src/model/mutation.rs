@@ -13,7 +13,7 @@ pub struct Mutation {
 impl Mutation {
     pub fn apply(&self, object: &mut Object) {
         for (key, value) in &self.annotations {
-            object.marks.set(*key, Some(value));
+            object.annotations.set(*key, Some(value));
         }
         object.finalizer_positions.retain(|position| !self.finalizers.contains(position));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Declared, Key, Kind, Marks, Quoted, Reference, TargetId};
+use super::{Annotations, Declared, Key, Kind, Quoted, Reference, TargetId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -51,7 +51,7 @@ pub struct Object {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    pub marks: Marks,
+    pub annotations: Annotations,
     pub owners: Vec<OwnerRef>,
     /// Where the kind's own finalizer stands in `metadata.finalizers`.
     pub finalizer_positions: Vec<usize>,
@@ -68,7 +68,7 @@ impl Object {
         ObjectKey::new(&self.kind, &self.namespace, &self.name)
     }
 
-    pub fn is_at_same_place(&self, other: &Self) -> bool {
+    pub fn has_same_key(&self, other: &Self) -> bool {
         (&self.name, &self.namespace, &self.kind.resource)
             == (&other.name, &other.namespace, &other.kind.resource)
     }
@@ -79,14 +79,14 @@ impl Object {
 
     /// Whether its controller may write the target.
     pub fn manages(&self) -> bool {
-        !self.marks.observes() && !self.marks.is_detached()
+        !self.annotations.observes() && !self.annotations.is_detached()
     }
 
     /// The stored object's ID. Keys rotate, so a recorded ID outranks `adopt`.
     pub fn id(&self) -> Option<TargetId> {
         match &self.recorded_id {
             Some(recorded) => TargetId::parse_any_form(recorded),
-            None => self.marks.adopt(),
+            None => self.annotations.adopt(),
         }
     }
 
@@ -96,7 +96,7 @@ impl Object {
     }
 
     pub fn has_pending_adoption(&self) -> bool {
-        self.marks.has(Key::Adopt) && self.recorded_id.is_none()
+        self.annotations.has(Key::Adopt) && self.recorded_id.is_none()
     }
 
     /// Whether a create was attempted and may have happened without its ID being recorded.

@@ -10,12 +10,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::record::{Claim, Condition, Holder, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus, Truth};
+use super::ownership_spec::{
+    Claim, Condition, Holder, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus, Truth,
+};
 use super::{Object, Target, TargetId, TargetType};
 
 /// The API server gives up on a write after 60 s, so one that has not landed by now never will.
 const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
-const MOST_EARLIER_UIDS: usize = 32;
+const MAX_EARLIER_UIDS: usize = 32;
 const BOUND: &str = "Bound";
 const VERIFIED: &str = "Verified";
 
@@ -29,7 +31,7 @@ pub struct Ownership {
 
 /// What a record amounts to, given its holder as stored. The conditions catch up with this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Phase {
     Pending,
     Held,
     Released,
@@ -65,7 +67,7 @@ impl Ownership {
             name: declared.name,
             organization: declared.organization.map(|organization| organization.text()),
         };
-        Some(if object.marks.adopt() == Some(id) {
+        Some(if object.annotations.adopt() == Some(id) {
             Self::new(target, object, Origin::Adopted, requested_by).verified(Verification::NotChecked, now)
         } else {
             Self::new(target, object, Origin::Created, requested_by).verified(Verification::Created, now)
@@ -97,18 +99,18 @@ impl Ownership {
     }
 
     /// Makes this new record a pending claim in place of `current`, keeping what an undo needs.
-    pub fn claiming(mut self, current: Option<(Self, Standing)>, creating: bool, now: Timestamp) -> Self {
+    pub fn claiming(mut self, current: Option<(Self, Phase)>, creating: bool, now: Timestamp) -> Self {
         let mut claim =
             Claim { taken_at: whole_seconds(now), creating, earlier_uids: Vec::new(), previous: None };
-        if let Some((current, standing)) = current {
+        if let Some((current, phase)) = current {
             self.version = current.version;
-            match current.status.claim.filter(|_| standing == Standing::Pending) {
+            match current.status.claim.filter(|_| phase == Phase::Pending) {
                 Some(earlier) => {
                     claim.previous = earlier.previous;
                     if earlier.creating && creating {
                         claim.earlier_uids = earlier.earlier_uids;
                         claim.earlier_uids.insert(0, current.spec.holder.uid);
-                        claim.earlier_uids.truncate(MOST_EARLIER_UIDS);
+                        claim.earlier_uids.truncate(MAX_EARLIER_UIDS);
                     }
                 }
                 None => claim.previous = Some(current.spec),
@@ -119,29 +121,30 @@ impl Ownership {
     }
 
     /// `stored` is the object now under the holder's name; `deleted` says the holder was seen to come and go.
-    pub fn standing(&self, stored: Option<&Object>, deleted: bool) -> Standing {
-        let holds = |object: &Object| object.id() == Some(self.spec.target.id) && !object.marks.is_detached();
+    pub fn phase(&self, stored: Option<&Object>, deleted: bool) -> Phase {
+        let holds =
+            |object: &Object| object.id() == Some(self.spec.target.id) && !object.annotations.is_detached();
         let holder = stored.filter(|object| self.is_for(&object.uid));
         match (&self.status.claim, holder) {
-            _ if self.is_released() => Standing::Released,
-            (None, Some(holder)) if holds(holder) => Standing::Held,
-            (None, _) => Standing::Released,
+            _ if self.is_released() => Phase::Released,
+            (None, Some(holder)) if holds(holder) => Phase::Held,
+            (None, _) => Phase::Released,
             (Some(claim), Some(holder)) => {
                 // An observer has the ID too, so only managing shows that an adopting update landed.
                 let landed = claim.creating || holder.manages() || self.spec.origin == Origin::Created;
                 match (holds(holder) && landed, claim.creating) {
-                    (true, _) => Standing::Held,
-                    (false, true) => Standing::Released,
-                    (false, false) => Standing::Pending,
+                    (true, _) => Phase::Held,
+                    (false, true) => Phase::Released,
+                    (false, false) => Phase::Pending,
                 }
             }
-            (Some(_), None) if deleted => Standing::Released,
-            (Some(_), None) => Standing::Pending,
+            (Some(_), None) if deleted => Phase::Released,
+            (Some(_), None) => Phase::Pending,
         }
     }
 
     pub fn is_held_by(&self, object: &Object) -> bool {
-        self.standing(Some(object), false) == Standing::Held
+        self.phase(Some(object), false) == Phase::Held
     }
 
     fn is_for(&self, uid: &str) -> bool {
@@ -151,9 +154,9 @@ impl Ownership {
 
     /// The record as it should be stored now, or `None` if it should not exist.
     pub fn settled(mut self, stored: Option<&Object>, deleted: bool, now: Timestamp) -> Option<Self> {
-        match (self.standing(stored, deleted), stored) {
-            (Standing::Held, Some(holder)) => Some(self.bound_to(holder, now)),
-            (Standing::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {
+        match (self.phase(stored, deleted), stored) {
+            (Phase::Held, Some(holder)) => Some(self.bound_to(holder, now)),
+            (Phase::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {
                 Some(claim) => {
                     self.spec = claim.previous?;
                     Some(self.released(now))
@@ -218,7 +221,7 @@ impl Ownership {
     }
 
     /// Why `Verified` is not `True`, for a record that is not released.
-    pub fn doubt(&self) -> Option<&str> {
+    pub fn unverified_reason(&self) -> Option<&str> {
         self.condition(VERIFIED).filter(|it| it.status != Truth::True).map(|it| it.reason.as_str())
     }
 }

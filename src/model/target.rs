@@ -105,7 +105,7 @@ impl Reference {
         TargetId::parse(text).map_or_else(|| Self::Name(text.to_owned()), Self::Id)
     }
 
-    pub fn names(&self, actual: &Named) -> bool {
+    pub fn names(&self, actual: &Principal) -> bool {
         match self {
             Self::DefaultOrganization => actual.is_default,
             Self::Id(id) => *id == actual.id,
@@ -140,7 +140,7 @@ impl Display for Reference {
 
 /// A live organization or user.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Named {
+pub struct Principal {
     pub id: TargetId,
     pub name: String,
     pub is_default: bool,
@@ -149,8 +149,8 @@ pub struct Named {
 /// The live organization and owner, as far as the type has them and they exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
-    pub organization: Option<Named>,
-    pub owner: Option<Named>,
+    pub organization: Option<Principal>,
+    pub owner: Option<Principal>,
 }
 
 /// The target that an object's identity fields describe.
@@ -167,8 +167,8 @@ pub struct Declared {
 impl Declared {
     /// Whether both would take the same slot in Coder's unique index. `scope` is what `self` resolves to.
     pub fn collides_with(&self, other: &Self, scope: &Scope) -> bool {
-        let of = self.target_type;
-        let (ours, theirs, live) = if of.has_owner() {
+        let target_type = self.target_type;
+        let (ours, theirs, live) = if target_type.has_owner() {
             (&self.owner, &other.owner, &scope.owner)
         } else {
             (&self.organization, &other.organization, &scope.organization)
@@ -178,7 +178,9 @@ impl Declared {
             (Some(ours), Some(theirs), None) => ours.same_as(theirs) == Some(true),
             (ours, theirs, _) => ours.is_none() && theirs.is_none(),
         };
-        of == other.target_type && same_scope && of.unique_name(&self.name) == of.unique_name(&other.name)
+        target_type == other.target_type
+            && same_scope
+            && target_type.unique_name(&self.name) == target_type.unique_name(&other.name)
     }
 }
 

@@ -1,28 +1,29 @@
 //! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
 
-use super::{Access, Checked, Claim, Judge, Stop, Verdict, Write, ownership_name};
+use super::{Access, Checked, Claim, Evaluator, Failure, Verdict, Write, ownership_name};
 use crate::model::{
-    Code, Declared, Finding, Key, Named, Object, Ownership, Quoted, Reference, Target, TargetId, Unavailable,
+    Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
+    Unavailable,
 };
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub(super) async fn is_adopt_request(self, write: Write<'_>, from_controller: bool) -> Checked<bool> {
         let new = write.new;
-        let has_id = new.recorded_id.is_some() || new.marks.has(Key::Adopt);
-        Ok((write.changes(Key::Adopt) && new.marks.has(Key::Adopt))
+        let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
+        Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
             || (write.changes_identity() && new.has_pending_adoption())
             || (write.records_id() && !from_controller)
             || (write.starts_to_manage() && has_id && !self.resumes_own_target(write).await?))
     }
 
     async fn resumes_own_target(self, write: Write<'_>) -> Checked<bool> {
-        let Some(old) = write.old.filter(|old| !old.marks.is_detached()) else { return Ok(false) };
+        let Some(old) = write.old.filter(|old| !old.annotations.is_detached()) else { return Ok(false) };
         // No record can exist here and nothing can be adopted, so a recorded ID is the controller's own.
         if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
             return Ok(!write.new.has_pending_adoption());
         }
         let Some(name) = ownership_name(self.config, write.new) else { return Ok(false) };
-        Ok(self.cluster.ownership(&name).await?.is_some_and(|record| record.is_held_by(old)))
+        Ok(self.cluster.ownership(&name).await?.is_some_and(|ownership| ownership.is_held_by(old)))
     }
 
     pub(super) async fn adopt(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
@@ -31,7 +32,7 @@ impl Judge<'_> {
             return Err(unsupported(new).into());
         }
         match self.check_requester(write, "adopt a Coder object").await {
-            Err(Stop::Unknown(Unavailable::Offline(check))) => verdict.not_run.push(check),
+            Err(Failure::Unknown(Unavailable::Offline(check))) => verdict.not_run.push(check),
             outcome => outcome?,
         }
         let declared = new.declared().ok_or_else(|| no_target(new))?;
@@ -40,9 +41,10 @@ impl Judge<'_> {
         let target = self.find(&tenancy, &declared, id).await?;
         let target =
             target.filter(|target| tenancy.covers(declared.target_type, &target.scope)).ok_or_else(|| {
-                let of = declared.target_type;
-                let text =
-                    format!("this namespace's tenant has no {of} with the ID {id}; check the ID in Coder");
+                let target_type = declared.target_type;
+                let text = format!(
+                    "this namespace's tenant has no {target_type} with the ID {id}; check the ID in Coder"
+                );
                 Code::NotFound.at(Key::Adopt, text)
             })?;
         check_identity(&declared, &target)?;
@@ -52,9 +54,9 @@ impl Judge<'_> {
         }
         if new.manages() {
             let place = (tenancy.deployment, declared.target_type);
-            let record = Ownership::adopted(new, place, &target, &write.requester.username, self.now);
-            let record = self.exclusive(write, record, Some((&declared, &target.scope))).await?;
-            verdict.claim = record.map(|record| Claim { record, required: true });
+            let ownership = Ownership::adopted(new, place, &target, &write.requester.username, self.now);
+            let ownership = self.exclusive(write, ownership, Some((&declared, &target.scope))).await?;
+            verdict.claim = ownership.map(|ownership| Claim { ownership, required: true });
         }
         Ok(())
     }
@@ -62,9 +64,9 @@ impl Judge<'_> {
     /// The edits that undo an adoption's protection need the right to adopt, and nothing more.
     pub(super) async fn check_undoing(self, write: Write<'_>, from_controller: bool) -> Checked {
         let (Some(old), new) = (write.old, write.new) else { return Ok(()) };
-        let action = if old.marks.has(Key::Adopt) && !new.marks.has(Key::Adopt) {
+        let action = if old.annotations.has(Key::Adopt) && !new.annotations.has(Key::Adopt) {
             "remove coder.com/adopt"
-        } else if new.marks.has(Key::Adopt) && old.marks.retains() && !new.marks.retains() {
+        } else if new.annotations.has(Key::Adopt) && old.annotations.retains() && !new.annotations.retains() {
             "end the \"retain\" of an adopted object"
         } else if !from_controller && write.changes_id() && new.recorded_id.is_none() {
             "clear a recorded ID"
@@ -122,25 +124,27 @@ fn no_target(object: &Object) -> Finding {
 /// The ID that this write sets, else the recorded one, else `adopt`.
 fn requested_id(write: Write<'_>) -> Result<TargetId, Finding> {
     let new = write.new;
-    new.marks.adopt().filter(|_| write.changes(Key::Adopt)).or(new.id()).ok_or_else(|| {
-        let text = new.recorded_id.as_deref().or(new.marks.get(Key::Adopt)).unwrap_or_default();
+    new.annotations.adopt().filter(|_| write.changes(Key::Adopt)).or(new.id()).ok_or_else(|| {
+        let text = new.recorded_id.as_deref().or(new.annotations.get(Key::Adopt)).unwrap_or_default();
         Code::InvalidValue.because(format!("the ID {} is not allowed; write the target's UUID", Quoted(text)))
     })
 }
 
 /// `target` must be inside the tenant, because the message describes it.
 pub fn check_identity(declared: &Declared, target: &Target) -> Result<(), Finding> {
-    let (of, id) = (declared.target_type, target.id);
+    let (target_type, id) = (declared.target_type, target.id);
     if let Some(system) = target.system {
-        return Err(Code::Identity.at(Key::Adopt, format!("{of} {id} is {system}, which cannot be adopted")));
+        return Err(
+            Code::Identity.at(Key::Adopt, format!("{target_type} {id} is {system}, which cannot be adopted"))
+        );
     }
-    let differs = |what: &str, ours: &Option<Reference>, actual: &Option<Named>| match (ours, actual) {
+    let differs = |what: &str, ours: &Option<Reference>, actual: &Option<Principal>| match (ours, actual) {
         (Some(ours), Some(actual)) if !ours.names(actual) => {
             Some(format!("the {what} {}, not {ours}", Quoted(&actual.name)))
         }
         _ => None,
     };
-    let name = (!of.finds(&declared.name, &target.name))
+    let name = (!target_type.finds(&declared.name, &target.name))
         .then(|| format!("the name {}, not {}", Quoted(&target.name), Quoted(&declared.name)));
     let organization = differs("organization", &declared.organization, &target.scope.organization);
     let owner = differs("owner", &declared.owner, &target.scope.owner);
@@ -148,6 +152,6 @@ pub fn check_identity(declared: &Declared, target: &Target) -> Result<(), Findin
     if differences.is_empty() {
         return Ok(());
     }
-    let text = format!("{of} {id} has {}; correct the ID or the object", differences.join(" and "));
+    let text = format!("{target_type} {id} has {}; correct the ID or the object", differences.join(" and "));
     Err(Code::Identity.at(Key::Adopt, text))
 }

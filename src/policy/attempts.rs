@@ -1,6 +1,6 @@
 //! Never twice: the rules on create attempts, and on the ID that ends one.
 
-use super::{Checked, Claim, Judge, Stop, Tenancy, Verdict, Write};
+use super::{Checked, Claim, Evaluator, Failure, Tenancy, Verdict, Write};
 use crate::model::{Code, Honor, Key, Ownership};
 
 /// An attempt written together with an ID is the record of a create that has happened, not a new one.
@@ -8,12 +8,12 @@ fn begins_create(write: Write<'_>) -> bool {
     write.starts_attempt() && !write.records_id()
 }
 
-pub fn judge(write: Write<'_>, verdict: &mut Verdict) {
+pub fn check(write: Write<'_>, verdict: &mut Verdict) {
     let new = write.new;
     if !begins_create(write) {
         return;
     }
-    if new.marks.observes() {
+    if new.annotations.observes() {
         let text = "no create may start under \"observe\"; write \"manage\" to allow one";
         verdict.add(Code::Conflict.at(Key::Reconcile, text));
     } else if new.has_pending_adoption() && new.kind.honors(Honor::Adopt) {
@@ -22,9 +22,9 @@ pub fn judge(write: Write<'_>, verdict: &mut Verdict) {
     }
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     /// While a create may have happened, another, or a move away from its name, needs that name to be free.
-    pub(super) async fn fence(self, write: Write<'_>) -> Checked {
+    pub(super) async fn check_ambiguous_create(self, write: Write<'_>) -> Checked {
         let Some(old) = write.old.filter(|old| old.is_ambiguous() && !write.records_id()) else {
             return Ok(());
         };
@@ -52,16 +52,16 @@ impl Judge<'_> {
     /// A controller's write of the ID. No outage blocks it, because a lost ID is what creates twice.
     pub(super) async fn record_id(self, write: Write<'_>, verdict: &mut Verdict) {
         match self.check_recorded_id(write).await {
-            Ok(record) => verdict.claim = record.map(|record| Claim { record, required: false }),
-            Err(Stop::Denied(finding)) => verdict.add(finding),
-            Err(Stop::Unknown(_)) => {}
+            Ok(ownership) => verdict.claim = ownership.map(|ownership| Claim { ownership, required: false }),
+            Err(Failure::Denied(finding)) => verdict.add(finding),
+            Err(Failure::Unknown(_)) => {}
         }
     }
 
     async fn check_recorded_id(self, write: Write<'_>) -> Checked<Option<Ownership>> {
         let new = write.new;
         let is_first = write.old.is_none_or(|old| old.recorded_id.is_none());
-        if let Some(adopted) = new.marks.adopt()
+        if let Some(adopted) = new.annotations.adopt()
             && is_first
             && new.kind.honors(Honor::Adopt)
             && new.id() != Some(adopted)
@@ -69,11 +69,11 @@ impl Judge<'_> {
             let text = format!("the object adopts {adopted}, so that is the ID to record");
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
-        let record = Tenancy::of(self.config, new).filter(|_| new.manages()).and_then(|tenancy| {
+        let ownership = Tenancy::of(self.config, new).filter(|_| new.manages()).and_then(|tenancy| {
             Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
         });
-        match record {
-            Some(record) => self.exclusive(write, record, None).await,
+        match ownership {
+            Some(ownership) => self.exclusive(write, ownership, None).await,
             None => Ok(None),
         }
     }

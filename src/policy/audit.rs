@@ -1,30 +1,30 @@
 //! Judges objects as they are stored, for `audit` and LifecycleStatus. Nothing here asks Coder.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Freshness, Judge, Stop, Tenancy, adoption, annotations, honors};
+use super::{Evaluator, Failure, Freshness, Tenancy, adoption, honors, syntax};
 use crate::config::Config;
 use crate::model::{
-    Carrier, Code, Deletion, Finding, Key, Marks, Object, Ownership, Reconcile, Reference, Source,
+    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Reconcile, Reference, Source,
     fingerprint,
 };
 
 /// What is known of an object's target beyond the object itself.
 pub struct Evidence<'a> {
-    record: Option<Option<&'a Ownership>>,
+    ownership: Option<Option<&'a Ownership>>,
     shares_id: bool,
     shares_name: bool,
 }
 
 impl<'a> Evidence<'a> {
-    /// `record` is that of the object's ID, and its outer `None` means that records could not be read.
+    /// `ownership` is that of the object's ID, and its outer `None` means that records could not be read.
     /// `is_shared` says whether another object has one of its [`stakes`].
     pub fn new(
-        record: Option<Option<&'a Ownership>>,
+        ownership: Option<Option<&'a Ownership>>,
         stakes: [Option<u64>; 2],
         is_shared: impl Fn(u64) -> bool,
     ) -> Self {
         let [shares_id, shares_name] = stakes.map(|stake| stake.is_some_and(&is_shared));
-        Self { record, shares_id, shares_name }
+        Self { ownership, shares_id, shares_name }
     }
 }
 
@@ -36,36 +36,36 @@ pub fn stakes(config: &Config, object: &Object) -> [Option<u64>; 2] {
     else {
         return [None, None];
     };
-    let of = declared.target_type;
-    let hash = |what: String| fingerprint((tenancy.deployment, of, what));
-    let scope = if of.has_owner() { &declared.owner } else { &declared.organization };
+    let target_type = declared.target_type;
+    let hash = |what: String| fingerprint((tenancy.deployment, target_type, what));
+    let scope = if target_type.has_owner() { &declared.owner } else { &declared.organization };
     let scope = scope.as_ref().map(Reference::text).unwrap_or_default().to_lowercase();
     [
         object.id().map(|id| hash(id.to_string())),
-        Some(hash(format!("{scope}/{}", of.unique_name(&declared.name)))),
+        Some(hash(format!("{scope}/{}", target_type.unique_name(&declared.name)))),
     ]
 }
 
-pub fn namespace_findings(namespace: &Marks) -> Vec<Finding> {
-    annotations::faults(Carrier::Namespace, namespace)
+pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {
+    syntax::findings(Carrier::Namespace, namespace)
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub async fn audit(self, object: &Object, evidence: Evidence<'_>) -> Vec<Finding> {
-        let mut findings = annotations::faults(Carrier::Object, &object.marks);
+        let mut findings = syntax::findings(Carrier::Object, &object.annotations);
         findings.extend(honors::unsupported_observe(object));
-        if object.marks.has(Key::Adopt) && object.kind.target_type.is_none() {
+        if object.annotations.has(Key::Adopt) && object.kind.target_type.is_none() {
             findings.push(adoption::unsupported(object));
         }
 
-        let mut around = Inheritance::new(self, object, Freshness::Cached);
-        findings.extend(less_safe::<Reconcile>(&object.marks, &mut around).await);
-        around.implies_retain |= object.marks.observes();
-        findings.extend(less_safe::<Deletion>(&object.marks, &mut around).await);
+        let mut inheritance = Inheritance::new(self, object, Freshness::Cached);
+        findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance).await);
+        inheritance.implies_retain |= object.annotations.observes();
+        findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance).await);
 
         if let Some(declared) = object.declared().filter(|_| !self.config.tenants.is_empty())
-            && !object.marks.is_detached()
-            && let Err(Stop::Denied(finding)) = self.check_tenant_offline(object, &declared)
+            && !object.annotations.is_detached()
+            && let Err(Failure::Denied(finding)) = self.check_tenant_offline(object, &declared)
         {
             findings.push(finding);
         }
@@ -75,16 +75,19 @@ impl Judge<'_> {
 }
 
 /// An object's own lax value is a decision, so it is reported only under a lock.
-async fn less_safe<P: Inheritable>(marks: &Marks, around: &mut Inheritance<'_>) -> Option<Finding> {
-    if marks.effective::<P>() == P::SAFE || marks.is_invalid::<P>() {
+async fn less_safe<P: Inheritable>(
+    annotations: &Annotations,
+    inheritance: &mut Inheritance<'_>,
+) -> Option<Finding> {
+    if annotations.effective::<P>() == P::SAFE || annotations.is_invalid::<P>() {
         return None;
     }
     let (lax, safe) = (P::LAX.as_str(), P::SAFE.as_str());
-    let why = if around.floor::<P>().await.ok()? == P::SAFE {
+    let why = if inheritance.floor::<P>().await.ok()? == P::SAFE {
         format!("its Namespace locks {safe:?}")
     } else {
-        let Stamp { value, source } = around.resolve::<P>().await.ok()?;
-        if value == P::LAX || marks.source::<P>() == Some(Source::Object) {
+        let Stamp { value, source } = inheritance.resolve::<P>().await.ok()?;
+        if value == P::LAX || annotations.source::<P>() == Some(Source::Object) {
             return None;
         }
         format!("a new object would get {safe:?} (source: {})", source.as_str())
@@ -96,8 +99,8 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
     if !object.manages() {
         return None;
     }
-    let record = evidence.record.flatten();
-    let is_anothers = record.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
+    let ownership = evidence.ownership.flatten();
+    let is_anothers = ownership.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
     if evidence.shares_id || is_anothers {
         return Some(
             Code::AlreadyOwned.because("another object has the same ID; detach or delete one of them"),
@@ -108,9 +111,9 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
             Code::Exists.because("another managing object declares the same name; rename or detach one"),
         );
     }
-    let text = match record.filter(|record| record.is_held_by(object)) {
-        Some(record) => format!("its ownership is not verified ({}); look at the target in Coder", record.doubt()?),
-        None if object.has_pending_adoption() && evidence.record.is_some() => {
+    let text = match ownership.filter(|ownership| ownership.is_held_by(object)) {
+        Some(ownership) => format!("its ownership is not verified ({}); look at the target in Coder", ownership.unverified_reason()?),
+        None if object.has_pending_adoption() && evidence.ownership.is_some() => {
             "it has no ownership, so its adoption never passed the checks; remove the annotation and add it again".into()
         }
         None => return None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::{Checked, Judge, Verdict, adoption, honors};
+use super::{Checked, Evaluator, Verdict, adoption, honors};
 use crate::config::Mode;
 use crate::model::{Code, Key, Kind, Object, Quoted, count};
 
@@ -25,20 +25,20 @@ impl Fate {
     pub fn of(object: &Object) -> Self {
         match (honors::is_false_promise(object), object.has_finalizer()) {
             (true, true) => Self::Refused,
-            _ if object.marks.is_detached() => Self::Kept,
+            _ if object.annotations.is_detached() => Self::Kept,
             _ if object.kind.finalizer.is_none() && object.kind.honored.is_empty() => Self::Unguarded,
             (true, false) => Self::KeptWithoutFinalizer,
-            (false, _) if object.marks.retains() || object.marks.observes() => Self::Kept,
+            (false, _) if object.annotations.retains() || object.annotations.observes() => Self::Kept,
             (false, _) => Self::Deleted,
         }
     }
 }
 
 fn deletes_adopted_target(object: &Object) -> bool {
-    object.marks.has(Key::Adopt) && object.manages() && !object.marks.retains()
+    object.annotations.has(Key::Adopt) && object.manages() && !object.annotations.retains()
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub async fn validate_delete(self, object: &Object) -> Verdict {
         let mut verdict = Verdict::default();
         if Fate::of(object) == Fate::Refused {
@@ -72,7 +72,7 @@ impl Judge<'_> {
         let objects = try_join_all(lists)
             .await
             .map_or_else(|_| self.cluster.cached_objects(namespace), |lists| lists.concat());
-        self.judge_container(&objects, |refused| {
+        self.check_container(&objects, |refused| {
             let names: Vec<String> = refused.iter().take(5).map(ToString::to_string).collect();
             let more = if refused.len() > names.len() { ", ..." } else { "" };
             format!("Namespace {} ({}{more})", Quoted(namespace), names.join(", "))
@@ -82,7 +82,7 @@ impl Judge<'_> {
     /// Fails closed, since the API server deletes a CRD's objects without admission.
     pub async fn validate_crd_delete(self, kind: &Arc<Kind>) -> Verdict {
         match self.cluster.objects(kind, None).await {
-            Ok(objects) => self.judge_container(&objects, |_| {
+            Ok(objects) => self.check_container(&objects, |_| {
                 format!("the CRD {} (`coder-lifecycle doctor` lists them)", kind.resource)
             }),
             Err(cause) => {
@@ -97,7 +97,7 @@ impl Judge<'_> {
         }
     }
 
-    fn judge_container(self, objects: &[Arc<Object>], name: impl Fn(&[&Arc<Object>]) -> String) -> Verdict {
+    fn check_container(self, objects: &[Arc<Object>], name: impl Fn(&[&Arc<Object>]) -> String) -> Verdict {
         let mut verdict = Verdict::default();
         let has_left_tenant = |object: &Object| {
             deletes_adopted_target(object)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::model::{
-    Answer, Declared, Kind, Marks, Object, Ownership, Reference, Requester, Scope, Target, TargetId,
+    Annotations, Answer, Declared, Kind, Object, Ownership, Reference, Requester, Scope, Target, TargetId,
     TargetType, Unavailable,
 };
 
@@ -31,7 +31,7 @@ pub struct Access<'a> {
 
 #[async_trait]
 pub trait ClusterFacts: Sync {
-    async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Marks>>;
+    async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Annotations>>;
 
     async fn object(
         &self,
@@ -48,7 +48,12 @@ pub trait ClusterFacts: Sync {
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>>;
 
     /// Objects of the type that have this ID or declare this name, in any deployment and scope. May be stale.
-    async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>>;
+    async fn claimants(
+        &self,
+        target_type: TargetType,
+        id: Option<TargetId>,
+        name: &str,
+    ) -> Answer<Vec<Arc<Object>>>;
 
     /// Whether an object with this UID is known to have been stored and then deleted.
     fn was_deleted(&self, uid: &str) -> bool;
@@ -71,7 +76,7 @@ pub trait CoderFacts: Sync {
     async fn target_by_id(
         &self,
         deployment: &str,
-        of: TargetType,
+        target_type: TargetType,
         id: TargetId,
         organizations: &[Reference],
     ) -> Answer<Option<Target>>;

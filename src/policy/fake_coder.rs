@@ -4,7 +4,9 @@
 use async_trait::async_trait;
 
 use super::CoderFacts;
-use crate::model::{Answer, Declared, Named, Reference, Scope, Target, TargetId, TargetType, Unavailable};
+use crate::model::{
+    Answer, Declared, Principal, Reference, Scope, Target, TargetId, TargetType, Unavailable,
+};
 
 pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
 
@@ -16,9 +18,9 @@ pub struct FakeCoder {
 }
 
 /// Organizations are `coder`, the default, `acme` and `globex`. Users are `alice` and `bob`.
-fn named(reference: Option<&Reference>) -> Option<Named> {
+fn named(reference: Option<&Reference>) -> Option<Principal> {
     let all = (0xa0..).zip(["coder", "acme", "globex", "alice", "bob"]);
-    let mut all = all.map(|(id, name)| Named {
+    let mut all = all.map(|(id, name)| Principal {
         id: TargetId(uuid::Uuid::from_u128(id)),
         name: name.into(),
         is_default: name == "coder",
@@ -28,14 +30,17 @@ fn named(reference: Option<&Reference>) -> Option<Named> {
 
 impl FakeCoder {
     /// A workspace belongs to `alice`.
-    pub fn add(&mut self, of: TargetType, name: &str, organization: &str) -> String {
+    pub fn add(&mut self, target_type: TargetType, name: &str, organization: &str) -> String {
         self.made += 1;
         let id = TargetId(uuid::Uuid::from_u128(0xabcd_0000 + self.made));
         let organization =
-            named(of.has_organization().then(|| Reference::organization(organization)).as_ref());
-        let scope =
-            Scope { organization, owner: named(of.has_owner().then(|| Reference::user("alice")).as_ref()) };
-        self.targets.push((of, Target { id, name: name.into(), scope, system: None, deleting: false }));
+            named(target_type.has_organization().then(|| Reference::organization(organization)).as_ref());
+        let scope = Scope {
+            organization,
+            owner: named(target_type.has_owner().then(|| Reference::user("alice")).as_ref()),
+        };
+        self.targets
+            .push((target_type, Target { id, name: name.into(), scope, system: None, deleting: false }));
         id.to_string()
     }
 
@@ -51,11 +56,11 @@ impl FakeCoder {
         if self.is_down { Err(Unavailable::Failed("Coder is down".into())) } else { Ok(answer) }
     }
 
-    fn find(&self, of: TargetType, is_it: impl Fn(&Target) -> bool) -> Answer<Option<Target>> {
+    fn find(&self, target_type: TargetType, is_it: impl Fn(&Target) -> bool) -> Answer<Option<Target>> {
         self.answer(
             self.targets
                 .iter()
-                .find(|(its, target)| *its == of && is_it(target))
+                .find(|(its, target)| *its == target_type && is_it(target))
                 .map(|(_, target)| target.clone()),
         )
     }
@@ -71,20 +76,27 @@ impl CoderFacts for FakeCoder {
     }
 
     async fn target_by_name(&self, deployment: &str, declared: &Declared) -> Answer<Option<Target>> {
-        let (of, scope) = (declared.target_type, self.scope(deployment, declared).await?);
+        let (target_type, scope) = (declared.target_type, self.scope(deployment, declared).await?);
         let is_there = |it: &Scope| {
-            if of.has_owner() { it.owner == scope.owner } else { it.organization == scope.organization }
+            if target_type.has_owner() {
+                it.owner == scope.owner
+            } else {
+                it.organization == scope.organization
+            }
         };
-        self.find(of, |it| is_there(&it.scope) && of.unique_name(&it.name) == of.unique_name(&declared.name))
+        self.find(target_type, |it| {
+            is_there(&it.scope)
+                && target_type.unique_name(&it.name) == target_type.unique_name(&declared.name)
+        })
     }
 
     async fn target_by_id(
         &self,
         _: &str,
-        of: TargetType,
+        target_type: TargetType,
         id: TargetId,
         _: &[Reference],
     ) -> Answer<Option<Target>> {
-        self.find(of, |target| target.id == id)
+        self.find(target_type, |target| target.id == id)
     }
 }

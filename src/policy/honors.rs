@@ -3,17 +3,17 @@
 use super::{Verdict, Write};
 use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, TargetType};
 
-pub fn judge(write: Write<'_>, verdict: &mut Verdict) {
+pub fn check(write: Write<'_>, verdict: &mut Verdict) {
     let Write { old, new, .. } = write;
-    if old.is_none_or(|old| !old.marks.observes()) {
+    if old.is_none_or(|old| !old.annotations.observes()) {
         verdict.findings.extend(unsupported_observe(new));
     }
     let Some(old) = old else { return };
-    let detaching = new.marks.is_detached();
+    let detaching = new.annotations.is_detached();
     if let Some(finalizer) = &new.kind.finalizer
         && detaching
         && new.has_finalizer()
-        && !(old.has_finalizer() && old.marks.is_detached())
+        && !(old.has_finalizer() && old.annotations.is_detached())
     {
         let text =
             format!("the finalizer {} would hand the target back to the controller", Quoted(finalizer));
@@ -26,7 +26,11 @@ pub fn judge(write: Write<'_>, verdict: &mut Verdict) {
     if (old.has_finalizer() || new.has_finalizer()) && !detaching && is_false_promise(new) {
         if write.changes_identity() {
             verdict.add(would_delete(new, "changing its identity fields would delete and replace"));
-        } else if new.terminating && new.has_finalizer() && new.marks.retains() && !old.marks.retains() {
+        } else if new.terminating
+            && new.has_finalizer()
+            && new.annotations.retains()
+            && !old.annotations.retains()
+        {
             verdict.add(would_delete(new, "it is already terminating, which is about to delete"));
         }
     }
@@ -34,8 +38,8 @@ pub fn judge(write: Write<'_>, verdict: &mut Verdict) {
 
 pub fn unsupported_observe(object: &Object) -> Option<Finding> {
     let kind = &object.kind;
-    (object.marks.observes() && !kind.honors(Honor::Observe)).then(|| {
-        let inherited = object.marks.source::<Reconcile>().filter(|source| source.is_inherited());
+    (object.annotations.observes() && !kind.honors(Honor::Observe)).then(|| {
+        let inherited = object.annotations.source::<Reconcile>().filter(|source| source.is_inherited());
         let from = inherited.map(|source| format!(" (from the {})", source.as_str())).unwrap_or_default();
         let text = format!(
             "the {} controller ignores \"observe\"{from} and would go on writing; write \"manage\", or, if your \
@@ -48,21 +52,21 @@ pub fn unsupported_observe(object: &Object) -> Option<Finding> {
 
 /// Whether the annotations ask, or were probably meant to ask, to keep a target that the controller would delete.
 pub fn is_false_promise(object: &Object) -> bool {
-    let (marks, kind) = (&object.marks, &object.kind);
-    if marks.retains() {
+    let (annotations, kind) = (&object.annotations, &object.kind);
+    if annotations.retains() {
         !kind.honors(Honor::Retain)
     } else {
-        marks.is_invalid::<Deletion>() || (marks.observes() && !kind.honors(Honor::Observe))
+        annotations.is_invalid::<Deletion>() || (annotations.observes() && !kind.honors(Honor::Observe))
     }
 }
 
 /// `action` ends in a verb whose object is the target.
 pub fn would_delete(object: &Object, action: &str) -> Finding {
-    let (marks, kind) = (&object.marks, &object.kind.name);
+    let (annotations, kind) = (&object.annotations, &object.kind.name);
     let (deletion, detach) = (Key::Deletion, Key::Detach);
-    let (why, also) = match marks.get(deletion) {
-        _ if marks.retains() => (format!("the {kind} controller ignores \"retain\""), String::new()),
-        Some(value) if marks.is_invalid::<Deletion>() => (
+    let (why, also) = match annotations.get(deletion) {
+        _ if annotations.retains() => (format!("the {kind} controller ignores \"retain\""), String::new()),
+        Some(value) if annotations.is_invalid::<Deletion>() => (
             format!("controllers read {} as \"delete\"", Quoted(value)),
             format!(" and {deletion}: \"retain\""),
         ),
@@ -88,15 +92,16 @@ pub const KEY_IS_REPLACED: &str = "Coder never shows a key's secret again, so th
 
 /// The finding for an adoption that would replace its target without the object's consent.
 pub fn replacement(object: &Object) -> Option<Finding> {
-    (replaces_on_adoption(object) && object.manages() && !object.marks.says_delete())
+    (replaces_on_adoption(object) && object.manages() && !object.annotations.says_delete())
         .then(|| Code::WouldDelete.at(Key::Adopt, KEY_IS_REPLACED))
 }
 
 /// What taking over a target through this write means for the target.
-pub fn judge_adoption(write: Write<'_>, verdict: &mut Verdict) {
+pub fn check_adoption(write: Write<'_>, verdict: &mut Verdict) {
     let new = write.new;
     // Undoing a detach hands the controller nothing that it does not have.
-    let already_has_it = write.old.is_some_and(|old| old.marks.is_detached() && old.recorded_id.is_some());
+    let already_has_it =
+        write.old.is_some_and(|old| old.annotations.is_detached() && old.recorded_id.is_some());
     if !new.manages() {
         return;
     }
@@ -110,7 +115,8 @@ pub fn judge_adoption(write: Write<'_>, verdict: &mut Verdict) {
             Key::Adopt
         ));
     }
-    if write.changes(Key::Adopt) && new.marks.source::<Reconcile>().is_none_or(|source| source.is_inherited())
+    if write.changes(Key::Adopt)
+        && new.annotations.source::<Reconcile>().is_none_or(|source| source.is_inherited())
     {
         verdict.warnings.push(format!(
             "the controller will write to the adopted target; to only read it, set {}: observe",

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Checked, Freshness, Judge, Stop};
+use super::{Checked, Evaluator, Failure, Freshness};
 use crate::config::Defaults;
-use crate::model::{Code, Deletion, Key, Marks, Object, Policy, Quoted, Reconcile, Source, Stray};
+use crate::model::{Annotations, Code, Deletion, Key, Lookalike, Object, Policy, Quoted, Reconcile, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp<P> {
@@ -31,11 +31,11 @@ impl Inheritable for Reconcile {
 
 /// One object's surroundings. Each is read at most once, and only if a value is needed from it.
 pub struct Inheritance<'a> {
-    judge: Judge<'a>,
+    evaluator: Evaluator<'a>,
     object: &'a Object,
     freshness: Freshness,
     defaults: Defaults,
-    namespace: Option<Checked<Arc<Marks>>>,
+    namespace: Option<Checked<Arc<Annotations>>>,
     owners: Option<Checked<Vec<Arc<Object>>>>,
     /// Whether the object observes or adopts, which implies `retain`.
     pub implies_retain: bool,
@@ -43,11 +43,11 @@ pub struct Inheritance<'a> {
 }
 
 impl<'a> Inheritance<'a> {
-    pub fn new(judge: Judge<'a>, object: &'a Object, freshness: Freshness) -> Self {
-        let implies_retain = object.marks.has(Key::Adopt);
-        let defaults = judge.config.defaults;
+    pub fn new(evaluator: Evaluator<'a>, object: &'a Object, freshness: Freshness) -> Self {
+        let implies_retain = object.annotations.has(Key::Adopt);
+        let defaults = evaluator.config.defaults;
         Self {
-            judge,
+            evaluator,
             object,
             freshness,
             defaults,
@@ -60,13 +60,13 @@ impl<'a> Inheritance<'a> {
 
     /// While a change of `defaults` rolls out, a replica with the old ones may have stamped what this one validates.
     pub fn trust_stamped_defaults(&mut self) {
-        fn trust<P: Policy>(marks: &Marks, default: &mut P) {
-            if marks.source::<P>() == Some(Source::Default) {
-                *default = marks.effective();
+        fn trust<P: Policy>(annotations: &Annotations, default: &mut P) {
+            if annotations.source::<P>() == Some(Source::Default) {
+                *default = annotations.effective();
             }
         }
-        trust(&self.object.marks, &mut self.defaults.deletion_policy);
-        trust(&self.object.marks, &mut self.defaults.reconcile_policy);
+        trust(&self.object.annotations, &mut self.defaults.deletion_policy);
+        trust(&self.object.annotations, &mut self.defaults.reconcile_policy);
     }
 
     pub async fn resolve<P: Inheritable>(&mut self) -> Checked<Stamp<P>> {
@@ -106,7 +106,9 @@ impl<'a> Inheritance<'a> {
 
     async fn of_namespace<P: Policy>(&mut self) -> Checked<Option<P>> {
         let Some(namespace) = self.namespace().await? else { return Ok(None) };
-        let misspelt = || namespace.strays().iter().find(|stray| stray.meaning == Stray::NearMiss(P::KEY));
+        let misspelt = || {
+            namespace.lookalikes().iter().find(|lookalike| lookalike.meaning == Lookalike::NearMiss(P::KEY))
+        };
         match namespace.get(P::KEY) {
             Some(text) => {
                 let bad = || self.bad_namespace(format!("{}: {}", P::KEY, Quoted(text)));
@@ -114,9 +116,9 @@ impl<'a> Inheritance<'a> {
             }
             // Falling through to the default would be a typo that means "delete".
             None => match misspelt() {
-                Some(stray) => Err(self.bad_namespace(format!(
+                Some(lookalike) => Err(self.bad_namespace(format!(
                     "{} in place of the annotation {}",
-                    Quoted(&stray.key),
+                    Quoted(&lookalike.key),
                     P::KEY
                 ))),
                 None => Ok(None),
@@ -124,7 +126,7 @@ impl<'a> Inheritance<'a> {
         }
     }
 
-    fn bad_namespace(&self, what: String) -> Stop {
+    fn bad_namespace(&self, what: String) -> Failure {
         let namespace = Quoted(&self.object.namespace);
         let text =
             format!("Namespace {namespace} has {what}, which is not allowed; correct the Namespace first");
@@ -132,15 +134,18 @@ impl<'a> Inheritance<'a> {
     }
 
     /// `None` where Namespaces have no say.
-    async fn namespace(&mut self) -> Checked<Option<Arc<Marks>>> {
+    async fn namespace(&mut self) -> Checked<Option<Arc<Annotations>>> {
         if !self.object.kind.namespace_defaults || self.object.namespace.is_empty() {
             return Ok(None);
         }
         let read = match self.namespace.take() {
             Some(read) => read,
-            None => {
-                self.judge.cluster.namespace(&self.object.namespace, self.freshness).await.map_err(Stop::from)
-            }
+            None => self
+                .evaluator
+                .cluster
+                .namespace(&self.object.namespace, self.freshness)
+                .await
+                .map_err(Failure::from),
         };
         self.namespace.insert(read).clone().map(Some)
     }
@@ -156,7 +161,10 @@ impl<'a> Inheritance<'a> {
         let owners = self.owners.insert(read).clone()?;
         // An owner that was never stamped passes on only a safe value: its `delete` must not outrank a `retain`.
         let value = |owner: &Arc<Object>| {
-            owner.marks.policy::<P>().filter(|value| *value == P::SAFE || owner.marks.has(Key::Source))
+            owner
+                .annotations
+                .policy::<P>()
+                .filter(|value| *value == P::SAFE || owner.annotations.has(Key::Source))
         };
         let values = owners.iter().filter_map(value);
         let safest = values.clone().max();
@@ -171,11 +179,11 @@ impl<'a> Inheritance<'a> {
     async fn read_owners(&self) -> Checked<Vec<Arc<Object>>> {
         let mut owners = Vec::new();
         for reference in &self.object.owners {
-            let Some(kind) = self.judge.config.kind_by_name(reference.group(), &reference.kind) else {
+            let Some(kind) = self.evaluator.config.kind_by_name(reference.group(), &reference.kind) else {
                 continue;
             };
             let stored =
-                self.judge.cluster.object(kind, &self.object.namespace, &reference.name, self.freshness);
+                self.evaluator.cluster.object(kind, &self.object.namespace, &reference.name, self.freshness);
             // An owner read from a manifest has no UID yet.
             owners.extend(stored.await?.filter(|owner| owner.uid == reference.uid || owner.uid.is_empty()));
         }
@@ -184,7 +192,7 @@ impl<'a> Inheritance<'a> {
 }
 
 /// What an object with no say of its own gets in a Namespace. `None` if the Namespace's value is not allowed.
-pub fn namespace_default<P: Inheritable>(namespace: &Marks, defaults: Defaults) -> Option<Stamp<P>> {
+pub fn namespace_default<P: Inheritable>(namespace: &Annotations, defaults: Defaults) -> Option<Stamp<P>> {
     let observes = namespace.policy().unwrap_or(defaults.reconcile_policy) == Reconcile::Observe;
     Some(match namespace.get(P::KEY) {
         _ if P::KEY == Key::Deletion && observes => Stamp { value: P::SAFE, source: Source::Implied },

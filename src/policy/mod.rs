@@ -9,7 +9,6 @@
 //! ```
 
 mod adoption;
-mod annotations;
 mod attempts;
 pub mod audit;
 mod deletion;
@@ -18,25 +17,26 @@ mod facts;
 #[cfg(any(test, fuzzing))]
 pub mod fake_coder;
 mod honors;
+mod in_memory;
 mod inheritance;
-mod memory;
 mod names;
 mod precedence;
 mod spelling;
 mod status;
+mod syntax;
 mod tenancy;
 mod tenant_check;
 mod validate;
 
 pub use adoption::check_identity;
-pub use annotations::validate_namespace;
 pub use deletion::Fate;
 pub use facts::{Access, ClusterFacts, CoderFacts, Freshness, NoCoder};
 pub use honors::{replacement, replaces_on_adoption};
+pub use in_memory::InMemoryCluster;
 pub use inheritance::{Inheritable, namespace_default};
 use jiff::Timestamp;
-pub use memory::Memory;
 pub use status::has_controller;
+pub use syntax::validate_namespace;
 pub use tenancy::{Tenancy, ownership_name};
 
 use crate::config::{Config, Mode};
@@ -44,7 +44,7 @@ use crate::model::{Finding, Key, Object, Ownership, Requester, Unavailable};
 
 /// Everything that a rule may consult.
 #[derive(Clone, Copy)]
-pub struct Judge<'a> {
+pub struct Evaluator<'a> {
     pub config: &'a Config,
     pub cluster: &'a dyn ClusterFacts,
     pub coder: &'a dyn CoderFacts,
@@ -64,7 +64,7 @@ pub struct Write<'a> {
 
 impl Write<'_> {
     fn changes(&self, key: Key) -> bool {
-        self.old.and_then(|old| old.marks.get(key)) != self.new.marks.get(key)
+        self.old.and_then(|old| old.annotations.get(key)) != self.new.annotations.get(key)
     }
 
     fn changes_identity(&self) -> bool {
@@ -107,7 +107,7 @@ pub struct Verdict {
 
 #[derive(Debug)]
 pub struct Claim {
-    pub record: Ownership,
+    pub ownership: Ownership,
     /// An adoption fails without its record. A controller's write of an ID never does.
     pub required: bool,
 }
@@ -127,12 +127,12 @@ impl Verdict {
     fn note(&mut self, outcome: Checked) -> bool {
         match outcome {
             Ok(()) => return true,
-            Err(Stop::Unknown(Unavailable::Offline(check))) => {
+            Err(Failure::Unknown(Unavailable::Offline(check))) => {
                 self.not_run.push(check);
                 return true;
             }
-            Err(Stop::Unknown(cause)) => self.add(cause.into()),
-            Err(Stop::Denied(finding)) => self.add(finding),
+            Err(Failure::Unknown(cause)) => self.add(cause.into()),
+            Err(Failure::Denied(finding)) => self.add(finding),
         }
         false
     }
@@ -140,20 +140,20 @@ impl Verdict {
 
 /// Why a run of ordered checks ended early: the answer was no, or there was no answer.
 #[derive(Clone, Debug)]
-enum Stop {
+enum Failure {
     Denied(Finding),
     Unknown(Unavailable),
 }
 
-type Checked<T = ()> = Result<T, Stop>;
+type Checked<T = ()> = Result<T, Failure>;
 
-impl From<Finding> for Stop {
+impl From<Finding> for Failure {
     fn from(finding: Finding) -> Self {
         Self::Denied(finding)
     }
 }
 
-impl From<Unavailable> for Stop {
+impl From<Unavailable> for Failure {
     fn from(cause: Unavailable) -> Self {
         Self::Unknown(cause)
     }

@@ -1,10 +1,10 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
 use super::exclusive::{Stake, name_for};
-use super::{Checked, Judge, Write, honors};
+use super::{Checked, Evaluator, Write, honors};
 use crate::model::{Code, Holder, Key, Object, Target};
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub(super) async fn check_name(self, write: Write<'_>) -> Checked {
         let new = write.new;
         let takes_a_name = write.old.is_none() || write.changes_identity() || write.starts_to_manage();
@@ -14,7 +14,7 @@ impl Judge<'_> {
         let Some(declared) = new.declared() else { return Ok(()) };
         let tenancy = self.check_tenant(new, &declared).await?;
         // Detaching stops a controller by refusing its finalizer, so it does not stop one that has none.
-        let will_write = new.manages() || (!new.marks.observes() && new.kind.finalizer.is_none());
+        let will_write = new.manages() || (!new.annotations.observes() && new.kind.finalizer.is_none());
         if !will_write || !self.config.check_names {
             return Ok(());
         }
@@ -23,8 +23,9 @@ impl Judge<'_> {
             return Ok(());
         }
         let scope = self.coder.scope(tenancy.deployment, &declared).await?;
-        let of = declared.target_type;
-        let stake = Stake { deployment: tenancy.deployment, of, id: None, name: Some((&declared, &scope)) };
+        let target_type = declared.target_type;
+        let stake =
+            Stake { deployment: tenancy.deployment, target_type, id: None, name: Some((&declared, &scope)) };
         let rival = self.rival(new, &stake).await?.map(|rival| name_for(new, &Holder::of(&rival)));
 
         let mut text = match (&target, &rival) {
@@ -35,7 +36,7 @@ impl Judge<'_> {
         };
         text += "; choose another name";
         if let Some(target) =
-            target.filter(|it| tenancy.covers(of, &it.scope) && it.system.is_none() && !it.deleting)
+            target.filter(|it| tenancy.covers(target_type, &it.scope) && it.system.is_none() && !it.deleting)
         {
             text += &how_to_adopt(new, &target, rival.is_some());
         }

@@ -1,37 +1,40 @@
 //! Which policies a write must end up with. The mutator stamps them, and the validator checks that it did.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Checked, Freshness, Judge, Verdict, Write};
+use super::{Checked, Evaluator, Freshness, Verdict, Write};
 use crate::model::{
-    Code, Deletion, Key, Marks, Mutation, Object, Policy, Quoted, Reconcile, Source, Sources,
+    Annotations, Code, Deletion, Key, Mutation, Object, Policy, Quoted, Reconcile, Source, Sources,
 };
 
 /// `Ok(None)` leaves the annotation as it is: absent on an older object, or with a value that is not allowed.
 type Wanted<P> = Checked<Option<Stamp<P>>>;
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     /// `applier_says_delete`: the manifest being applied has its own `delete`, even if the value did not change.
     pub async fn mutate(self, old: Option<&Object>, new: &Object, applier_says_delete: bool) -> Mutation {
-        let mut around = Inheritance::new(self, new, Freshness::Fresh);
-        let (old, marks) = (old.map(|old| &old.marks), &new.marks);
-        let (reconcile, deletion) = wanted_policies(&mut around, old, marks, applier_says_delete).await;
+        let mut inheritance = Inheritance::new(self, new, Freshness::Fresh);
+        let (old, annotations) = (old.map(|old| &old.annotations), &new.annotations);
+        let (reconcile, deletion) =
+            wanted_policies(&mut inheritance, old, annotations, applier_says_delete).await;
 
-        let mut mutation = Mutation { warnings: around.warnings, ..Mutation::default() };
+        let mut mutation = Mutation { warnings: inheritance.warnings, ..Mutation::default() };
         let sources = Sources {
-            reconcile: stamp(marks, reconcile, &mut mutation),
-            deletion: stamp(marks, deletion, &mut mutation),
+            reconcile: stamp(annotations, reconcile, &mut mutation),
+            deletion: stamp(annotations, deletion, &mut mutation),
         };
         // An object from before the installation gets no record until something is stamped on it.
-        let keeps_record =
-            old.map_or(marks.has(Key::Deletion) || marks.has(Key::Reconcile), |it| it.has(Key::Source));
-        let record = sources.to_string();
-        if (keeps_record || marks.has(Key::Source) || !mutation.annotations.is_empty())
-            && marks.get(Key::Source) != Some(&record)
+        let has_policy_source = old
+            .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |it| {
+                it.has(Key::Source)
+            });
+        let policy_source = sources.to_string();
+        if (has_policy_source || annotations.has(Key::Source) || !mutation.annotations.is_empty())
+            && annotations.get(Key::Source) != Some(&policy_source)
         {
-            mutation.annotations.push((Key::Source, record));
+            mutation.annotations.push((Key::Source, policy_source));
         }
         // Once only: stripping on every update makes the controller loop, so its return is refused instead.
-        if marks.is_detached() && old.is_some_and(|old| !old.is_detached()) {
+        if annotations.is_detached() && old.is_some_and(|old| !old.is_detached()) {
             mutation.finalizers.clone_from(&new.finalizer_positions);
         }
         mutation
@@ -39,9 +42,10 @@ impl Judge<'_> {
 
     /// Refuses a write that is less safe than the mutator would have left it, or than a lock allows.
     pub(super) async fn check_precedence(self, write: Write<'_>, verdict: &mut Verdict) {
-        let marks = &write.new.marks;
+        let annotations = &write.new.annotations;
         // Where the mutator resolved every lax value, it has just read fresh, and a cache is enough to agree.
-        if write.old.is_none() && is_settled::<Deletion>(marks) && is_settled::<Reconcile>(marks) {
+        if write.old.is_none() && is_settled::<Deletion>(annotations) && is_settled::<Reconcile>(annotations)
+        {
             let outcomes = self.precedence_outcomes(write, Freshness::Cached).await;
             if outcomes.iter().all(Result::is_ok) {
                 return;
@@ -53,40 +57,41 @@ impl Judge<'_> {
     }
 
     async fn precedence_outcomes(self, write: Write<'_>, freshness: Freshness) -> [Checked; 2] {
-        let mut around = Inheritance::new(self, write.new, freshness);
-        around.trust_stamped_defaults();
-        let old = write.old.map(|old| &old.marks);
+        let mut inheritance = Inheritance::new(self, write.new, freshness);
+        inheritance.trust_stamped_defaults();
+        let old = write.old.map(|old| &old.annotations);
         // The mutator has weighed the applier's manifest, and put its finding in `policy-source`.
-        let marks = &write.new.marks;
-        let (reconcile, deletion) = wanted_policies(&mut around, old, marks, marks.says_delete()).await;
-        [check(&mut around, write, reconcile).await, check(&mut around, write, deletion).await]
+        let annotations = &write.new.annotations;
+        let (reconcile, deletion) =
+            wanted_policies(&mut inheritance, old, annotations, annotations.says_delete()).await;
+        [check(&mut inheritance, write, reconcile).await, check(&mut inheritance, write, deletion).await]
     }
 }
 
-fn is_settled<P: Policy>(marks: &Marks) -> bool {
-    marks.effective::<P>() == P::SAFE || marks.source::<P>().is_some_and(Source::is_inherited)
+fn is_settled<P: Policy>(annotations: &Annotations) -> bool {
+    annotations.effective::<P>() == P::SAFE || annotations.source::<P>().is_some_and(Source::is_inherited)
 }
 
 /// Adds the wanted value to the mutation, and gives the source to record.
-fn stamp<P: Policy>(marks: &Marks, wanted: Wanted<P>, mutation: &mut Mutation) -> Source {
+fn stamp<P: Policy>(annotations: &Annotations, wanted: Wanted<P>, mutation: &mut Mutation) -> Source {
     let Ok(Some(Stamp { value, source })) = wanted else {
-        let unstamped = if marks.has(P::KEY) { Source::Object } else { Source::Default };
-        return marks.source::<P>().unwrap_or(unstamped);
+        let unstamped = if annotations.has(P::KEY) { Source::Object } else { Source::Default };
+        return annotations.source::<P>().unwrap_or(unstamped);
     };
-    if marks.policy() != Some(value) {
+    if annotations.policy() != Some(value) {
         mutation.annotations.push((P::KEY, value.as_str().to_owned()));
     }
     source
 }
 
-async fn check<P: Policy>(around: &mut Inheritance<'_>, write: Write<'_>, wanted: Wanted<P>) -> Checked {
-    let (key, safe, marks) = (P::KEY, P::SAFE.as_str(), &write.new.marks);
-    if marks.effective::<P>() == P::SAFE || marks.is_invalid::<P>() {
+async fn check<P: Policy>(inheritance: &mut Inheritance<'_>, write: Write<'_>, wanted: Wanted<P>) -> Checked {
+    let (key, safe, annotations) = (P::KEY, P::SAFE.as_str(), &write.new.annotations);
+    if annotations.effective::<P>() == P::SAFE || annotations.is_invalid::<P>() {
         return Ok(());
     }
     let wanted = wanted?;
-    let lowers = write.old.is_none_or(|old| old.marks.effective::<P>() == P::SAFE);
-    if lowers && marks.has(key) && around.floor::<P>().await? == P::SAFE {
+    let lowers = write.old.is_none_or(|old| old.annotations.effective::<P>() == P::SAFE);
+    if lowers && annotations.has(key) && inheritance.floor::<P>().await? == P::SAFE {
         let namespace = Quoted(&write.new.namespace);
         let text =
             format!("Namespace {namespace} locks it at {safe:?}; write {safe:?}, or have the lock lifted");
@@ -107,15 +112,15 @@ async fn check<P: Policy>(around: &mut Inheritance<'_>, write: Write<'_>, wanted
 
 /// Reconcile first, since `observe` implies `retain`.
 async fn wanted_policies(
-    around: &mut Inheritance<'_>,
-    old: Option<&Marks>,
-    new: &Marks,
+    inheritance: &mut Inheritance<'_>,
+    old: Option<&Annotations>,
+    new: &Annotations,
     applier_says_delete: bool,
 ) -> (Wanted<Reconcile>, Wanted<Deletion>) {
-    let reconcile = wanted::<Reconcile>(around, old, new).await;
+    let reconcile = wanted::<Reconcile>(inheritance, old, new).await;
     let observes = matches!(reconcile, Ok(Some(Stamp { value: Reconcile::Observe, .. })));
-    around.implies_retain |= observes;
-    let mut deletion = wanted::<Deletion>(around, old, new).await;
+    inheritance.implies_retain |= observes;
+    let mut deletion = wanted::<Deletion>(inheritance, old, new).await;
 
     let inherits_delete = match &deletion {
         Ok(Some(stamp)) => stamp.value == Deletion::Delete && stamp.source.is_inherited(),
@@ -137,32 +142,36 @@ async fn wanted_policies(
     (reconcile, deletion)
 }
 
-async fn wanted<P: Inheritable>(around: &mut Inheritance<'_>, old: Option<&Marks>, new: &Marks) -> Wanted<P> {
+async fn wanted<P: Inheritable>(
+    inheritance: &mut Inheritance<'_>,
+    old: Option<&Annotations>,
+    new: &Annotations,
+) -> Wanted<P> {
     if new.is_invalid::<P>() {
         return Ok(None);
     }
     let Some(old) = old else {
         return Ok(Some(match stored::<P>(new) {
             Some(own) if own.source == Source::Object => own,
-            Some(inherited) => safer_of(inherited, around).await?,
-            None => around.resolve().await?,
+            Some(inherited) => safer_of(inherited, inheritance).await?,
+            None => inheritance.resolve().await?,
         }));
     };
     let stamp = match (stored::<P>(old), stored::<P>(new)) {
         (_, None) if !old.has(P::KEY) => return Ok(None),
-        (before, None) => dropped(before, around).await?,
+        (before, None) => dropped(before, inheritance).await?,
         (Some(before), Some(after)) if before.value == after.value => {
             // The mutator's second pass over a dropped own value that resolved to the same.
             let re_resolved = before.source == Source::Object
                 && after.source.is_inherited()
                 && (P::KEY == Key::Reconcile || after.value == P::LAX)
-                && around.resolve::<P>().await? == after;
+                && inheritance.resolve::<P>().await? == after;
             return Ok(Some(if re_resolved { after } else { before }));
         }
         (before, Some(after))
             if after.source.is_inherited() && !looks_edited(old, new.claimed_source::<P>(), after.value) =>
         {
-            let stamp = safer_of(after, around).await?;
+            let stamp = safer_of(after, inheritance).await?;
             before.filter(|before| before.value == stamp.value).unwrap_or(stamp)
         }
         (_, Some(after)) => Stamp { source: Source::Object, ..after },
@@ -173,38 +182,41 @@ async fn wanted<P: Inheritable>(around: &mut Inheritance<'_>, old: Option<&Marks
 }
 
 /// A changed value under an unchanged source is how a person's edit looks. Only the mutator implies `retain`.
-fn looks_edited<P: Policy>(old: &Marks, claimed: Option<Source>, value: P) -> bool {
+fn looks_edited<P: Policy>(old: &Annotations, claimed: Option<Source>, value: P) -> bool {
     let is_implied = claimed == Some(Source::Implied) && value == P::SAFE;
     old.policy() != Some(value) && old.claimed_source::<P>() == claimed && !is_implied
 }
 
-fn stored<P: Policy>(marks: &Marks) -> Option<Stamp<P>> {
-    Some(Stamp { value: marks.policy()?, source: marks.source::<P>()? })
+fn stored<P: Policy>(annotations: &Annotations) -> Option<Stamp<P>> {
+    Some(Stamp { value: annotations.policy()?, source: annotations.source::<P>()? })
 }
 
 /// An inherited value against what resolves now. It keeps its source on a tie.
-async fn safer_of<P: Inheritable>(inherited: Stamp<P>, around: &mut Inheritance<'_>) -> Checked<Stamp<P>> {
+async fn safer_of<P: Inheritable>(
+    inherited: Stamp<P>,
+    inheritance: &mut Inheritance<'_>,
+) -> Checked<Stamp<P>> {
     if inherited.value == P::SAFE {
         return Ok(inherited);
     }
-    let now = around.resolve::<P>().await?;
+    let now = inheritance.resolve::<P>().await?;
     Ok(if now.value > inherited.value { now } else { inherited })
 }
 
 /// What takes the place of a policy that an update left out. `before` is `None` if it was not allowed.
 async fn dropped<P: Inheritable>(
     before: Option<Stamp<P>>,
-    around: &mut Inheritance<'_>,
+    inheritance: &mut Inheritance<'_>,
 ) -> Checked<Stamp<P>> {
     match before {
         Some(inherited) if inherited.source.is_inherited() => Ok(inherited),
         Some(own) if P::KEY == Key::Deletion => {
-            let stamp = if own.value == P::SAFE { own } else { around.resolve().await? };
+            let stamp = if own.value == P::SAFE { own } else { inheritance.resolve().await? };
             let (key, value) = (P::KEY, stamp.value.as_str());
             let how = if stamp.value == P::SAFE { "; only writing \"delete\" ends that" } else { "" };
-            around.warnings.push(format!("{key} was removed and is {value:?} now{how}"));
+            inheritance.warnings.push(format!("{key} was removed and is {value:?} now{how}"));
             Ok(stamp)
         }
-        _ => around.resolve().await,
+        _ => inheritance.resolve().await,
     }
 }

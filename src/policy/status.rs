@@ -1,10 +1,10 @@
 //! The status guard: only a controller may write the fields by which it finds its target.
 
-use super::{Access, ClusterFacts, Judge, Verdict, Write};
+use super::{Access, ClusterFacts, Evaluator, Verdict, Write};
 use crate::config::Config;
 use crate::model::{Answer, Code, Kind, Requester};
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     /// Whether the write counts as the controller's. RBAC is asked only if the answer matters.
     pub(super) async fn is_from_controller(self, write: Write<'_>, verdict: &mut Verdict) -> Answer<bool> {
         let controllers = &self.config.controllers;

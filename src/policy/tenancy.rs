@@ -1,7 +1,7 @@
 //! Which tenant entries apply to an object, and which Coder objects they cover.
 
 use crate::config::{Config, Tenant};
-use crate::model::{Declared, Named, Object, Ownership, Reference, Scope, TargetType, base_url};
+use crate::model::{Declared, Object, Ownership, Principal, Reference, Scope, TargetType, base_url};
 
 /// The entries that apply to one object. They all name the same deployment.
 pub struct Tenancy<'a> {
@@ -52,8 +52,9 @@ impl<'a> Tenancy<'a> {
     }
 
     pub fn covers(&self, target_type: TargetType, scope: &Scope) -> bool {
-        let is =
-            |live: &Option<Named>, listed: &Reference| live.as_ref().is_some_and(|live| listed.names(live));
+        let is = |live: &Option<Principal>, listed: &Reference| {
+            live.as_ref().is_some_and(|live| listed.names(live))
+        };
         self.covers_by(target_type, |it| is(&scope.organization, it), |it| is(&scope.owner, it))
     }
 

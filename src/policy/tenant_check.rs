@@ -1,11 +1,11 @@
 //! The tenant check, and finding a target by ID inside a tenant.
 
-use super::{Checked, Judge, Tenancy};
+use super::{Checked, Evaluator, Tenancy};
 use crate::model::{
     Answer, Code, Declared, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
 };
 
-impl<'a> Judge<'a> {
+impl<'a> Evaluator<'a> {
     pub(super) async fn check_tenant(self, object: &Object, declared: &Declared) -> Checked<Tenancy<'a>> {
         let (tenancy, surely) = self.check_tenant_offline(object, declared)?;
         if surely
@@ -34,7 +34,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn no_tenancy(self, object: &Object) -> super::Stop {
+    fn no_tenancy(self, object: &Object) -> super::Failure {
         let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
         let text = if self.config.tenants_of(&object.namespace).next().is_none() {
             format!(
@@ -68,8 +68,8 @@ impl<'a> Judge<'a> {
     }
 
     /// Checks a recorded target again. Without a holder, only whether it is still there.
-    pub async fn verify(self, record: &Ownership, holder: Option<&Object>) -> Answer<Verification> {
-        let owned = &record.spec.target;
+    pub async fn verify(self, ownership: &Ownership, holder: Option<&Object>) -> Answer<Verification> {
+        let owned = &ownership.spec.target;
         let organization = owned.organization.as_deref().map(Reference::organization);
         let found =
             self.coder.target_by_id(&owned.deployment, owned.target_type, owned.id, organization.as_slice());
@@ -83,7 +83,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> super::Stop {
+fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> super::Failure {
     let remedy = if declared.target_type.has_organization() {
         let own: Vec<String> = tenancy.organizations().take(8).map(ToString::to_string).collect();
         let and_owner = if declared.target_type.has_owner() { " and one of its owners" } else { "" };

@@ -1,16 +1,16 @@
 //! The order in which the rules judge a CREATE or an UPDATE.
 
-use super::{Freshness, Judge, Stop, Verdict, Write, adoption, annotations, attempts, honors, status};
+use super::{Evaluator, Failure, Freshness, Verdict, Write, adoption, attempts, honors, status, syntax};
 use crate::config::Mode;
 use crate::model::{Carrier, Key, Object, Unavailable};
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub async fn validate(self, write: Write<'_>) -> Verdict {
         let mut verdict = Verdict::default();
         if !write.status_only {
-            self.judge_metadata(write, &mut verdict).await;
+            self.check_metadata(write, &mut verdict).await;
         }
-        attempts::judge(write, &mut verdict);
+        attempts::check(write, &mut verdict);
         let from_controller = self.is_from_controller(write, &mut verdict).await.unwrap_or_else(|cause| {
             verdict.note(Err(cause.into()));
             false
@@ -23,7 +23,7 @@ impl Judge<'_> {
         }
 
         let before_look_ups = verdict.findings.len();
-        self.judge_target(write, from_controller, &mut verdict).await;
+        self.check_target(write, from_controller, &mut verdict).await;
         let stands_in_the_way = verdict.claim.is_some() || verdict.findings.len() > before_look_ups;
         if write.old.is_none() && stands_in_the_way {
             self.yield_to_already_exists(write.new, before_look_ups, &mut verdict).await;
@@ -31,16 +31,19 @@ impl Judge<'_> {
         verdict
     }
 
-    async fn judge_metadata(self, write: Write<'_>, verdict: &mut Verdict) {
+    async fn check_metadata(self, write: Write<'_>, verdict: &mut Verdict) {
         let Write { old, new, .. } = write;
-        annotations::judge(Carrier::Object, old.map(|old| &old.marks), &new.marks, verdict);
-        honors::judge(write, verdict);
-        if write.changes(Key::Adopt) && new.marks.has(Key::Adopt) && new.kind.target_type.is_none() {
+        syntax::check(Carrier::Object, old.map(|old| &old.annotations), &new.annotations, verdict);
+        honors::check(write, verdict);
+        if write.changes(Key::Adopt) && new.annotations.has(Key::Adopt) && new.kind.target_type.is_none() {
             verdict.add(adoption::unsupported(new));
         }
         self.check_precedence(write, verdict).await;
-        let has_id = new.recorded_id.is_some() || new.marks.has(Key::Adopt);
-        if new.marks.observes() && !has_id && (write.changes(Key::Reconcile) || write.changes(Key::Adopt)) {
+        let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
+        if new.annotations.observes()
+            && !has_id
+            && (write.changes(Key::Reconcile) || write.changes(Key::Adopt))
+        {
             verdict
                 .warnings
                 .push(format!("there is nothing to observe: set {} to the Coder object's ID", Key::Adopt));
@@ -48,7 +51,7 @@ impl Judge<'_> {
     }
 
     /// The checks that ask RBAC, Coder or other objects.
-    async fn judge_target(self, write: Write<'_>, from_controller: bool, verdict: &mut Verdict) {
+    async fn check_target(self, write: Write<'_>, from_controller: bool, verdict: &mut Verdict) {
         let is_adopting = match self.is_adopt_request(write, from_controller).await {
             Ok(is_adopting) => is_adopting,
             Err(stop) => {
@@ -59,22 +62,22 @@ impl Judge<'_> {
         if is_adopting {
             let mut outcome = self.adopt(write, verdict).await;
             if outcome.is_ok() {
-                outcome = self.fence(write).await;
+                outcome = self.check_ambiguous_create(write).await;
             }
             // In warn mode a failed check admits the write, so what it would destroy still has to be judged.
             if verdict.note(outcome) || self.config.mode == Mode::Warn {
-                honors::judge_adoption(write, verdict);
+                honors::check_adoption(write, verdict);
             }
             return;
         }
         if !verdict.note(self.check_undoing(write, from_controller).await)
-            || !verdict.note(self.fence(write).await)
+            || !verdict.note(self.check_ambiguous_create(write).await)
         {
             return;
         }
         match self.check_name(write).await {
             // Flux applies a deployment together with its objects, and dry-runs them all first.
-            Err(Stop::Unknown(Unavailable::Failed(cause))) if write.dry_run => {
+            Err(Failure::Unknown(Unavailable::Failed(cause))) if write.dry_run => {
                 verdict.warnings.push(format!("not checked on this dry run: {cause}"));
             }
             outcome => {
@@ -95,10 +98,10 @@ impl Judge<'_> {
                 // The stored object could be deleted before this one is written. So only a copy, which asks for
                 // no more than the stored one has, goes through unchecked.
                 let adopts_the_same = new
-                    .marks
+                    .annotations
                     .adopt()
-                    .is_none_or(|id| [stored.id(), stored.marks.adopt()].contains(&Some(id)));
-                let is_leaving_target = stored.terminating && stored.marks.retains();
+                    .is_none_or(|id| [stored.id(), stored.annotations.adopt()].contains(&Some(id)));
+                let is_leaving_target = stored.terminating && stored.annotations.retains();
                 let manages_no_more = stored.manages() || !new.manages();
                 if stored.identity == new.identity && adopts_the_same && manages_no_more && !is_leaving_target
                 {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::lazy::{LAST_APPLIED, Large, Members, Str, child, elements, text};
-use crate::model::{Identity, Key, Kind, Marks, Object, OwnerRef, Pointer};
+use crate::model::{Annotations, Identity, Key, Kind, Object, OwnerRef, Pointer};
 
 /// Without `WHOLE`, the parts that can be large read as absent: spec, status, managedFields and the last-applied
 /// annotation. Skipping a value takes half the time of keeping it, and the mutator rarely needs these.
@@ -58,19 +58,19 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
         self.metadata.annotations.is_some()
     }
 
-    pub fn marks(&self) -> Marks {
-        let mut marks = Marks::default();
+    pub fn annotations(&self) -> Annotations {
+        let mut annotations = Annotations::default();
         for (key, value) in self.metadata.annotations.iter().flat_map(|members| &members.0) {
-            marks.read_annotation(&key.0, || text(value));
+            annotations.read_annotation(&key.0, || text(value));
         }
         for (key, value) in self.metadata.labels.iter().flat_map(|members| &members.0) {
-            marks.read_label(&key.0, || text(value));
+            annotations.read_label(&key.0, || text(value));
         }
-        marks
+        annotations
     }
 
     /// The object without its identity and status fields, which is all that the mutator reads.
-    pub fn outline(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
+    pub fn metadata_only(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
         let metadata = &self.metadata;
         let finalizers = metadata.finalizers.iter().flatten().enumerate();
         let namespace =
@@ -80,7 +80,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             namespace: namespace.to_owned(),
             name: self.name().to_owned(),
             uid: metadata.uid.clone().unwrap_or_default(),
-            marks: self.marks(),
+            annotations: self.annotations(),
             owners: metadata.owner_references.clone().unwrap_or_default(),
             finalizer_positions: finalizers
                 .filter(|(_, finalizer)| kind.finalizer.as_deref() == Some(&finalizer.0))
@@ -95,7 +95,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
     }
 
     pub fn reduce(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
-        let outline = self.outline(kind, default_namespace);
+        let metadata_only = self.metadata_only(kind, default_namespace);
         let (spec, status) = (self.spec.0.and_then(Members::of), self.status.0.and_then(Members::of));
         let read = |pointer: &Pointer| -> Option<Box<str>> {
             let (members, path) = match pointer.segments() {
@@ -103,7 +103,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
                 [root, path @ ..] if root == "status" => (&status, path),
                 [_, field, path @ ..] if field == "labels" => (&self.metadata.labels, path),
                 [_, field, path @ ..] if field == "annotations" => (&self.metadata.annotations, path),
-                [_, field] if field == "namespace" => return Some(outline.namespace.as_str().into()),
+                [_, field] if field == "namespace" => return Some(metadata_only.namespace.as_str().into()),
                 _ => return Some(self.name().into()),
             };
             let (first, rest) = path.split_first()?;
@@ -125,7 +125,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             recorded_id: optional(&fields.id),
             attempt: optional(&fields.create_attempt),
             recorded: fields.recorded.iter().map(read).collect(),
-            ..outline
+            ..metadata_only
         }
     }
 
@@ -135,7 +135,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
         let annotations = self.metadata.annotations.as_ref();
         let applied = annotations.and_then(|it| it.get(LAST_APPLIED)).map(text);
         let applied =
-            applied.and_then(|json| Some(RawObject::parse(&json).ok()?.marks())).unwrap_or_default();
+            applied.and_then(|json| Some(RawObject::parse(&json).ok()?.annotations())).unwrap_or_default();
         let managers = self.metadata.managed_fields.0.and_then(elements).unwrap_or_default();
         let sets = |key: Key| {
             let path = ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{key}")];

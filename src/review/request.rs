@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::nesting;
 use crate::config::Config;
-use crate::model::{GROUP, Key, Kind, Marks, Object, Quoted, Requester};
+use crate::model::{Annotations, GROUP, Key, Kind, Object, Quoted, Requester};
 use crate::reader::RawObject;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +55,8 @@ pub enum Subject {
     },
     Delete(Object),
     NamespaceWrite {
-        old: Option<Marks>,
-        new: Marks,
+        old: Option<Annotations>,
+        new: Annotations,
     },
     NamespaceDelete,
     CrdDelete(Arc<Kind>),
@@ -126,7 +126,7 @@ enum Operation {
 impl Review {
     pub fn parse(config: &Config, hook: Hook, body: &[u8]) -> Result<Self, Malformed> {
         if nesting::is_too_deep(body) {
-            return Err(Malformed(format!("it is nested more than {} deep", nesting::DEEPEST)));
+            return Err(Malformed(format!("it is nested more than {} deep", nesting::MAX_DEPTH)));
         }
         let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
         if hook == Hook::Mutate {
@@ -177,7 +177,7 @@ impl Review {
 
 /// Only then does the mutator care what the applier's manifest says.
 fn may_imply_retain(old: &Object, new: &Object) -> bool {
-    [Key::Adopt, Key::Reconcile].into_iter().any(|key| old.marks.get(key) != new.marks.get(key))
+    [Key::Adopt, Key::Reconcile].into_iter().any(|key| old.annotations.get(key) != new.annotations.get(key))
 }
 
 /// serde quotes the value that it did not expect, which can be megabytes of somebody's object.
@@ -198,8 +198,8 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
             ("", "Namespace", _) if !validates => Subject::Other,
             ("", "Namespace", Operation::Delete) => self.old().map(|_| Subject::NamespaceDelete)?,
             ("", "Namespace", _) => {
-                let old = self.old_if_updating()?.map(RawObject::marks);
-                Subject::NamespaceWrite { old, new: self.new_object()?.marks() }
+                let old = self.old_if_updating()?.map(RawObject::annotations);
+                Subject::NamespaceWrite { old, new: self.new_object()?.annotations() }
             }
             ("apiextensions.k8s.io", "CustomResourceDefinition", Operation::Delete) if validates => {
                 let name = self.old()?.name();
@@ -225,8 +225,8 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
         Ok(match (hook, self.operation, self.sub_resource.as_deref().unwrap_or_default()) {
             (Hook::Mutate, Operation::Create | Operation::Update, "") => {
                 let raw = self.new_object()?;
-                let old = self.old_if_updating()?.map(|old| old.outline(kind, namespace));
-                let new = raw.outline(kind, namespace);
+                let old = self.old_if_updating()?.map(|old| old.metadata_only(kind, namespace));
+                let new = raw.metadata_only(kind, namespace);
                 let applier_says_delete = WHOLE && raw.applier_sets_deletion_policy();
                 Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applier_says_delete }
             }

@@ -13,11 +13,11 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use super::Shutdown;
-use super::listener::Doorman;
+use super::listener::LimitedListener;
 use crate::metrics::METRICS;
 
-const MOST_CONNECTIONS: usize = 64;
-const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `waiting_for` says what keeps the replica from being ready.
 pub async fn serve_admin(
@@ -36,15 +36,15 @@ pub async fn serve_admin(
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(move || std::future::ready((open_metrics.clone(), METRICS.encode()))));
-    let doorman = Doorman::new(listener, MOST_CONNECTIONS);
+    let listener = LimitedListener::new(listener, MAX_CONNECTIONS);
     loop {
-        let (stream, place) = doorman.accept().await;
+        let (stream, permit) = listener.accept().await;
         let service = TowerToHyperService::new(router.clone());
         tokio::spawn(async move {
             let connection =
                 http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;
-            drop(place);
+            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(permit);
         });
     }
 }

@@ -12,13 +12,13 @@ use tokio::time::timeout;
 use super::rejection::Rejection;
 
 /// A review holds two objects of up to 3 MiB each.
-const LARGEST: usize = 7 << 20;
+const MAX_BYTES: usize = 7 << 20;
 /// Bodies up to this size never wait. The limit on requests in flight bounds their memory.
 const SMALL: usize = 32 << 10;
 /// What all larger bodies may hold together.
-const BUDGET: usize = 3 * LARGEST;
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
-const LONGEST_READ: Duration = Duration::from_secs(5);
+const BUDGET: usize = 3 * MAX_BYTES;
+const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Reader {
     budget: Semaphore,
@@ -39,14 +39,14 @@ impl Default for Reader {
 impl Reader {
     pub async fn read(&self, body: &mut Body) -> Result<Whole<'_>, Rejection> {
         let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
-        let size = announced.unwrap_or(LARGEST);
-        if size > LARGEST {
+        let size = announced.unwrap_or(MAX_BYTES);
+        if size > MAX_BYTES {
             return Err(too_large());
         }
         let mut reserved = None;
         if size > SMALL {
             let room =
-                timeout(LONGEST_WAIT, self.budget.acquire_many(size.try_into().unwrap_or(u32::MAX))).await;
+                timeout(WAIT_TIMEOUT, self.budget.acquire_many(size.try_into().unwrap_or(u32::MAX))).await;
             let text = "too many large requests are under way; try again";
             let busy = || Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "memory", text);
             reserved = Some(room.ok().and_then(Result::ok).ok_or_else(busy)?);
@@ -54,7 +54,7 @@ impl Reader {
         let slow = |_| {
             Rejection::new(StatusCode::REQUEST_TIMEOUT, "slow-client", "the body did not arrive within 5 s")
         };
-        let bytes = timeout(LONGEST_READ, gather(body, announced)).await.map_err(slow)??;
+        let bytes = timeout(READ_TIMEOUT, gather(body, announced)).await.map_err(slow)??;
         Ok(Whole { bytes, _reserved: reserved })
     }
 }
@@ -67,7 +67,7 @@ async fn gather(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Reje
         if whole.is_empty() && announced == Some(data.len()) {
             return Ok(data);
         }
-        if whole.len() + data.len() > LARGEST {
+        if whole.len() + data.len() > MAX_BYTES {
             return Err(too_large());
         }
         if whole.is_empty() {

@@ -21,13 +21,13 @@ use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-use super::listener::Doorman;
+use super::listener::LimitedListener;
 use super::{Shutdown, count_rejection};
 use crate::model::describe;
 
-const MOST_CONNECTIONS: usize = 1000;
+const MAX_CONNECTIONS: usize = 1000;
 /// For the handshake, for a request's head once it has begun, and for a reply to be taken.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the 90 s for which Go's client keeps an idle connection, so that we never close one under it.
 const IDLE: Duration = Duration::from_secs(120);
 /// The longest that the API server waits for a webhook.
@@ -38,21 +38,21 @@ pub async fn serve_reviews(listener: TcpListener, tls: TlsAcceptor, router: Rout
     // Container runtimes often start a process with 1,024 files, which these connections alone would use up.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let (doorman, connections) = (Doorman::new(listener, MOST_CONNECTIONS), TaskTracker::new());
-    while let Some((stream, place)) = shutdown.closed.run_until_cancelled(doorman.accept()).await {
+    let (listener, connections) = (LimitedListener::new(listener, MAX_CONNECTIONS), TaskTracker::new());
+    while let Some((stream, permit)) = shutdown.closed.run_until_cancelled(listener.accept()).await {
         let connection = serve(stream, tls.clone(), router.clone(), Arc::clone(&shutdown));
         connections.spawn(async move {
             connection.await;
-            drop(place);
+            drop(permit);
         });
     }
-    drop(doorman);
+    drop(listener);
     connections.close();
     let _ = timeout(DRAIN, connections.wait()).await;
 }
 
 async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
-    let stream = match timeout(PATIENCE, tls.accept(stream)).await {
+    let stream = match timeout(STALL_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => {
             tracing::debug!(error = describe(&error), "a TLS handshake failed");
@@ -61,8 +61,12 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Ar
         Err(_) => return count_rejection("slow-client"),
     };
     let phase = Arc::new(AtomicU8::new(WAITING));
-    let io =
-        TokioIo::new(Impatient { stream, phase: Arc::clone(&phase), head_timer: None, write_timer: None });
+    let io = TokioIo::new(TimeoutStream {
+        stream,
+        phase: Arc::clone(&phase),
+        head_timer: None,
+        write_timer: None,
+    });
     let routes = TowerToHyperService::new(router);
     let service = service_fn(|request| {
         phase.store(ANSWERING, Relaxed);
@@ -90,7 +94,7 @@ const ANSWERING: u8 = 2;
 
 /// hyper has one timeout for an idle connection and for a half-sent head. This adds a short one for the latter,
 /// and one for a client that does not take its reply. A timer is set only once the stream stalls.
-struct Impatient<S> {
+struct TimeoutStream<S> {
     stream: S,
     phase: Arc<AtomicU8>,
     head_timer: Option<Pin<Box<Sleep>>>,
@@ -98,12 +102,12 @@ struct Impatient<S> {
 }
 
 fn stalled<T>(timer: &mut Option<Pin<Box<Sleep>>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
-    ready!(timer.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(context));
+    ready!(timer.get_or_insert_with(|| Box::pin(sleep(STALL_TIMEOUT))).as_mut().poll(context));
     count_rejection("slow-client");
     Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TimeoutStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -121,7 +125,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Impatient<S> {
+impl<S: AsyncWrite + Unpin> TimeoutStream<S> {
     fn write<T>(
         &mut self,
         context: &mut Context<'_>,
@@ -136,7 +140,7 @@ impl<S: AsyncWrite + Unpin> Impatient<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TimeoutStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

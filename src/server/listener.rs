@@ -55,23 +55,23 @@ pub async fn bind(
         .with_context(|| format!("cannot listen on port {port}; choose another with {flag}"))
 }
 
-pub struct Doorman {
+pub struct LimitedListener {
     listener: TcpListener,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
-impl Doorman {
-    pub fn new(listener: TcpListener, most_connections: usize) -> Self {
-        Self { listener, places: Arc::new(Semaphore::new(most_connections)) }
+impl LimitedListener {
+    pub fn new(listener: TcpListener, max_connections: usize) -> Self {
+        Self { listener, permits: Arc::new(Semaphore::new(max_connections)) }
     }
 
     /// A connection over the limit is closed at once, which a caller notices sooner than silence.
     pub async fn accept(&self) -> (TcpStream, OwnedSemaphorePermit) {
         loop {
-            match (self.listener.accept().await, Arc::clone(&self.places).try_acquire_owned()) {
-                (Ok((stream, _)), Ok(place)) => {
+            match (self.listener.accept().await, Arc::clone(&self.permits).try_acquire_owned()) {
+                (Ok((stream, _)), Ok(permit)) => {
                     let _ = stream.set_nodelay(true);
-                    return (stream, place);
+                    return (stream, permit);
                 }
                 (Ok(_), Err(_)) => super::count_rejection("too-many-connections"),
                 (Err(error), _) => {

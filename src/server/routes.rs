@@ -18,10 +18,10 @@ use super::rejection::Rejection;
 use crate::admission::Admission;
 use crate::review::{Hook, Review};
 
-const MOST_IN_FLIGHT: usize = 512;
+const MAX_IN_FLIGHT: usize = 512;
 /// Kubernetes's default and its greatest timeout for a webhook.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Webhook {
     admission: Admission,
@@ -30,7 +30,7 @@ struct Webhook {
 }
 
 pub fn router(admission: Admission) -> Router {
-    let webhook = Webhook { admission, bodies: Reader::default(), in_flight: Semaphore::new(MOST_IN_FLIGHT) };
+    let webhook = Webhook { admission, bodies: Reader::default(), in_flight: Semaphore::new(MAX_IN_FLIGHT) };
     Router::new()
         .route("/mutate", post(|State(webhook), request| handle(webhook, Hook::Mutate, request)))
         .route("/validate", post(|State(webhook), request| handle(webhook, Hook::Validate, request)))
@@ -62,8 +62,8 @@ async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response
 impl Webhook {
     async fn answer(&self, hook: Hook, body: &mut Body, timeout: Duration) -> Result<Vec<u8>, Rejection> {
         let arrived = Instant::now();
-        let _place = self.in_flight.try_acquire().map_err(|_| {
-            let text = format!("{MOST_IN_FLIGHT} requests are in flight already; try again");
+        let _permit = self.in_flight.try_acquire().map_err(|_| {
+            let text = format!("{MAX_IN_FLIGHT} requests are in flight already; try again");
             Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "too-many-requests", text)
         })?;
         // The body is freed here, so a request that waits on Coder holds only what was parsed from it.
@@ -79,5 +79,5 @@ impl Webhook {
 fn requested_timeout(query: Option<&str>) -> Duration {
     let text = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("timeout=")));
     let seconds = text.and_then(|text| text.strip_suffix('s')?.parse().ok());
-    seconds.map_or(DEFAULT_TIMEOUT, |seconds: u64| Duration::from_secs(seconds.max(1)).min(LONGEST_TIMEOUT))
+    seconds.map_or(DEFAULT_TIMEOUT, |seconds: u64| Duration::from_secs(seconds.max(1)).min(MAX_TIMEOUT))
 }

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::authority::Authority;
 use super::registrations::{Registration, bundle_of};
 use super::{Serving, issue};
-use crate::cluster::{Cluster, Installation, follow};
+use crate::cluster::{Cluster, Installation, watch_forever};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetimes {
@@ -42,9 +42,9 @@ impl Managed<'_> {
         let (name, secret_name) = (self.installation.name.as_str(), self.secret_name());
         let [mutating, validating] = Registration::both(self.cluster, name);
         join4(
-            follow(self.secrets(), Some(&secret_name), |_| changed.notify_one()),
-            follow(mutating.api, Some(name), |_| changed.notify_one()),
-            follow(validating.api, Some(name), |_| changed.notify_one()),
+            watch_forever(self.secrets(), Some(&secret_name), |_| changed.notify_one()),
+            watch_forever(mutating.api, Some(name), |_| changed.notify_one()),
+            watch_forever(validating.api, Some(name), |_| changed.notify_one()),
             self.keep(&changed),
         )
         .await;
@@ -58,7 +58,7 @@ impl Managed<'_> {
             // The leaf is renewed from the CA in memory, even while the API server is away.
             let outcome = synced.and(self.renew_leaf(&mut known));
             if let Err(error) = &outcome {
-                tracing::error!(error = format!("{error:#}"), "could not keep the certificates up");
+                tracing::error!(error = format!("{error:#}"), "could not renew or publish the certificates");
             }
             let wait = if outcome.is_ok() { period } else { period.min(Duration::from_secs(2)) };
             let _ = tokio::time::timeout(wait, changed.notified()).await;
@@ -70,7 +70,7 @@ impl Managed<'_> {
     async fn sync(&self, known: &mut Known) -> anyhow::Result<()> {
         let registrations = Registration::both(self.cluster, &self.installation.name);
         let (secrets, name, now) = (self.secrets(), self.secret_name(), Timestamp::now());
-        let live = self.cluster.unhurried();
+        let live = self.cluster.with_default_timeout();
         let stored = live.call("read the CA Secret", secrets.get_opt(&name)).await?;
         let next = match (&stored, &known.authority) {
             (Some(secret), _) => {

@@ -25,8 +25,11 @@ impl<'a> Registration<'a> {
 
     /// Its entries. None while it does not exist, as during an installation.
     pub async fn hooks(&self) -> Answer<Vec<Value>> {
-        let stored =
-            self.cluster.unhurried().call("read a registration", self.api.get_opt(self.name)).await?;
+        let stored = self
+            .cluster
+            .with_default_timeout()
+            .call("read a registration", self.api.get_opt(self.name))
+            .await?;
         Ok(stored.and_then(|stored| stored.data["webhooks"].as_array().cloned()).unwrap_or_default())
     }
 
@@ -40,7 +43,7 @@ impl<'a> Registration<'a> {
         let patch = Patch::Strategic(json!({ "webhooks": hooks.iter().map(entry).collect::<Vec<_>>() }));
         let parameters = PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() };
         self.cluster
-            .unhurried()
+            .with_default_timeout()
             .write("write caBundle", self.api.patch(self.name, &parameters, &patch))
             .await?;
         tracing::info!(registration = self.api.resource_url(), "wrote caBundle");

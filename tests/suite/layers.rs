@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["policy", "review", "manifest"],
     &["config", "reader"],
     &["model"],
-    &["logging", "metrics", "flights", "text"],
+    &["logging", "metrics", "shared_reads", "text"],
 ];
 
 fn layer(module: &str) -> usize {

@@ -46,7 +46,7 @@ fn annotated(object: Value, annotations: &Annotations) -> Value {
         .fold(object.set("metadata/annotations", Value::Null), |object, (key, value)| object.with(key, value))
 }
 
-fn surroundings() -> impl Strategy<Value = (Annotations, Annotations, Option<Annotations>)> {
+fn context() -> impl Strategy<Value = (Annotations, Annotations, Option<Annotations>)> {
     let locks = annotation(
         LOCKS,
         select(&["deletion-policy", "reconcile-policy", "deletion-policy,reconcile-policy"]),
@@ -73,8 +73,8 @@ proptest! {
     #![proptest_config(seeded(1500))]
 
     #[test]
-    fn no_create_resolves_to_observe_with_delete(around in surroundings(), own in object_annotations()) {
-        let (mut sim, object) = stage(&around);
+    fn no_create_resolves_to_observe_with_delete(context in context(), own in object_annotations()) {
+        let (mut sim, object) = stage(&context);
         let written = annotated(object, &own);
         let outcome = sim.create(written.clone());
         if observes_and_deletes(&outcome.object) {
@@ -86,11 +86,11 @@ proptest! {
 
     #[test]
     fn no_update_ends_a_retain_without_writing_delete(
-        around in surroundings(),
+        context in context(),
         before in object_annotations(),
         after in object_annotations(),
     ) {
-        let (mut sim, object) = stage(&around);
+        let (mut sim, object) = stage(&context);
         let old = sim.preexisting(annotated(object, &before));
         let written = annotated(old.clone(), &after);
         let outcome = sim.edit("a", |_| written.clone());

@@ -12,7 +12,7 @@ use crate::admission::{apply_mode, decide};
 use crate::config::Config;
 use crate::model::{Object, Ownership};
 use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Judge, Memory, Write};
+use crate::policy::{Evaluator, InMemoryCluster, Write};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review, Subject};
 
@@ -20,7 +20,7 @@ const CONFIG: &str = include_str!("../../../examples/config.yaml");
 
 pub struct Sim {
     pub config: Config,
-    pub cluster: Memory,
+    pub cluster: InMemoryCluster,
     pub coder: FakeCoder,
     /// By name, which is unique over kinds and namespaces here.
     pub stored: BTreeMap<String, Value>,
@@ -79,7 +79,10 @@ impl Sim {
         json_patch::merge(&mut config, &changes);
         Self {
             config: Config::parse("test", &config.to_string()).unwrap(),
-            cluster: Memory { privileged: Ok(vec![ADOPTER.into(), CONTROLLER.into()]), ..Memory::default() },
+            cluster: InMemoryCluster {
+                privileged: Ok(vec![ADOPTER.into(), CONTROLLER.into()]),
+                ..InMemoryCluster::default()
+            },
             coder: FakeCoder::default(),
             stored: BTreeMap::new(),
             user: ADOPTER,
@@ -99,7 +102,9 @@ impl Sim {
     /// Sets the annotations of team-a, unchecked.
     pub fn in_namespace(&mut self, annotations: &[(&str, &str)]) -> &mut Self {
         let json = namespace("team-a", annotations).to_string();
-        self.cluster.namespaces.insert("team-a".into(), Arc::new(RawObject::parse(&json).unwrap().marks()));
+        self.cluster
+            .namespaces
+            .insert("team-a".into(), Arc::new(RawObject::parse(&json).unwrap().annotations()));
         self
     }
 
@@ -139,8 +144,8 @@ impl Sim {
             .set("metadata/uid", format!("uid-{}", self.writes))
     }
 
-    fn judge(&self) -> Judge<'_> {
-        Judge { config: &self.config, cluster: &self.cluster, coder: &self.coder, now: self.now }
+    fn evaluator(&self) -> Evaluator<'_> {
+        Evaluator { config: &self.config, cluster: &self.cluster, coder: &self.coder, now: self.now }
     }
 
     fn review(&self, hook: Hook, old: Option<&Value>, new: Option<&Value>) -> Review {
@@ -150,7 +155,7 @@ impl Sim {
     /// The patched object, and the mutator's warnings. Every patch must apply, and a second pass must be empty.
     fn mutated(&self, old: Option<&Value>, mut new: Value) -> (Value, Vec<String>) {
         let pass = |new: &Value| {
-            decide(self.judge(), None, &self.review(Hook::Mutate, old, Some(new))).now_or_never().unwrap()
+            decide(self.evaluator(), None, &self.review(Hook::Mutate, old, Some(new))).now_or_never().unwrap()
         };
         let first = pass(&new);
         assert!(first.allowed());
@@ -177,15 +182,15 @@ impl Sim {
                     dry_run: self.dry_run,
                     status_only: false,
                 };
-                let mut verdict = self.judge().validate(write).now_or_never().unwrap();
+                let mut verdict = self.evaluator().validate(write).now_or_never().unwrap();
                 let claim = verdict.claim.take();
                 (apply_mode(self.config.mode, verdict), claim)
             }
-            _ => (decide(self.judge(), None, &review).now_or_never().unwrap(), None),
+            _ => (decide(self.evaluator(), None, &review).now_or_never().unwrap(), None),
         };
         let is_duplicate = old.is_none() && self.stored.contains_key(&review.name);
         if reply.allowed() && !self.dry_run {
-            self.cluster.ownerships.extend(claim.map(|claim| (claim.record.name(), claim.record)));
+            self.cluster.ownerships.extend(claim.map(|claim| (claim.ownership.name(), claim.ownership)));
             match &new {
                 _ if self.loses_writes || is_duplicate || review.kind_label == "Namespace" => {}
                 Some(new) => self.store(new),

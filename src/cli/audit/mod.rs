@@ -17,9 +17,9 @@ use super::output::{Format, notice};
 use super::{Out, Outcome};
 use crate::cluster::{Cluster, PAGE_SIZE};
 use crate::config::Config;
-use crate::model::{Marks, Object, Ownership, fingerprint};
+use crate::model::{Annotations, Object, Ownership, fingerprint};
 use crate::policy::audit::{self, Evidence};
-use crate::policy::{ClusterFacts, Freshness, Judge, Memory, NoCoder, ownership_name};
+use crate::policy::{ClusterFacts, Evaluator, Freshness, InMemoryCluster, NoCoder, ownership_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,11 +41,11 @@ struct Audit<'a> {
     config: &'a Config,
     namespace: Option<&'a str>,
     /// The Namespaces that have annotations, and the owners of the current page.
-    surroundings: Memory,
+    context: InMemoryCluster,
     /// For each ID and name that is claimed, whether more than one object claims it.
     stakes: HashMap<u64, bool>,
     /// Of each bound and verified record with its holder's UID. `None` if records may not be read.
-    sound_records: Option<HashSet<u64>>,
+    verified_ownerships: Option<HashSet<u64>>,
 }
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
@@ -60,9 +60,9 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         cluster: &cluster,
         config: &config,
         namespace,
-        surroundings: Memory::default(),
+        context: InMemoryCluster::default(),
         stakes: HashMap::new(),
-        sound_records: None,
+        verified_ownerships: None,
     };
 
     progress.set_message("reading objects");
@@ -80,12 +80,12 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     audit.read_ownerships(&mut report).await?;
     report.begin_findings()?;
     audit.read_namespaces(&mut report).await?;
-    progress.set_message("judging objects");
+    progress.set_message("auditing objects");
     progress.set_position(0);
     cluster
         .each_page(&config.kinds, namespace, async |page| {
             progress.inc(page.len() as u64);
-            audit.judge(&page, &mut report).await
+            audit.audit_page(&page, &mut report).await
         })
         .await?;
     progress.finish_and_clear();
@@ -102,25 +102,29 @@ impl Audit<'_> {
     async fn read_ownerships(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
         let (api, mut page) = (self.cluster.ownerships(), Some(ListParams::default().limit(PAGE_SIZE)));
         while let Some(parameters) = page {
-            let list =
-                match self.cluster.unhurried().call("list CoderOwnerships", api.list(&parameters)).await {
-                    Ok(list) => list,
-                    // Somebody who may see one namespace is rarely allowed the cluster-wide records.
-                    Err(cause) if self.namespace.is_some() => {
-                        notice(&format!("ownership was not audited: {cause}"));
-                        break;
-                    }
-                    Err(cause) => return Err(cause.into()),
-                };
-            let sound = self.sound_records.get_or_insert_default();
-            let records = list.items.into_iter().map(Ownership::from);
-            for record in
-                records.filter(|it| self.namespace.is_none_or(|name| name == it.spec.holder.namespace))
+            let list = match self
+                .cluster
+                .with_default_timeout()
+                .call("list CoderOwnerships", api.list(&parameters))
+                .await
             {
-                if record.is_released() {
-                    report.retained(&record)?;
-                } else if record.verified_since().is_some() && record.status.claim.is_none() {
-                    sound.insert(fingerprint((record.name(), &record.spec.holder.uid)));
+                Ok(list) => list,
+                // Somebody who may see one namespace is rarely allowed the cluster-wide records.
+                Err(cause) if self.namespace.is_some() => {
+                    notice(&format!("ownership was not audited: {cause}"));
+                    break;
+                }
+                Err(cause) => return Err(cause.into()),
+            };
+            let verified = self.verified_ownerships.get_or_insert_default();
+            let ownerships = list.items.into_iter().map(Ownership::from);
+            for ownership in
+                ownerships.filter(|it| self.namespace.is_none_or(|name| name == it.spec.holder.namespace))
+            {
+                if ownership.is_released() {
+                    report.retained(&ownership)?;
+                } else if ownership.verified_since().is_some() && ownership.status.claim.is_none() {
+                    verified.insert(fingerprint((ownership.name(), &ownership.spec.holder.uid)));
                 }
             }
             page = next_page(list.metadata.continue_);
@@ -130,63 +134,67 @@ impl Audit<'_> {
 
     async fn read_namespaces(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
         let cluster = self.cluster;
-        let mut take_in = |name: &str, marks: Arc<Marks>| {
-            let reported = audit::namespace_findings(&marks)
+        let mut ingest = |name: &str, annotations: Arc<Annotations>| {
+            let reported = audit::namespace_findings(&annotations)
                 .iter()
                 .try_for_each(|it| report.finding(name, "Namespace", name, it));
-            if *marks != Marks::default() {
-                self.surroundings.namespaces.insert(name.to_owned(), marks);
+            if *annotations != Annotations::default() {
+                self.context.namespaces.insert(name.to_owned(), annotations);
             }
             reported
         };
         if let Some(name) = self.namespace {
-            return Ok(take_in(name, cluster.unhurried().namespace(name, Freshness::Fresh).await?)?);
+            return Ok(ingest(
+                name,
+                cluster.with_default_timeout().namespace(name, Freshness::Fresh).await?,
+            )?);
         }
         let (api, mut page) =
             (Api::<Namespace>::all(cluster.client.clone()), Some(ListParams::default().limit(PAGE_SIZE)));
         while let Some(parameters) = page {
-            let list = cluster.unhurried().call("list Namespaces", api.list(&parameters)).await?;
+            let list = cluster.with_default_timeout().call("list Namespaces", api.list(&parameters)).await?;
             for namespace in &list.items {
                 let json = serde_json::to_string(namespace)?;
                 let raw = crate::reader::RawObject::parse(&json)?;
-                take_in(raw.name(), Arc::new(raw.marks()))?;
+                ingest(raw.name(), Arc::new(raw.annotations()))?;
             }
             page = next_page(list.metadata.continue_);
         }
         Ok(())
     }
 
-    async fn judge(&mut self, page: &[Arc<Object>], report: &mut Report<'_>) -> anyhow::Result<()> {
-        self.surroundings.owners.clear();
+    async fn audit_page(&mut self, page: &[Arc<Object>], report: &mut Report<'_>) -> anyhow::Result<()> {
+        self.context.owners.clear();
         for object in page {
-            let live = self.cluster.unhurried();
+            let live = self.cluster.with_default_timeout();
             for (kind, key) in self.config.owner_keys(object) {
-                if !self.surroundings.owners.contains_key(&key) {
+                if !self.context.owners.contains_key(&key) {
                     let owner = live.object(kind, &key.namespace, &key.name, Freshness::Fresh).await?;
-                    self.surroundings.owners.extend(owner.map(|owner| (key, owner)));
+                    self.context.owners.extend(owner.map(|owner| (key, owner)));
                 }
             }
-            let record =
-                match (&self.sound_records, ownership_name(self.config, object).filter(|_| object.manages()))
-                {
-                    (None, _) => None,
-                    (Some(sound), Some(name)) if sound.contains(&fingerprint((&name, &object.uid))) => None,
-                    (Some(_), Some(name)) => Some(live.ownership(&name).await?),
-                    (Some(_), None) => Some(None),
-                };
+            let ownership = match (
+                &self.verified_ownerships,
+                ownership_name(self.config, object).filter(|_| object.manages()),
+            ) {
+                (None, _) => None,
+                (Some(verified), Some(name)) if verified.contains(&fingerprint((&name, &object.uid))) => None,
+                (Some(_), Some(name)) => Some(live.ownership(&name).await?),
+                (Some(_), None) => Some(None),
+            };
             let is_shared = |stake| self.stakes.get(&stake) == Some(&true);
             let evidence = Evidence::new(
-                record.as_ref().map(Option::as_ref),
+                ownership.as_ref().map(Option::as_ref),
                 audit::stakes(self.config, object),
                 is_shared,
             );
-            let judge = Judge {
+            let evaluator = Evaluator {
                 config: self.config,
-                cluster: &self.surroundings,
+                cluster: &self.context,
                 coder: &NoCoder,
                 now: Timestamp::now(),
             };
-            for finding in judge.audit(object, evidence).await {
+            for finding in evaluator.audit(object, evidence).await {
                 report.finding(&object.namespace, &object.kind.name, &object.name, &finding)?;
             }
         }

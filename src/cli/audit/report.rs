@@ -29,8 +29,8 @@ impl<'a> Report<'a> {
         Self { format, out, progress, held, rows: 0, retained: 0, objects: 0 }
     }
 
-    pub fn retained(&mut self, record: &Ownership) -> io::Result<()> {
-        let (target, holder) = (&record.spec.target, &record.spec.holder);
+    pub fn retained(&mut self, ownership: &Ownership) -> io::Result<()> {
+        let (target, holder) = (&ownership.spec.target, &ownership.spec.holder);
         let last_holder = cell(&format!("{}/{}/{}", holder.namespace, holder.kind, holder.name));
         let cells = [
             &cell(&target.name),

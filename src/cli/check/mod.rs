@@ -13,7 +13,7 @@ use super::{Out, Outcome, connect};
 use crate::config::{Config, Mode};
 use crate::manifest::{self, Manifest, Problem};
 use crate::model::{Code, Object, ObjectKey, Place, Quoted, Requester};
-use crate::policy::{self, Judge, Memory, NoCoder, Verdict, Write};
+use crate::policy::{self, Evaluator, InMemoryCluster, NoCoder, Verdict, Write};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ type Source<'a> = (usize, &'a Manifest);
 
 struct Check<'a> {
     config: &'a Config,
-    cluster: Memory,
+    cluster: InMemoryCluster,
     report: Report,
 }
 
@@ -44,7 +44,7 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     // Findings are findings here, whatever the server is told to do about them.
     let config = Config { mode: Mode::Enforce, ..Config::load(args.config.as_deref())? };
     let files = manifest::read_all(&args.paths);
-    let mut check = Check { config: &config, cluster: Memory::default(), report: Report::default() };
+    let mut check = Check { config: &config, cluster: InMemoryCluster::default(), report: Report::default() };
     let mut objects = Vec::new();
     for (position, file) in files.iter().enumerate() {
         check
@@ -53,7 +53,7 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
             .extend(file.problem.iter().map(|problem| Entry::error(position, None, problem.clone())));
         for manifest in &file.manifests {
             objects.extend(
-                check.take_in((position, manifest), &args.namespace).map(|it| ((position, manifest), it)),
+                check.ingest((position, manifest), &args.namespace).map(|it| ((position, manifest), it)),
             );
         }
     }
@@ -70,12 +70,12 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
 
 impl Check<'_> {
     /// Judges a Namespace at once. A governed object is handed back, to wait for every Namespace and owner.
-    fn take_in(&mut self, source: Source<'_>, default_namespace: &str) -> Option<Object> {
+    fn ingest(&mut self, source: Source<'_>, default_namespace: &str) -> Option<Object> {
         let manifest = source.1;
         if manifest.is_namespace() {
-            let marks = self.readable(source, manifest.marks())?;
-            self.record(source, policy::validate_namespace(None, &marks));
-            self.cluster.namespaces.insert(manifest.name().to_owned(), Arc::new(marks));
+            let annotations = self.readable(source, manifest.annotations())?;
+            self.report_verdict(source, policy::validate_namespace(None, &annotations));
+            self.cluster.namespaces.insert(manifest.name().to_owned(), Arc::new(annotations));
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));
         } else if manifest.has_lifecycle_keys() {
@@ -90,7 +90,7 @@ impl Check<'_> {
                     "{kind} is not a configured kind, so it was not checked; is --config missing?"
                 ));
             }
-            self.record(source, verdict);
+            self.report_verdict(source, verdict);
         }
         None
     }
@@ -101,12 +101,12 @@ impl Check<'_> {
     }
 
     async fn create(&mut self, source: Source<'_>, mut object: Object) {
-        let judge =
-            Judge { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
-        let mutation = judge.mutate(None, &object, false).await;
+        let evaluator =
+            Evaluator { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
+        let mutation = evaluator.mutate(None, &object, false).await;
         mutation.apply(&mut object);
         let requester = &Requester::default();
-        let mut verdict = judge
+        let mut verdict = evaluator
             .validate(Write { old: None, new: &object, requester, dry_run: false, status_only: false })
             .await;
         verdict.warnings.splice(..0, mutation.warnings);
@@ -115,13 +115,13 @@ impl Check<'_> {
         }
         let is_admitted = verdict.findings.is_empty();
         self.report.add_object(source, &object, is_admitted);
-        self.record(source, verdict);
+        self.report_verdict(source, verdict);
         if is_admitted {
             self.cluster.owners.insert(object.key(), Arc::new(object));
         }
     }
 
-    fn record(&mut self, (file, manifest): Source<'_>, verdict: Verdict) {
+    fn report_verdict(&mut self, (file, manifest): Source<'_>, verdict: Verdict) {
         self.report.not_run.extend(verdict.not_run);
         for finding in verdict.findings {
             let problem = Problem {

@@ -85,8 +85,8 @@ impl Report {
             namespace: object.namespace.clone(),
             name: manifest.name().to_owned(),
             is_admitted,
-            deletion: PolicyView::of::<Deletion>(&object.marks),
-            reconcile: PolicyView::of::<Reconcile>(&object.marks),
+            deletion: PolicyView::of::<Deletion>(&object.annotations),
+            reconcile: PolicyView::of::<Reconcile>(&object.annotations),
         });
     }
 
@@ -199,11 +199,11 @@ impl Report {
 
 fn render(renderer: &Renderer, entry: &Entry, file: &File, lines: &Lines<'_>) -> String {
     /// A longer line is minified, and drawing it for each finding would take quadratic time.
-    const LONGEST_LINE: usize = 2000;
+    const MAX_LINE_BYTES: usize = 2000;
     let level = if entry.code.is_some() { Level::ERROR } else { Level::WARNING };
     let (title, name) = (level.primary_title(entry.sentence()), file.name());
     let group = match entry.span.as_ref().map(|span| (span, lines.range(span.start))) {
-        Some((span, line)) if line.len() <= LONGEST_LINE => {
+        Some((span, line)) if line.len() <= MAX_LINE_BYTES => {
             let within = |offset: usize| offset.clamp(line.start, line.end) - line.start;
             let mark = AnnotationKind::Primary
                 .span(within(span.start)..within(span.end))

@@ -1,12 +1,12 @@
 //! Whether everybody has the rights that they need: the webhook, the controllers and the Coder tokens.
 
-use super::{Doctor, Examined, Failure};
+use super::{CheckResult, Doctor, Failure};
 use crate::admission::Diagnosis;
 use crate::model::{GROUP, Requester};
 use crate::policy::{Access, ClusterFacts, has_controller};
 
 impl Doctor {
-    pub async fn rbac(&self) -> Examined {
+    pub async fn rbac(&self) -> CheckResult {
         let (name, namespace) = (self.installation.name.as_str(), self.installation.namespace.as_str());
         let account = format!("system:serviceaccount:{namespace}:{name}");
         let (read, keep) =
@@ -27,7 +27,7 @@ impl Doctor {
         for (verbs, group, resource, namespace, name) in needs {
             for verb in verbs {
                 let access = Access { verb, group, resource, subresource: None, namespace, name };
-                if !self.cluster.unhurried().allows(&Requester::named(&account), access).await? {
+                if !self.cluster.with_default_timeout().allows(&Requester::named(&account), access).await? {
                     missing.push(format!("{verb} {resource} {name}").trim_end().to_owned());
                 }
             }
@@ -41,7 +41,7 @@ impl Doctor {
         ))
     }
 
-    pub async fn controllers(&self) -> Examined {
+    pub async fn controllers(&self) -> CheckResult {
         let fix = "list each controller's exact username, such as system:serviceaccount:NAMESPACE:NAME, in config.controllers";
         if self.config.controllers.is_empty() {
             return Err(Failure::new(
@@ -51,7 +51,7 @@ impl Doctor {
         }
         let mut unguarded = Vec::new();
         for kind in self.config.kinds.iter().filter(|kind| kind.has_status_fields()) {
-            let live = self.cluster.unhurried();
+            let live = self.cluster.with_default_timeout();
             // Where the kind is in use, since a controller's rights may be bound in its namespaces only.
             let (objects, _) = live.page(kind, None, None).await?;
             let namespace = objects.first().map_or("", |object| &object.namespace);
@@ -70,15 +70,15 @@ impl Doctor {
     }
 }
 
-pub fn token(deployment: &str, diagnosis: &Result<Diagnosis, String>) -> Examined {
+pub fn token(deployment: &str, diagnosis: &Result<Diagnosis, String>) -> CheckResult {
     let diagnosis = diagnosis
         .as_ref()
         .map_err(|_| Failure::new("no replica could be asked", "mend the checks above first"))?;
     let (mut seen, mut problems) = (Vec::new(), std::collections::BTreeMap::<_, Vec<_>>::new());
-    for sight in diagnosis.tokens.iter().filter(|sight| sight.deployment == deployment) {
-        match &sight.problem {
-            Some(problem) => problems.entry(problem).or_default().push(sight.target_type.as_str()),
-            None => seen.push(sight.target_type.as_str()),
+    for token_access in diagnosis.tokens.iter().filter(|token_access| token_access.deployment == deployment) {
+        match &token_access.problem {
+            Some(problem) => problems.entry(problem).or_default().push(token_access.target_type.as_str()),
+            None => seen.push(token_access.target_type.as_str()),
         }
     }
     if problems.is_empty() {

@@ -53,10 +53,10 @@ impl<E: std::error::Error> From<E> for Failure {
 }
 
 /// What was seen, or what is wrong.
-type Examined = Result<String, Failure>;
+type CheckResult = Result<String, Failure>;
 
-fn check(name: impl Into<String>, examined: Examined) -> Check {
-    match examined {
+fn check(name: impl Into<String>, result: CheckResult) -> Check {
+    match result {
         Ok(message) => Check { name: name.into(), passed: true, message, fix: None },
         Err(Failure(message, fix)) => Check { name: name.into(), passed: false, message, fix: Some(fix) },
     }
@@ -111,14 +111,14 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 
 impl Doctor {
     /// Objects whose target only the webhook keeps from being deleted.
-    async fn exposed_objects(&self) -> Examined {
-        const MOST_NAMED: usize = 50;
+    async fn exposed_objects(&self) -> CheckResult {
+        const MAX_NAMED: usize = 50;
         let (mut named, mut total) = (Vec::new(), 0);
         let pages = self.cluster.each_page(&self.config.kinds, None, async |page| {
             for object in page.iter().filter(|object| Fate::of(object) == Fate::Refused) {
                 total += 1;
                 named.extend(
-                    (total <= MOST_NAMED)
+                    (total <= MAX_NAMED)
                         .then(|| format!("{}/{}/{}", object.namespace, object.kind.name, object.name)),
                 );
             }
@@ -128,7 +128,7 @@ impl Doctor {
         if total == 0 {
             return Ok("no retained target depends on the webhook alone".into());
         }
-        let more = if total > MOST_NAMED { ", ..." } else { "" };
+        let more = if total > MAX_NAMED { ", ..." } else { "" };
         Err(Failure::new(
             format!(
                 "uninstalling would expose {}, whose controller ignores retain: {}{more}",

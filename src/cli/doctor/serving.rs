@@ -8,14 +8,14 @@ use kube::Api;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Doctor, Examined, Failure};
+use super::{CheckResult, Doctor, Failure};
 use crate::admission::{Diagnosis, probe};
 use crate::background::{LEASE_DURATION, is_fresh};
 use crate::config::Mode;
 use crate::model::{Kind, count};
 use crate::tls::registrations::{Registration, bundle_of};
 
-const LONGEST_PROBE: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const UPGRADE: &str = "run `helm upgrade` with this installation's values";
 
 impl Doctor {
@@ -26,11 +26,11 @@ impl Doctor {
 
     pub async fn diagnosis(&self) -> Result<Diagnosis, String> {
         let asked =
-            timeout(LONGEST_PROBE, probe::diagnosis(&self.cluster, &self.installation.namespace)).await;
+            timeout(PROBE_TIMEOUT, probe::diagnosis(&self.cluster, &self.installation.namespace)).await;
         asked.unwrap_or_else(|_| Err("it timed out".into()))
     }
 
-    pub async fn registration(&self) -> Examined {
+    pub async fn registration(&self) -> CheckResult {
         let both = Registration::both(&self.cluster, &self.installation.name);
         for (role, registration) in ["mutating", "validating"].into_iter().zip(both) {
             let hooks = registration.hooks().await?;
@@ -49,7 +49,7 @@ impl Doctor {
         Ok(format!("both cover {}", count(self.config.kinds.len(), "kind")))
     }
 
-    pub async fn certificate(&self, diagnosis: &Result<Diagnosis, String>) -> Examined {
+    pub async fn certificate(&self, diagnosis: &Result<Diagnosis, String>) -> CheckResult {
         for registration in Registration::both(&self.cluster, &self.installation.name) {
             for hook in registration.hooks().await? {
                 if bundle_of(&hook).is_none_or(|bundle| crate::tls::validity(&bundle).is_err()) {
@@ -69,23 +69,27 @@ impl Doctor {
         }
     }
 
-    pub async fn enforcement(&self) -> Examined {
+    pub async fn enforcement(&self) -> CheckResult {
         if self.config.mode == Mode::Warn {
             let fix = "set config.mode to enforce once `coder-lifecycle audit` is clean";
             return Err(Failure::new("mode is warn, so most denials are only warnings", fix));
         }
-        match timeout(LONGEST_PROBE, probe::enforcement(&self.cluster, &self.installation.namespace)).await? {
+        match timeout(PROBE_TIMEOUT, probe::enforcement(&self.cluster, &self.installation.namespace)).await? {
             Ok(()) => Ok("a dry run was stamped and refused".into()),
             Err(cause) => Err(Failure::new(cause, self.look_at_pods())),
         }
     }
 
-    pub async fn lease(&self) -> Examined {
+    pub async fn lease(&self) -> CheckResult {
         if self.config.mode == Mode::Warn {
             return Ok("it is not renewed in warn mode".into());
         }
         let leases: Api<Lease> = Api::namespaced(self.cluster.client.clone(), &self.installation.namespace);
-        match self.cluster.unhurried().call("read the Lease", leases.get_opt(&self.installation.name)).await?
+        match self
+            .cluster
+            .with_default_timeout()
+            .call("read the Lease", leases.get_opt(&self.installation.name))
+            .await?
         {
             Some(lease) if is_fresh(&lease, Timestamp::now()) => Ok("it is fresh".into()),
             _ => Err(Failure::new(

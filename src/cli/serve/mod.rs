@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connect::{self, Kubeconfig};
 use super::{Out, Outcome};
-use crate::admission::{Admission, Surroundings};
+use crate::admission::{Admission, Backend};
 use crate::background::Background;
 use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
 use crate::coder::Coder;
@@ -91,12 +91,12 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         args.ca_overlap * 4 <= args.ca_lifetime,
         "--ca-overlap must be at most a quarter of --ca-lifetime"
     );
-    let (cluster, surroundings) = match &args.standalone {
-        Some(paths) => (None, Surroundings::Standalone(standalone::cluster(paths, &config)?)),
+    let (cluster, backend) = match &args.standalone {
+        Some(paths) => (None, Backend::Standalone(standalone::cluster(paths, &config)?)),
         None => {
             let cluster =
                 Arc::new(kubeconfig.connect().await.context("--standalone needs no cluster, but this does")?);
-            (Some(Arc::clone(&cluster)), Surroundings::Cluster(cluster))
+            (Some(Arc::clone(&cluster)), Backend::Cluster(cluster))
         }
     };
     let listener = server::bind("--listen", args.listen, cluster.is_none()).await?;
@@ -108,14 +108,14 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     let installation = Installation { name: args.release.clone(), namespace: args.namespace.clone() };
     keep_certificate(&args, cluster.clone().map(|it| (it, installation.clone())), &serving, &mut tasks)?;
     let resign = CancellationToken::new();
-    let mut upkeep = JoinSet::new();
+    let mut background = JoinSet::new();
     if let Some(cluster) = cluster.clone() {
         let (config, coder) = (Arc::clone(&config), Arc::clone(&coder));
         let (watched, kinds) = (Arc::clone(&cluster), config.kinds.clone());
         tasks.spawn(async move { watched.watch(&kinds).await });
-        upkeep.spawn(Background { config, cluster, coder, installation }.run(resign.clone()));
+        background.spawn(Background { config, cluster, coder, installation }.run(resign.clone()));
     }
-    let router = server::router(Admission { config: Arc::clone(&config), coder, surroundings });
+    let router = server::router(Admission { config: Arc::clone(&config), coder, backend });
     let acceptor = serving.acceptor(args.client_ca.as_deref())?;
     let reviews = tokio::spawn(server::serve_reviews(listener, acceptor, router, Arc::clone(&shutdown)));
     let is_standalone = cluster.is_none();
@@ -135,7 +135,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         _ = interrupt.recv() => Duration::ZERO,
         // These never end. A replica that lost one would serve on a stale view, so it exits and is restarted.
         Some(ended) = tasks.join_next() => anyhow::bail!("a background task ended: {ended:?}"),
-        Some(ended) = upkeep.join_next() => anyhow::bail!("the upkeep ended: {ended:?}"),
+        Some(ended) = background.join_next() => anyhow::bail!("the background work ended: {ended:?}"),
     };
     tracing::info!(?delay, "shutting down");
     shutdown.begin();
@@ -143,7 +143,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     tokio::time::sleep(delay).await;
     shutdown.close();
     reviews.await?;
-    upkeep.join_next().await;
+    background.join_next().await;
     Ok(Outcome::Fine)
 }
 

@@ -11,12 +11,12 @@ use crate::cli::Out;
 use crate::config::Config;
 use crate::manifest;
 use crate::model::Unavailable;
-use crate::policy::Memory;
+use crate::policy::InMemoryCluster;
 use crate::tls::files::STANDALONE_CA;
 
-pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<Memory> {
+pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<InMemoryCluster> {
     let no_rbac = Unavailable::Failed("--standalone has no cluster to ask who may adopt".into());
-    let mut memory = Memory { privileged: Err(no_rbac), ..Memory::default() };
+    let mut memory = InMemoryCluster { privileged: Err(no_rbac), ..InMemoryCluster::default() };
     for file in manifest::read_all(paths) {
         let refuse = |problem: &manifest::Problem| {
             anyhow::anyhow!("{}: {}", file.locate(problem.span.as_ref()), problem.message)
@@ -24,8 +24,8 @@ pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<Memory> {
         file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
         for manifest in &file.manifests {
             if manifest.is_namespace() {
-                let marks = manifest.marks().map_err(|problems| refuse(&problems[0]))?;
-                memory.namespaces.insert(manifest.name().to_owned(), Arc::new(marks));
+                let annotations = manifest.annotations().map_err(|problems| refuse(&problems[0]))?;
+                memory.namespaces.insert(manifest.name().to_owned(), Arc::new(annotations));
             } else if let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) {
                 memory.owners.extend(manifest.object(kind, "default").map(|it| (it.key(), Arc::new(it))));
             }

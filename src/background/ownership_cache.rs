@@ -7,38 +7,38 @@ use kube::runtime::watcher::Event;
 use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
-use crate::cluster::{Cluster, follow};
+use crate::cluster::{Cluster, watch_forever};
 use crate::metrics::METRICS;
 use crate::model::Ownership;
 
-pub struct Ledger {
+pub struct OwnershipCache {
     /// By name, each with the number of the listing that last saw it.
-    records: RwLock<HashMap<String, (Arc<Ownership>, u64)>>,
-    in_step: watch::Sender<bool>,
+    ownerships: RwLock<HashMap<String, (Arc<Ownership>, u64)>>,
+    synced: watch::Sender<bool>,
     changes: broadcast::Sender<Arc<Ownership>>,
 }
 
-impl Default for Ledger {
+impl Default for OwnershipCache {
     fn default() -> Self {
         Self {
-            records: RwLock::default(),
-            in_step: watch::Sender::new(false),
+            ownerships: RwLock::default(),
+            synced: watch::Sender::new(false),
             changes: broadcast::Sender::new(2048),
         }
     }
 }
 
-impl Ledger {
+impl OwnershipCache {
     pub fn get(&self, name: &str) -> Option<Arc<Ownership>> {
-        self.records.read().get(name).map(|(record, _)| Arc::clone(record))
+        self.ownerships.read().get(name).map(|(ownership, _)| Arc::clone(ownership))
     }
 
     pub fn select(&self, wanted: impl Fn(&Ownership) -> bool) -> Vec<Arc<Ownership>> {
-        self.records
+        self.ownerships
             .read()
             .values()
-            .filter(|(record, _)| wanted(record))
-            .map(|(record, _)| Arc::clone(record))
+            .filter(|(ownership, _)| wanted(ownership))
+            .map(|(ownership, _)| Arc::clone(ownership))
             .collect()
     }
 
@@ -47,53 +47,53 @@ impl Ledger {
         self.changes.subscribe()
     }
 
-    pub async fn until_in_step(&self) {
-        let _ = self.in_step.subscribe().wait_for(|in_step| *in_step).await;
+    pub async fn wait_until_synced(&self) {
+        let _ = self.synced.subscribe().wait_for(|synced| *synced).await;
     }
 
     pub async fn watch(&self, cluster: &Cluster) {
-        let mut listing = 0;
-        follow(cluster.ownerships(), None, |event| {
-            let mut records = self.records.write();
-            let announce = |record| drop(self.changes.send(record));
+        let mut generation = 0;
+        watch_forever(cluster.ownerships(), None, |event| {
+            let mut ownerships = self.ownerships.write();
+            let announce = |ownership| drop(self.changes.send(ownership));
             match event {
-                Some(Event::Init) => listing += 1,
+                Some(Event::Init) => generation += 1,
                 Some(Event::Apply(stored) | Event::InitApply(stored)) => {
                     let name = stored.metadata.name.clone().unwrap_or_default();
-                    let record = Arc::new(Ownership::from(stored));
+                    let ownership = Arc::new(Ownership::from(stored));
                     // A record under another name than its target's is none of ours, and no write would reach it.
-                    if record.name() == name {
-                        records.insert(name, (Arc::clone(&record), listing));
-                        announce(record);
+                    if ownership.name() == name {
+                        ownerships.insert(name, (Arc::clone(&ownership), generation));
+                        announce(ownership);
                     }
                 }
                 Some(Event::Delete(stored)) => {
-                    records
+                    ownerships
                         .remove(&stored.metadata.name.unwrap_or_default())
                         .into_iter()
                         .for_each(|(it, _)| announce(it));
                 }
                 Some(Event::InitDone) => {
-                    records
-                        .extract_if(|_, (_, seen)| *seen != listing)
+                    ownerships
+                        .extract_if(|_, (_, seen)| *seen != generation)
                         .for_each(|(_, (gone, _))| announce(gone));
-                    self.set_in_step(true);
+                    self.set_synced(true);
                 }
-                None => self.set_in_step(false),
+                None => self.set_synced(false),
             }
         })
         .await;
     }
 
-    fn set_in_step(&self, in_step: bool) {
-        METRICS.watch_healthy.get_or_create(&[("resource", RESOURCE.to_owned())]).set(in_step.into());
-        self.in_step.send_replace(in_step);
+    fn set_synced(&self, synced: bool) {
+        METRICS.watch_healthy.get_or_create(&[("resource", RESOURCE.to_owned())]).set(synced.into());
+        self.synced.send_replace(synced);
     }
 }
 
 const RESOURCE: &str = "coderownerships.lifecycle.coder.com";
 
-impl Drop for Ledger {
+impl Drop for OwnershipCache {
     /// A replica that no longer leads no longer watches, which is no ill health.
     fn drop(&mut self) {
         METRICS.watch_healthy.remove(&[("resource", RESOURCE.to_owned())]);

@@ -1,6 +1,6 @@
 //! The annotations and labels of an object or a Namespace that the contract cares about.
 
-use super::{Deletion, Key, Locks, Policy, Reconcile, Source, Stray, TargetId};
+use super::{Deletion, Key, Locks, Lookalike, Policy, Reconcile, Source, TargetId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carrier {
@@ -19,40 +19,48 @@ impl Carrier {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StrayKey {
+pub struct LookalikeKey {
     pub key: String,
     pub value: String,
     pub is_label: bool,
-    pub meaning: Stray,
+    pub meaning: Lookalike,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct Annotations {
     values: [Option<Box<str>>; Key::ALL.len()],
-    strays: Vec<StrayKey>,
+    lookalikes: Vec<LookalikeKey>,
 }
 
-impl Marks {
+impl Annotations {
     /// More would only make a message that nobody reads, and comparing them is quadratic.
-    const MOST_STRAYS: usize = 32;
+    const MAX_LOOKALIKES: usize = 32;
 
     /// Takes note of an annotation. `value` is called only if the key matters.
     pub fn read_annotation(&mut self, key: &str, value: impl FnOnce() -> String) {
         match Key::exact(key) {
             Some(ours) => self.set(ours, Some(&value())),
-            None => self.read_stray(key, value, false, Stray::of(key)),
+            None => self.read_lookalike(key, value, false, Lookalike::of(key)),
         }
     }
 
     pub fn read_label(&mut self, key: &str, value: impl FnOnce() -> String) {
-        let meaning = Key::exact(key).map(Stray::NearMiss).or_else(|| Stray::of(key));
-        self.read_stray(key, value, true, meaning.filter(|meaning| *meaning != Stray::Foreign));
+        let meaning = Key::exact(key).map(Lookalike::NearMiss).or_else(|| Lookalike::of(key));
+        self.read_lookalike(key, value, true, meaning.filter(|meaning| *meaning != Lookalike::Foreign));
     }
 
-    fn read_stray(&mut self, key: &str, value: impl FnOnce() -> String, is_label: bool, of: Option<Stray>) {
-        let Some(meaning) = of else { return };
-        if self.strays.iter().filter(|stray| stray.meaning == meaning).count() < Self::MOST_STRAYS {
-            self.strays.push(StrayKey { key: key.to_owned(), value: value(), is_label, meaning });
+    fn read_lookalike(
+        &mut self,
+        key: &str,
+        value: impl FnOnce() -> String,
+        is_label: bool,
+        target_type: Option<Lookalike>,
+    ) {
+        let Some(meaning) = target_type else { return };
+        if self.lookalikes.iter().filter(|lookalike| lookalike.meaning == meaning).count()
+            < Self::MAX_LOOKALIKES
+        {
+            self.lookalikes.push(LookalikeKey { key: key.to_owned(), value: value(), is_label, meaning });
         }
     }
 
@@ -68,8 +76,8 @@ impl Marks {
         self.values[key as usize] = value.map(Box::from);
     }
 
-    pub fn strays(&self) -> &[StrayKey] {
-        &self.strays
+    pub fn lookalikes(&self) -> &[LookalikeKey] {
+        &self.lookalikes
     }
 
     /// The policy, if it is present and valid.

@@ -10,18 +10,18 @@ use tokio::time::Instant;
 type Slot<V> = Arc<tokio::sync::Mutex<Option<(Instant, V)>>>;
 
 /// A key is remembered only while somebody waits on it, so endless distinct keys cost no memory.
-pub struct Flights<V>(Mutex<HashMap<String, Slot<V>>>);
+pub struct SharedReads<V>(Mutex<HashMap<String, Slot<V>>>);
 
-impl<V> Default for Flights<V> {
+impl<V> Default for SharedReads<V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<V: Clone> Flights<V> {
+impl<V: Clone> SharedReads<V> {
     /// The answer of a read that began after `arrived`: somebody else's if there is one, else `read`.
     pub async fn share(&self, key: &str, arrived: Instant, read: impl Future<Output = V>) -> V {
-        let _leave = Leave { flights: self, key };
+        let _cleanup = Cleanup { shared_reads: self, key };
         let slot = Arc::clone(self.0.lock().entry(key.to_owned()).or_default());
         let mut last = slot.lock().await;
         match &*last {
@@ -35,14 +35,14 @@ impl<V: Clone> Flights<V> {
 }
 
 /// Forgets the key when its last reader finishes or is cancelled.
-struct Leave<'a, V> {
-    flights: &'a Flights<V>,
+struct Cleanup<'a, V> {
+    shared_reads: &'a SharedReads<V>,
     key: &'a str,
 }
 
-impl<V> Drop for Leave<'_, V> {
+impl<V> Drop for Cleanup<'_, V> {
     fn drop(&mut self) {
-        let mut slots = self.flights.0.lock();
+        let mut slots = self.shared_reads.0.lock();
         if slots.get(self.key).is_some_and(|slot| Arc::strong_count(slot) == 1) {
             slots.remove(self.key);
         }
@@ -67,22 +67,25 @@ mod tests {
 
     #[tokio::test]
     async fn those_who_arrive_during_a_read_share_the_next_one() {
-        let (flights, reads) = (Flights::default(), AtomicUsize::new(0));
+        let (shared_reads, reads) = (SharedReads::default(), AtomicUsize::new(0));
         let late = async {
             let arrived = Instant::now();
-            join_all((0..10).map(|_| flights.share("key", arrived, read(&reads)))).await
+            join_all((0..10).map(|_| shared_reads.share("key", arrived, read(&reads)))).await
         };
-        let (first, late) = join(flights.share("key", Instant::now(), read(&reads)), late).await;
+        let (first, late) = join(shared_reads.share("key", Instant::now(), read(&reads)), late).await;
         assert_eq!((first, late), (0, vec![1; 10]));
     }
 
     #[tokio::test]
     async fn endless_distinct_keys_leave_nothing_behind_even_when_cancelled() {
-        let flights = Flights::default();
+        let shared_reads = SharedReads::default();
         for n in 0..1000 {
-            assert_eq!(flights.share(&format!("done-{n}"), Instant::now(), async { n }).await, n);
-            assert_eq!(flights.share(&format!("hung-{n}"), Instant::now(), pending()).now_or_never(), None);
+            assert_eq!(shared_reads.share(&format!("done-{n}"), Instant::now(), async { n }).await, n);
+            assert_eq!(
+                shared_reads.share(&format!("hung-{n}"), Instant::now(), pending()).now_or_never(),
+                None
+            );
         }
-        assert!(flights.0.lock().is_empty());
+        assert!(shared_reads.0.lock().is_empty());
     }
 }

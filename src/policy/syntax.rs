@@ -2,21 +2,22 @@
 
 use super::{Verdict, spelling};
 use crate::model::{
-    Carrier, Code, Deletion, Finding, Key, Marks, Place, Quoted, Reconcile, Source, Stray, StrayKey,
+    Annotations, Carrier, Code, Deletion, Finding, Key, Lookalike, LookalikeKey, Place, Quoted, Reconcile,
+    Source,
 };
 
-pub fn validate_namespace(old: Option<&Marks>, new: &Marks) -> Verdict {
+pub fn validate_namespace(old: Option<&Annotations>, new: &Annotations) -> Verdict {
     let mut verdict = Verdict::default();
-    judge(Carrier::Namespace, old, new, &mut verdict);
+    check(Carrier::Namespace, old, new, &mut verdict);
     verdict
 }
 
 /// Refuses the faults that this write brings, and only warns of those that it leaves as they were.
-pub fn judge(carrier: Carrier, old: Option<&Marks>, new: &Marks, verdict: &mut Verdict) {
-    let found = faults(carrier, new);
-    let before = old.filter(|_| !found.is_empty()).map(|old| faults(carrier, old)).unwrap_or_default();
+pub fn check(carrier: Carrier, old: Option<&Annotations>, new: &Annotations, verdict: &mut Verdict) {
+    let found = findings(carrier, new);
+    let before = old.filter(|_| !found.is_empty()).map(|old| findings(carrier, old)).unwrap_or_default();
     for fault in found {
-        let value = |marks| value_at(marks, &fault.place);
+        let value = |annotations| value_at(annotations, &fault.place);
         if before.contains(&fault) && old.map(value) == Some(value(new)) {
             verdict.warnings.push(format!("already invalid: {fault}"));
         } else {
@@ -28,8 +29,10 @@ pub fn judge(carrier: Carrier, old: Option<&Marks>, new: &Marks, verdict: &mut V
             let why = "only an existing object has a target to give up; remove it from the manifest";
             verdict.add(Code::Conflict.at(Key::Detach, why));
         }
-        let is_new = |stray: &&StrayKey| old.is_none_or(|old| !old.strays().contains(stray));
-        for foreign in new.strays().iter().filter(|stray| stray.meaning == Stray::Foreign).filter(is_new) {
+        let is_new = |lookalike: &&LookalikeKey| old.is_none_or(|old| !old.lookalikes().contains(lookalike));
+        for foreign in
+            new.lookalikes().iter().filter(|lookalike| lookalike.meaning == Lookalike::Foreign).filter(is_new)
+        {
             let key = Quoted(&foreign.key);
             verdict
                 .warnings
@@ -39,25 +42,25 @@ pub fn judge(carrier: Carrier, old: Option<&Marks>, new: &Marks, verdict: &mut V
 }
 
 /// Everything that is wrong with these annotations and labels as they stand.
-pub fn faults(carrier: Carrier, marks: &Marks) -> Vec<Finding> {
-    let mut faults = Vec::new();
+pub fn findings(carrier: Carrier, annotations: &Annotations) -> Vec<Finding> {
+    let mut findings = Vec::new();
     for key in Key::ALL {
-        let Some(value) = marks.get(key) else { continue };
+        let Some(value) = annotations.get(key) else { continue };
         if !carrier.takes(key) {
             let text = format!("{key}: {}", wrong_carrier(carrier));
-            faults.push(Finding {
+            findings.push(Finding {
                 code: Code::InvalidKey,
                 text,
                 place: Place::AnnotationKey(key.to_string()),
             });
         } else if let Some(advice) = spelling::advice(key, value) {
-            faults
+            findings
                 .push(Code::InvalidValue.at(key, format_args!("{} is not allowed; {advice}", Quoted(value))));
         }
     }
-    faults.extend(marks.strays().iter().filter_map(|stray| near_miss(carrier, stray)));
-    conflicts(carrier, marks, &mut faults);
-    faults
+    findings.extend(annotations.lookalikes().iter().filter_map(|lookalike| near_miss(carrier, lookalike)));
+    conflicts(carrier, annotations, &mut findings);
+    findings
 }
 
 fn wrong_carrier(carrier: Carrier) -> &'static str {
@@ -67,15 +70,15 @@ fn wrong_carrier(carrier: Carrier) -> &'static str {
     }
 }
 
-fn near_miss(carrier: Carrier, stray: &StrayKey) -> Option<Finding> {
-    let Stray::NearMiss(meant) = stray.meaning else { return None };
-    let key = Quoted(&stray.key);
-    let (mut text, place) = if stray.is_label {
+fn near_miss(carrier: Carrier, lookalike: &LookalikeKey) -> Option<Finding> {
+    let Lookalike::NearMiss(meant) = lookalike.meaning else { return None };
+    let key = Quoted(&lookalike.key);
+    let (mut text, place) = if lookalike.is_label {
         let text = format!("{key} is set as a label, where nothing reads it; write the annotation {meant}");
-        (text, Place::LabelKey(stray.key.clone()))
+        (text, Place::LabelKey(lookalike.key.clone()))
     } else {
         let text = format!("{key} is not a lifecycle annotation; did you mean \"{meant}\"?");
-        (text, Place::AnnotationKey(stray.key.clone()))
+        (text, Place::AnnotationKey(lookalike.key.clone()))
     };
     if !carrier.takes(meant) {
         text = format!("{text} ({})", wrong_carrier(carrier));
@@ -83,42 +86,48 @@ fn near_miss(carrier: Carrier, stray: &StrayKey) -> Option<Finding> {
     Some(Finding { code: Code::InvalidKey, text, place })
 }
 
-fn conflicts(carrier: Carrier, marks: &Marks, faults: &mut Vec<Finding>) {
-    if marks.observes() && marks.policy() == Some(Deletion::Delete) {
-        let inherited = marks.source::<Reconcile>().filter(|it| it.is_inherited()).map(Source::as_str);
+fn conflicts(carrier: Carrier, annotations: &Annotations, findings: &mut Vec<Finding>) {
+    if annotations.observes() && annotations.policy() == Some(Deletion::Delete) {
+        let inherited = annotations.source::<Reconcile>().filter(|it| it.is_inherited()).map(Source::as_str);
         let from = inherited.map(|source| format!(" (from the {source})")).unwrap_or_default();
         let text = format!(
             "\"delete\" conflicts with {}: \"observe\"{from}, which never deletes; write \"retain\", or \"manage\" there",
             Key::Reconcile
         );
-        faults.push(Code::Conflict.at(Key::Deletion, text));
+        findings.push(Code::Conflict.at(Key::Deletion, text));
     }
     match carrier {
-        Carrier::Object if marks.is_detached() && !marks.retains() => {
+        Carrier::Object if annotations.is_detached() && !annotations.retains() => {
             let text =
                 format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);
-            faults.push(Code::Conflict.at(Key::Detach, text));
+            findings.push(Code::Conflict.at(Key::Detach, text));
         }
         Carrier::Object => {}
         Carrier::Namespace => {
-            for unset in marks.locks().unwrap_or_default().keys().iter().filter(|key| !marks.has(**key)) {
+            for unset in
+                annotations.locks().unwrap_or_default().keys().iter().filter(|key| !annotations.has(**key))
+            {
                 let text = format!("this Namespace does not set {unset}; set it, or take it out of the lock");
-                faults.push(Code::Conflict.at(Key::Locks, text));
+                findings.push(Code::Conflict.at(Key::Locks, text));
             }
         }
     }
 }
 
-fn value_at<'a>(marks: &'a Marks, place: &Place) -> Option<&'a str> {
-    let stray = |key: &str, is_label: bool| {
-        marks.strays().iter().find(|it| it.key == key && it.is_label == is_label).map(|it| it.value.as_str())
+fn value_at<'a>(annotations: &'a Annotations, place: &Place) -> Option<&'a str> {
+    let lookalike = |key: &str, is_label: bool| {
+        annotations
+            .lookalikes()
+            .iter()
+            .find(|it| it.key == key && it.is_label == is_label)
+            .map(|it| it.value.as_str())
     };
     match place {
         Place::Object => None,
-        Place::Value(key) => marks.get(*key),
+        Place::Value(key) => annotations.get(*key),
         Place::AnnotationKey(key) => {
-            Key::exact(key).map_or_else(|| stray(key, false), |ours| marks.get(ours))
+            Key::exact(key).map_or_else(|| lookalike(key, false), |ours| annotations.get(ours))
         }
-        Place::LabelKey(key) => stray(key, true),
+        Place::LabelKey(key) => lookalike(key, true),
     }
 }

@@ -7,12 +7,12 @@ use async_trait::async_trait;
 
 use super::{Access, ClusterFacts, Freshness};
 use crate::model::{
-    Answer, Kind, Marks, Object, ObjectKey, Ownership, Requester, TargetId, TargetType, Unavailable,
+    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Requester, TargetId, TargetType, Unavailable,
 };
 
-pub struct Memory {
+pub struct InMemoryCluster {
     /// Any other namespace has no annotations.
-    pub namespaces: BTreeMap<String, Arc<Marks>>,
+    pub namespaces: BTreeMap<String, Arc<Annotations>>,
     pub objects: BTreeMap<ObjectKey, Arc<Object>>,
     /// Objects that can be inherited from but hold no name: manifests, which may or may not be applied yet.
     pub owners: BTreeMap<ObjectKey, Arc<Object>>,
@@ -21,7 +21,7 @@ pub struct Memory {
     pub privileged: Answer<Vec<String>>,
 }
 
-impl Default for Memory {
+impl Default for InMemoryCluster {
     fn default() -> Self {
         Self {
             namespaces: BTreeMap::new(),
@@ -33,7 +33,7 @@ impl Default for Memory {
     }
 }
 
-impl Memory {
+impl InMemoryCluster {
     pub fn store(&mut self, object: impl Into<Arc<Object>>) {
         let object = object.into();
         self.objects.insert(object.key(), object);
@@ -45,8 +45,8 @@ impl Memory {
 }
 
 #[async_trait]
-impl ClusterFacts for Memory {
-    async fn namespace(&self, name: &str, _: Freshness) -> Answer<Arc<Marks>> {
+impl ClusterFacts for InMemoryCluster {
+    async fn namespace(&self, name: &str, _: Freshness) -> Answer<Arc<Annotations>> {
         Ok(self.namespaces.get(name).cloned().unwrap_or_default())
     }
 
@@ -67,11 +67,16 @@ impl ClusterFacts for Memory {
         })
     }
 
-    async fn claimants(&self, of: TargetType, id: Option<TargetId>, name: &str) -> Answer<Vec<Arc<Object>>> {
+    async fn claimants(
+        &self,
+        target_type: TargetType,
+        id: Option<TargetId>,
+        name: &str,
+    ) -> Answer<Vec<Arc<Object>>> {
         self.select(|it| {
-            it.kind.target_type == Some(of)
+            it.kind.target_type == Some(target_type)
                 && ((id.is_some() && it.id() == id)
-                    || of.unique_name(&it.identity.name) == of.unique_name(name))
+                    || target_type.unique_name(&it.identity.name) == target_type.unique_name(name))
         })
     }
 

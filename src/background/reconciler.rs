@@ -1,0 +1,181 @@
+//! Brings ownership records in line with their holders: binds, releases, undoes and fills in.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{Interval, MissedTickBehavior};
+
+use super::{Background, OwnershipCache};
+use crate::cluster::Change;
+use crate::model::{Answer, Object, Ownership, TargetId, TargetType};
+use crate::policy::{ClusterFacts, Freshness, Tenancy};
+
+/// One target, whether or not it has a record.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct OwnershipKey {
+    deployment: String,
+    target_type: TargetType,
+    id: TargetId,
+}
+
+impl OwnershipKey {
+    fn of(ownership: &Ownership) -> Self {
+        let target = &ownership.spec.target;
+        Self { deployment: target.deployment.clone(), target_type: target.target_type, id: target.id }
+    }
+}
+
+struct Reconciler<'a> {
+    background: &'a Background,
+    ownership_cache: &'a OwnershipCache,
+    objects: Receiver<Change>,
+    ownerships: Receiver<Arc<Ownership>>,
+    tick: Interval,
+    /// What just changed goes first, so that filling in thousands of records delays no new one.
+    urgent: BTreeSet<OwnershipKey>,
+    backlog: BTreeSet<OwnershipKey>,
+    failed: Vec<OwnershipKey>,
+    must_rescan: bool,
+}
+
+pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
+    let cache = &background.cluster.cache;
+    let mut tick = tokio::time::interval(Duration::from_secs(3));
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut reconciler = Reconciler {
+        background,
+        ownership_cache,
+        objects: cache.changes(),
+        ownerships: ownership_cache.changes(),
+        tick,
+        urgent: BTreeSet::new(),
+        backlog: BTreeSet::new(),
+        failed: Vec::new(),
+        must_rescan: true,
+    };
+    loop {
+        ownership_cache.wait_until_synced().await;
+        while reconciler.listen().now_or_never().is_some() {}
+        if std::mem::take(&mut reconciler.must_rescan) {
+            reconciler.rescan();
+        }
+        let Some(key) = reconciler.urgent.pop_first().or_else(|| reconciler.backlog.pop_first()) else {
+            reconciler.listen().await;
+            continue;
+        };
+        if let Err(cause) = reconciler.reconcile(&key).await {
+            tracing::warn!(%cause, "could not reconcile a CoderOwnership");
+            reconciler.failed.push(key);
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        // Most slots need no I/O, and a long run of them must not hold up the requests on this thread.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+impl Reconciler<'_> {
+    async fn listen(&mut self) {
+        tokio::select! {
+            change = self.objects.recv() => match change {
+                Ok(Change::Object { old, new }) => {
+                    let keys: Vec<_> = old.iter().chain(&new).flat_map(|object| self.keys_of(object)).collect();
+                    self.urgent.extend(keys);
+                }
+                Ok(Change::Namespace(_)) | Err(RecvError::Closed) => {}
+                Err(RecvError::Lagged(_)) => self.must_rescan = true,
+            },
+            ownership = self.ownerships.recv() => match ownership {
+                Ok(ownership) => drop(self.urgent.insert(OwnershipKey::of(&ownership))),
+                Err(_) => self.must_rescan = true,
+            },
+            _ = self.tick.tick() => {
+                // A claim whose write never lands causes no event.
+                let pending = self.ownership_cache.select(|ownership| ownership.status.claim.is_some());
+                self.urgent.extend(pending.iter().map(|ownership| OwnershipKey::of(ownership)));
+                self.backlog.extend(self.failed.drain(..));
+            }
+        }
+    }
+
+    /// In every deployment, since the tenant entries may have changed since its record was made.
+    fn keys_of(&self, object: &Object) -> Vec<OwnershipKey> {
+        let Some((target_type, id)) = object.kind.target_type.zip(object.id()) else { return Vec::new() };
+        self.background
+            .config
+            .deployments
+            .keys()
+            .map(|name| OwnershipKey { deployment: name.clone(), target_type, id })
+            .collect()
+    }
+
+    fn rescan(&mut self) {
+        self.backlog.extend(
+            self.ownership_cache.select(|_| true).iter().map(|ownership| OwnershipKey::of(ownership)),
+        );
+        for object in self.background.cluster.cache.all_objects() {
+            self.backlog.extend(self.keys_of(&object));
+        }
+    }
+
+    /// The cache says whether anything is to do, and a fresh read says what. A write that loses a race is
+    /// dropped: the winner's event brings the slot back.
+    async fn reconcile(&self, key: &OwnershipKey) -> Answer<()> {
+        match self.ownership_cache.get(&Ownership::name_for(&key.deployment, key.target_type, key.id)) {
+            Some(ownership) if !ownership.is_released() => self.settle(&ownership).await,
+            released => self.backfill(key, released.and_then(|ownership| ownership.version.clone())).await,
+        }
+    }
+
+    async fn settle(&self, ownership: &Ownership) -> Answer<()> {
+        let Background { config, cluster, .. } = self.background;
+        let (live, holder) = (cluster.with_default_timeout(), &ownership.spec.holder);
+        let Some(kind) = config.kind_by_name(&holder.group, &holder.kind) else { return Ok(()) };
+        let settled = |stored: Option<Arc<Object>>| {
+            let deleted = stored.is_none() && cluster.cache.was_deleted(&holder.uid);
+            ownership.clone().settled(stored.as_deref(), deleted, Timestamp::now())
+        };
+        if settled(cluster.cache.object(&holder.key(kind))).as_ref() == Some(ownership) {
+            return Ok(());
+        }
+        let written =
+            match settled(live.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?) {
+                Some(next) if next == *ownership => false,
+                Some(next) => live.put_ownership(&next).await?,
+                None => live.remove_ownership(ownership).await?,
+            };
+        if written {
+            tracing::debug!(ownership = ownership.name(), "settled");
+        }
+        Ok(())
+    }
+
+    /// `replaces` is the version of the released record, if there is one.
+    async fn backfill(&self, key: &OwnershipKey, replaces: Option<String>) -> Answer<()> {
+        let Background { config, cluster, .. } = self.background;
+        let owns = |object: &Arc<Object>| {
+            object.managed_id() == Some(key.id)
+                && Tenancy::of(config, object).is_some_and(|it| it.deployment == key.deployment)
+        };
+        let Some(cached) = cluster.cache.claimants(key.target_type, Some(key.id), "").into_iter().find(owns)
+        else {
+            return Ok(());
+        };
+        let live = cluster.with_default_timeout();
+        let stored = live.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh).await?;
+        let now = Timestamp::now();
+        let ownership = stored.filter(owns).and_then(|holder| {
+            Some(Ownership::recorded(&holder, &key.deployment, "", now)?.bound_to(&holder, now))
+        });
+        match ownership {
+            Some(ownership) => {
+                live.put_ownership(&Ownership { version: replaces, ..ownership }).await.map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+}
