@@ -14,7 +14,7 @@ use jiff::Timestamp;
 pub use telemetry::report_status_guard;
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, Live};
+use crate::cluster::{Cluster, Live, WriteOutcome};
 use crate::coder::Coder;
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
@@ -103,9 +103,11 @@ async fn validate_and_claim(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, w
         let (Some(claim), Some(live)) = (claim, live) else { return verdict };
         attempts += 1;
         let cause = match live.put_ownership(&claim.ownership).await {
-            Ok(true) => return verdict,
-            Ok(false) if attempts < MAX_ATTEMPTS => continue,
-            Ok(false) => Unavailable::Failed("other writes keep changing the target's ownership".into()),
+            Ok(WriteOutcome::Written) => return verdict,
+            Ok(WriteOutcome::Conflict) if attempts < MAX_ATTEMPTS => continue,
+            Ok(WriteOutcome::Conflict) => {
+                Unavailable::Failed("other writes keep changing the target's ownership".into())
+            }
             Err(cause) => cause,
         };
         if claim.required {
@@ -122,7 +124,7 @@ pub fn apply_mode(mode: Mode, verdict: Verdict) -> Reply {
         if !codes.contains(&finding.code) {
             codes.push(finding.code);
         }
-        if mode == Mode::Enforce || finding.code.always_denies() {
+        if mode.denies(finding.code) {
             reply.denials.push(finding);
         } else {
             reply.warnings.push(finding.to_string());

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Background;
 use crate::admission::probe;
+use crate::cluster::{Live, WriteOutcome};
 use crate::config::Mode;
 use crate::metrics::METRICS;
 use crate::model::Answer;
@@ -87,7 +88,7 @@ impl<'a> Election<'a> {
         if enforced {
             spec.renew_time = Some(MicroTime(now));
         }
-        if self.write(&lease).await? {
+        if self.write(&lease).await? == WriteOutcome::Written {
             self.last_write = Some(began);
         }
         Ok(())
@@ -125,7 +126,7 @@ impl<'a> Election<'a> {
         lease.spec.as_ref().is_some_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
     }
 
-    fn live(&self) -> crate::cluster::Live<'a> {
+    fn live(&self) -> Live<'a> {
         self.background.cluster.live(Instant::now(), Instant::now() + CALL_TIMEOUT)
     }
 
@@ -137,7 +138,7 @@ impl<'a> Election<'a> {
         Ok(lease)
     }
 
-    async fn write(&self, lease: &Lease) -> Answer<bool> {
+    async fn write(&self, lease: &Lease) -> Answer<WriteOutcome> {
         self.live().put("write the Lease", &self.leases, lease).await
     }
 }

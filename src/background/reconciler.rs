@@ -11,8 +11,8 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::{Background, OwnershipCache};
-use crate::cluster::Change;
-use crate::model::{Answer, Object, Ownership, TargetId, TargetType};
+use crate::cluster::{Change, WriteOutcome};
+use crate::model::{Answer, Object, Ownership, TargetId, TargetKey, TargetType};
 use crate::policy::{ClusterFacts, Freshness, Tenancy};
 
 /// One target, whether or not it has a record.
@@ -142,13 +142,13 @@ impl Reconciler<'_> {
         if settled(cluster.cache.object(&holder.key(kind))).as_ref() == Some(ownership) {
             return Ok(());
         }
-        let written =
+        let outcome =
             match settled(live.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?) {
-                Some(next) if next == *ownership => false,
+                Some(next) if next == *ownership => return Ok(()),
                 Some(next) => live.put_ownership(&next).await?,
                 None => live.remove_ownership(ownership).await?,
             };
-        if written {
+        if outcome == WriteOutcome::Written {
             tracing::debug!(ownership = ownership.name(), "settled");
         }
         Ok(())
@@ -161,7 +161,8 @@ impl Reconciler<'_> {
             object.managed_id() == Some(key.id)
                 && Tenancy::of(config, object).is_some_and(|it| it.deployment == key.deployment)
         };
-        let Some(cached) = cluster.cache.claimants(key.target_type, Some(key.id), "").into_iter().find(owns)
+        let Some(cached) =
+            cluster.cache.candidates(TargetKey::of_id(key.target_type, key.id)).into_iter().find(owns)
         else {
             return Ok(());
         };

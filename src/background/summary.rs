@@ -6,11 +6,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Background, OwnershipCache};
+use crate::cluster::Cache;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
 use crate::model::{Annotations, Deletion, Finding, Object, Policy, Reconcile, Reference};
 use crate::policy::audit::{self, Evidence};
-use crate::policy::{Evaluator, InMemoryCluster, Inheritable, NoCoder, namespace_default, ownership_name};
+use crate::policy::{
+    Evaluator, InMemoryCluster, NamespaceDefaults, NoCoder, Stamp, is_rival, ownership_name,
+};
 
 const MAX_FINDINGS: usize = 100;
 
@@ -21,23 +24,26 @@ pub async fn of(
     annotations: &Arc<Annotations>,
     objects: &[Arc<Object>],
 ) -> Summary {
-    let findings = findings(background, ownership_cache, namespace, annotations, objects).await;
-    summary(&background.config, namespace, annotations, objects, findings)
-}
-
-async fn findings(
-    background: &Background,
-    ownership_cache: &OwnershipCache,
-    namespace: &str,
-    annotations: &Arc<Annotations>,
-    objects: &[Arc<Object>],
-) -> Vec<Reported> {
-    let Background { config, cluster, .. } = background;
+    let config = &*background.config;
     let mut memory = InMemoryCluster::default();
     memory.namespaces.insert(namespace.to_owned(), Arc::clone(annotations));
     objects.iter().for_each(|object| memory.store(Arc::clone(object)));
     let evaluator = Evaluator { config, cluster: &memory, coder: &NoCoder, now: Timestamp::now() };
+    let findings =
+        findings(evaluator, &background.cluster.cache, ownership_cache, namespace, annotations, objects)
+            .await;
+    summary(config, namespace, annotations, objects, evaluator.namespace_defaults(namespace).await, findings)
+}
 
+async fn findings(
+    evaluator: Evaluator<'_>,
+    cache: &Cache,
+    ownership_cache: &OwnershipCache,
+    namespace: &str,
+    annotations: &Annotations,
+    objects: &[Arc<Object>],
+) -> Vec<Reported> {
+    let config = evaluator.config;
     let reported = |kind: &str, name: &str, finding: Finding| Reported {
         kind: kind.to_owned(),
         name: name.to_owned(),
@@ -49,26 +55,9 @@ async fn findings(
         .map(|it| reported("Namespace", namespace, it))
         .collect();
     for object in objects {
-        let others = object
-            .kind
-            .target_type
-            .map(|target_type| cluster.cache.claimants(target_type, object.id(), &object.identity.name));
-        // Every tenant may have an object of one name, and finding each one's deployment is the costly part.
-        let is_near = |it: &&Arc<Object>| {
-            let (ours, theirs) = (&object.identity, &it.identity);
-            let same = |a: &str, b: &str| {
-                Reference::organization(a).same_as(&Reference::organization(b)) == Some(true)
-            };
-            let is_alike = (it.id().is_some() && it.id() == object.id())
-                || same(&ours.organization, &theirs.organization)
-                || (!ours.owner.is_empty() && same(&ours.owner, &theirs.owner));
-            is_alike && !it.has_same_key(object)
-        };
-        let others: Vec<_> =
-            others.iter().flatten().filter(is_near).map(|it| audit::stakes(config, it)).collect();
         let ownership = ownership_name(config, object).and_then(|name| ownership_cache.get(&name));
-        let is_shared = |stake: u64| others.iter().flatten().any(|other| *other == Some(stake));
-        let evidence = Evidence::new(Some(ownership.as_deref()), audit::stakes(config, object), is_shared);
+        let has_rival = |key| cache.candidates(key).iter().any(|it| is_rival(config, object, &[key], it));
+        let evidence = Evidence::new(object, ownership.as_deref().into(), has_rival);
         all.extend(
             evaluator
                 .audit(object, evidence)
@@ -85,6 +74,7 @@ fn summary(
     namespace: &str,
     annotations: &Annotations,
     objects: &[Arc<Object>],
+    defaults: NamespaceDefaults,
     mut findings: Vec<Reported>,
 ) -> Summary {
     let number = |n: usize| i64::try_from(n).unwrap_or(i64::MAX);
@@ -101,8 +91,8 @@ fn summary(
     findings.truncate(MAX_FINDINGS);
     Summary {
         defaults: BTreeMap::from([
-            ("deletionPolicy".to_owned(), effective::<Deletion>(config, annotations)),
-            ("reconcilePolicy".to_owned(), effective::<Reconcile>(config, annotations)),
+            ("deletionPolicy".to_owned(), effective(defaults.deletion)),
+            ("reconcilePolicy".to_owned(), effective(defaults.reconcile)),
         ]),
         locks: annotations
             .locks()
@@ -118,8 +108,7 @@ fn summary(
     }
 }
 
-fn effective<P: Inheritable>(config: &Config, annotations: &Annotations) -> Effective {
-    let stamp = namespace_default::<P>(annotations, config.defaults);
+fn effective<P: Policy>(stamp: Option<Stamp<P>>) -> Effective {
     let (value, source) =
         stamp.map_or(("invalid", "namespace"), |it| (it.value.as_str(), it.source.as_str()));
     Effective { value: value.to_owned(), source: source.to_owned() }

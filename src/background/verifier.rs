@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{Background, OwnershipCache};
+use crate::cluster::WriteOutcome;
 use crate::metrics::METRICS;
 use crate::model::{Answer, Origin, Ownership, Verification};
 use crate::policy::Evaluator;
@@ -141,7 +142,7 @@ impl Verifier<'_> {
             (Err(cause), _) => {
                 tracing::warn!(ownership = ownership.name(), %cause, "could not record a check")
             }
-            (Ok(true), Some(reason)) => {
+            (Ok(WriteOutcome::Written), Some(reason)) => {
                 tracing::warn!(ownership = ownership.name(), reason, "no longer verified")
             }
             (Ok(_), _) => {}

@@ -12,7 +12,7 @@ use super::output::{Format, PolicyView, cell};
 use super::{Out, Outcome};
 use crate::config::Config;
 use crate::model::{Answer, Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
-use crate::policy::audit::Evidence;
+use crate::policy::audit::{Evidence, OwnershipLookup};
 use crate::policy::{ClusterFacts, Evaluator, Fate, Freshness, NoCoder, Tenancy, ownership_name};
 
 #[derive(clap::Args)]
@@ -45,9 +45,8 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         None => Ok(None),
     };
     let evaluator = Evaluator { config: &config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
-    let findings = evaluator
-        .audit(&object, Evidence::new(ownership.as_ref().ok().map(Option::as_ref), [None; 2], |_| false))
-        .await;
+    let lookup = ownership.as_ref().map_or(OwnershipLookup::Skipped, |it| it.as_ref().into());
+    let findings = evaluator.audit(&object, Evidence::new(&object, lookup, |_| false)).await;
 
     let (deletion, reconcile) =
         (PolicyView::of::<Deletion>(&object.annotations), PolicyView::of::<Reconcile>(&object.annotations));
@@ -148,7 +147,7 @@ fn on_delete(object: &Object) -> (&'static str, String) {
         Fate::Deleted => {
             ("deletes", format!("deletes {target} in Coder, because its deletion policy is delete"))
         }
-        Fate::Kept if annotations.is_detached() => {
+        Fate::Kept if object.is_detached() => {
             ("keeps", format!("keeps {target} in Coder, because it is detached"))
         }
         Fate::Kept if annotations.observes() => {

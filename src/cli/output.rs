@@ -1,7 +1,8 @@
 //! Standard output with kubectl's habits: colour only on a terminal, and silence once the reader has gone.
 
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 use tabwriter::TabWriter;
@@ -21,12 +22,8 @@ pub struct Out {
 
 impl Out {
     pub fn new() -> Self {
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Self {
-            stdout: BufWriter::new(io::stdout()),
-            has_colour: io::stdout().is_terminal() && !is_set("NO_COLOR") && !is_dumb,
-        }
+        let has_colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+        Self { stdout: BufWriter::new(io::stdout()), has_colour }
     }
 
     pub fn style(&self, colour: AnsiColor) -> Style {

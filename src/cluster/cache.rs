@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
 use crate::metrics::METRICS;
-use crate::model::{Annotations, Object, ObjectKey, TargetId, TargetType, fingerprint};
+use crate::model::{Annotations, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
 
 /// Enough to outlast the moment between a holder's deletion and the upkeep of its record.
 const MAX_DELETED: usize = 2048;
@@ -35,8 +35,8 @@ struct Health {
 #[derive(Default)]
 struct Index {
     objects: BTreeMap<ObjectKey, (Arc<Object>, u64)>,
-    /// By the hash of a type with an ID or a name. A collision only adds a candidate.
-    claims: HashMap<u64, Vec<Arc<Object>>>,
+    /// The managing objects, by [`TargetKey::index`].
+    by_target: HashMap<u64, Vec<Arc<Object>>>,
     deleted_uids: VecDeque<String>,
     namespaces: BTreeMap<String, (KnownNamespace, u64)>,
 }
@@ -57,19 +57,6 @@ impl Default for Cache {
     }
 }
 
-fn claim_hashes(
-    target_type: Option<TargetType>,
-    id: Option<TargetId>,
-    name: &str,
-) -> impl Iterator<Item = u64> + use<> {
-    let by_id = target_type.zip(id).map(|(target_type, id)| fingerprint((target_type, id)));
-    by_id.into_iter().chain(
-        target_type
-            .filter(|_| !name.is_empty())
-            .map(|target_type| fingerprint((target_type, target_type.unique_name(name)))),
-    )
-}
-
 impl Cache {
     pub fn object(&self, key: &ObjectKey) -> Option<Arc<Object>> {
         self.index.read().objects.get(key).map(|(object, _)| Arc::clone(object))
@@ -86,13 +73,9 @@ impl Cache {
         self.index.read().objects.values().map(|(object, _)| Arc::clone(object)).collect()
     }
 
-    pub fn claimants(&self, target_type: TargetType, id: Option<TargetId>, name: &str) -> Vec<Arc<Object>> {
-        let index = self.index.read();
-        claim_hashes(Some(target_type), id, name)
-            .filter_map(|hash| index.claims.get(&hash))
-            .flatten()
-            .cloned()
-            .collect()
+    /// The objects that may have this target. The caller still has to compare their keys and deployments.
+    pub fn candidates(&self, key: TargetKey) -> Vec<Arc<Object>> {
+        self.index.read().by_target.get(&key.index).cloned().unwrap_or_default()
     }
 
     pub fn was_deleted(&self, uid: &str) -> bool {
@@ -167,14 +150,13 @@ impl Cache {
     }
 
     fn changed(&self, index: &mut Index, old: Option<Arc<Object>>, new: Option<Arc<Object>>) {
-        let hashes =
-            |object: &Object| claim_hashes(object.kind.target_type, object.id(), &object.identity.name);
+        let hashes = |object: &Object| TargetKeys::of(object).iter().map(|key| key.index);
         if let Some(old) = &old {
             for hash in hashes(old) {
-                let others = index.claims.entry(hash).or_default();
+                let others = index.by_target.entry(hash).or_default();
                 others.retain(|other| !Arc::ptr_eq(other, old));
                 if others.is_empty() {
-                    index.claims.remove(&hash);
+                    index.by_target.remove(&hash);
                 }
             }
             if new.as_ref().is_none_or(|new| new.uid != old.uid) {
@@ -184,7 +166,7 @@ impl Cache {
         }
         if let Some(new) = &new {
             for hash in hashes(new) {
-                index.claims.entry(hash).or_insert_with(|| Vec::with_capacity(1)).push(Arc::clone(new));
+                index.by_target.entry(hash).or_insert_with(|| Vec::with_capacity(1)).push(Arc::clone(new));
             }
         }
         let _ = self.changes.send(Change::Object { old, new });

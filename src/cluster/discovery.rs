@@ -1,15 +1,14 @@
 //! Whether a governed kind is installed, and in which version to read it.
 
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
-use serde_json::Value;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Api, ApiResource, GroupVersionKind};
 
 use super::{Cluster, has_status};
 use crate::model::Kind;
 
 impl Cluster {
-    pub(super) fn crds(&self) -> Api<DynamicObject> {
-        let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
-        Api::all_with(self.client.clone(), &ApiResource::from_gvk(&kind))
+    pub(super) fn crds(&self) -> Api<CustomResourceDefinition> {
+        Api::all(self.client.clone())
     }
 
     /// `None` if the kind is not installed. That answer is never remembered, since its CRD may just have come.
@@ -49,12 +48,15 @@ impl Cluster {
 }
 
 /// The storage version if it is served, since reading it needs no conversion webhook.
-pub(super) fn served_by(crd: &DynamicObject, kind: &Kind) -> Option<ApiResource> {
-    let list = |pointer: &str| crd.data.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
-    list("/status/conditions").find(|it| it["type"] == "Established" && it["status"] == "True")?;
-    let version =
-        list("/spec/versions").filter(|it| it["served"] == true).max_by_key(|it| it["storage"] == true)?;
-    Some(at_version(kind, version["name"].as_str()?))
+pub(super) fn served_by(crd: &CustomResourceDefinition, kind: &Kind) -> Option<ApiResource> {
+    crd.status
+        .as_ref()?
+        .conditions
+        .iter()
+        .flatten()
+        .find(|it| it.type_ == "Established" && it.status == "True")?;
+    let version = crd.spec.versions.iter().filter(|it| it.served).max_by_key(|it| it.storage)?;
+    Some(at_version(kind, &version.name))
 }
 
 fn at_version(kind: &Kind, version: &str) -> ApiResource {

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::api::{Api, DynamicObject, GetParams, ListParams, PostParams, Resource, ResourceExt};
 use kube::core::{ListMeta, Request};
@@ -11,15 +12,22 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
+use super::pages::{Page, pages};
 use super::{Cluster, explain, has_status};
 use crate::model::{
-    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, TargetType,
+    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Quoted, Requester, TargetKey, TargetType,
     Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness};
 use crate::reader::RawObject;
 
-pub const PAGE_SIZE: u32 = 250;
+/// How a conditional write ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteOutcome {
+    Written,
+    /// The object was changed, created or deleted after it was read, so nothing was written.
+    Conflict,
+}
 
 pub struct Live<'a> {
     pub(super) cluster: &'a Cluster,
@@ -28,7 +36,7 @@ pub struct Live<'a> {
 }
 
 #[derive(Deserialize)]
-struct Page<'a> {
+struct RawPage<'a> {
     metadata: ListMeta,
     #[serde(borrow)]
     items: Vec<RawObject<'a>>,
@@ -47,23 +55,20 @@ impl Live<'_> {
         Ok(self.call("read a CRD", self.cluster.locate(kind)).await?.is_some())
     }
 
-    /// One page of a kind's objects, and the token for the next.
-    pub async fn page(
+    pub(super) async fn page(
         &self,
         kind: &Arc<Kind>,
         namespace: Option<&str>,
-        token: Option<String>,
-    ) -> Answer<(Vec<Arc<Object>>, Option<String>)> {
+        parameters: ListParams,
+    ) -> Answer<Page<Arc<Object>>> {
         let list = async {
             let served = self.cluster.locate(kind).await?.filter(|_| namespace.is_none_or(is_name));
-            let Some(served) = served else { return Ok((Vec::new(), None)) };
-            let parameters =
-                ListParams { limit: Some(PAGE_SIZE), continue_token: token, ..ListParams::default() };
+            let Some(served) = served else { return Ok(Page { items: Vec::new(), continue_token: None }) };
             let request = Request::new(DynamicObject::url_path(&served, namespace)).list(&parameters);
             let json = self.cluster.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
-            let page: Page<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
-            let objects = page.items.iter().map(|raw| Arc::new(raw.reduce(kind, ""))).collect();
-            Ok((objects, page.metadata.continue_.filter(|token| !token.is_empty())))
+            let page: RawPage<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
+            let items = page.items.iter().map(|raw| Arc::new(raw.reduce(kind, ""))).collect();
+            Ok(Page { items, continue_token: page.metadata.continue_ })
         };
         self.call(&format!("list {}", kind.resource), list).await
     }
@@ -94,8 +99,8 @@ impl Live<'_> {
         annotations.ok_or_else(|| could_not(doing, &format!("{} does not exist", Quoted(name))))
     }
 
-    /// Replaces the version that `object` has, or creates it if it has none. See [`Self::write`].
-    pub async fn put<K>(&self, doing: &str, api: &Api<K>, object: &K) -> Answer<bool>
+    /// Replaces the version that `object` has, or creates it if it has none.
+    pub async fn put<K>(&self, doing: &str, api: &Api<K>, object: &K) -> Answer<WriteOutcome>
     where
         K: Resource + Clone + Debug + Serialize + DeserializeOwned,
     {
@@ -106,12 +111,17 @@ impl Live<'_> {
         }
     }
 
-    /// Whether a write went through. `false` means that the object had changed, come or gone since it was read.
-    pub async fn write<T>(&self, doing: &str, write: impl Future<Output = kube::Result<T>>) -> Answer<bool> {
+    pub async fn write<T>(
+        &self,
+        doing: &str,
+        write: impl Future<Output = kube::Result<T>>,
+    ) -> Answer<WriteOutcome> {
         let write = async {
             match write.await {
-                Err(error) if has_status(&error, &[409]) || is_missing_object(&error) => Ok(false),
-                outcome => outcome.map(|_| true),
+                Err(error) if has_status(&error, &[409]) || is_missing_object(&error) => {
+                    Ok(WriteOutcome::Conflict)
+                }
+                outcome => outcome.map(|_| WriteOutcome::Written),
             }
         };
         self.call(doing, write).await
@@ -162,25 +172,14 @@ impl ClusterFacts for Live<'_> {
     }
 
     async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>> {
-        let (mut objects, mut token) = self.page(kind, namespace, None).await?;
-        while token.is_some() {
-            let (more, next) = self.page(kind, namespace, token).await?;
-            objects.extend(more);
-            token = next;
-        }
-        Ok(objects)
+        pages(|parameters| self.page(kind, namespace, parameters)).try_concat().await
     }
 
-    async fn claimants(
-        &self,
-        target_type: TargetType,
-        id: Option<TargetId>,
-        name: &str,
-    ) -> Answer<Vec<Arc<Object>>> {
+    async fn candidates(&self, target_type: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>> {
         let cache = &self.cluster.cache;
         let behind = |_| could_not("look for other objects with the same target", "a watch is not synced");
         timeout_at(self.deadline, cache.wait_until_synced(Some(target_type))).await.map_err(behind)?;
-        Ok(cache.claimants(target_type, id, name))
+        Ok(cache.candidates(key))
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {

@@ -5,6 +5,7 @@ pub mod crds;
 mod discovery;
 mod live;
 mod ownerships;
+mod pages;
 mod watch;
 
 use std::collections::HashMap;
@@ -14,12 +15,12 @@ use std::time::Duration;
 pub use cache::{Cache, Change};
 use kube::Client;
 use kube::api::ApiResource;
-pub use live::{Live, PAGE_SIZE};
+pub use live::{Live, WriteOutcome};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 pub use watch::watch_forever;
 
-use crate::model::{Annotations, Answer, Kind, Object};
+use crate::model::{Annotations, Answer};
 use crate::shared_reads::SharedReads;
 
 /// The name and the namespace of an installation unless it is told otherwise.
@@ -53,24 +54,6 @@ impl Cluster {
 
     pub fn live(&self, arrived: Instant, deadline: Instant) -> Live<'_> {
         Live { cluster: self, arrived, deadline }
-    }
-
-    /// Hands over every object of these kinds, a page at a time.
-    pub async fn each_page(
-        &self,
-        kinds: &[Arc<Kind>],
-        namespace: Option<&str>,
-        mut each: impl AsyncFnMut(Vec<Arc<Object>>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        for kind in kinds {
-            let mut next = Some(None);
-            while let Some(token) = next {
-                let (page, token) = self.with_default_timeout().page(kind, namespace, token).await?;
-                each(page).await?;
-                next = token.map(Some);
-            }
-        }
-        Ok(())
     }
 
     /// For work that no admission request is waiting on.

@@ -3,7 +3,7 @@
 use kube::api::{Api, DeleteParams, ObjectMeta, Preconditions};
 
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
-use super::{Cluster, Live};
+use super::{Cluster, Live, WriteOutcome};
 use crate::model::{Answer, Ownership};
 
 impl Cluster {
@@ -23,7 +23,7 @@ impl From<CoderOwnership> for Ownership {
 }
 
 impl Live<'_> {
-    pub async fn put_ownership(&self, ownership: &Ownership) -> Answer<bool> {
+    pub async fn put_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {
         let stored = CoderOwnership {
             metadata: ObjectMeta {
                 name: Some(ownership.name()),
@@ -36,7 +36,7 @@ impl Live<'_> {
         self.put("write the CoderOwnership", &self.cluster.ownerships(), &stored).await
     }
 
-    pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<bool> {
+    pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {
         let unchanged = Preconditions { resource_version: ownership.version.clone(), uid: None };
         let parameters = DeleteParams::default().preconditions(unchanged);
         self.write(

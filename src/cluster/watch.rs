@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::cache::KnownNamespace;
-use super::live::PAGE_SIZE;
+use super::pages::PAGE_SIZE;
 use super::{Cluster, discovery};
 use crate::model::{Kind, describe};
 use crate::reader::RawObject;

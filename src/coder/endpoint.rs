@@ -39,8 +39,8 @@ pub struct Endpoint {
 
 /// Paths are segments under `/api/v2`.
 pub enum Call<'a> {
-    Get(&'a [&'a str]),
-    GetWithQuery(&'a [&'a str], &'static str),
+    /// The path, and the query if there is one.
+    Get(&'a [&'a str], Option<&'static str>),
     Post(&'a [&'a str], String),
 }
 
@@ -92,8 +92,7 @@ impl Endpoint {
 
     pub fn request(&self, call: Call<'_>) -> Answer<Request> {
         let (segments, query, body) = match call {
-            Call::Get(segments) => (segments, None, None),
-            Call::GetWithQuery(segments, query) => (segments, Some(query), None),
+            Call::Get(segments, query) => (segments, query, None),
             Call::Post(segments, body) => (segments, None, Some(body)),
         };
         // These vanish from a URL, or are collapsed by Coder, and the call would reach another route.

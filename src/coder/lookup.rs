@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use serde_json::json;
+use uuid::Uuid;
 
-use super::endpoint::Call::{Get, GetWithQuery, Post};
-use super::wire::{self, PrincipalJson, Proxies, TargetJson};
+use super::endpoint::Call::{Get, Post};
+use super::wire::{PrincipalJson, TargetJson, TargetList};
 use super::{Session, failed};
-use crate::model::{Answer, Declared, Principal, Quoted, Reference, Scope, Target, TargetId, TargetType};
+use crate::model::{
+    Answer, Declared, Principal, Quoted, Reference, Route, Scope, Target, TargetId, TargetType,
+};
 use crate::policy::CoderFacts;
 
 #[derive(Clone, Copy)]
@@ -98,7 +101,7 @@ impl Lookup<'_> {
             self.refuse_uuid_as_name(name)?;
         }
         let found: Option<PrincipalJson> =
-            self.session.ask(self.deployment, Get(&[collection, &reference.text()])).await?;
+            self.session.ask(self.deployment, Get(&[collection, &reference.text()], None)).await?;
         match found.map(Principal::from) {
             Some(other) if !reference.names(&other) => Err(self.other_object()),
             found => Ok(found),
@@ -106,58 +109,33 @@ impl Lookup<'_> {
     }
 
     async fn by_name(self, declared: &Declared) -> Answer<Option<Target>> {
-        let (target_type, name) = (declared.target_type, declared.name.as_str());
+        let (target_type, descriptor) = (declared.target_type, declared.target_type.descriptor());
         let scope = self.scope(declared.organization.as_ref(), declared.owner.as_ref()).await?;
-        let is_named = |actual: &str| target_type.unique_name(actual) == target_type.unique_name(name);
-        if target_type == TargetType::ProvisionerKey
-            && let Some((id, name)) = wire::reserved_keys().find(|(_, name)| is_named(name))
-        {
-            return Ok(Some(reserved_key(id, name, scope)));
-        }
-        let organization = scope.organization.as_ref().map(|it| it.id.to_string());
-        let owner = scope.owner.as_ref().map(|it| it.id.to_string());
-        let listed =
-            |list: Vec<TargetJson>| list.into_iter().find(|json| !json.deleted && is_named(json.name()));
-        let json = match (target_type, organization.as_deref(), owner.as_deref()) {
-            (TargetType::Template, Some(_), _) if name == "examples" => {
+        let is_named =
+            |actual: &str| target_type.unique_name(actual) == target_type.unique_name(&declared.name);
+        let name = match descriptor.by_name {
+            _ if descriptor.shadowed_names.contains(&declared.name.as_str()) => {
+                let name = Quoted(&declared.name);
                 return Err(failed(
                     self.deployment,
-                    "cannot look up a template named \"examples\": choose another name",
+                    format_args!("cannot look up a {target_type} named {name}: choose another name"),
                 ));
             }
-            (TargetType::Template, Some(at), _) => {
-                self.json(&["organizations", at, "templates", name]).await?
+            Route::GetByIdOrName(_) => {
+                self.refuse_uuid_as_name(&declared.name)?;
+                Some(declared.name.to_lowercase()).filter(|name| is_lower_case_name(name))
             }
-            (TargetType::Group, Some(at), _) => self.json(&["organizations", at, "groups", name]).await?,
-            (TargetType::Workspace, _, Some(owner)) => {
-                self.json(&["users", owner, "workspace", name]).await?
-            }
-            (TargetType::ProvisionerKey, Some(at), _) => listed(self.list(at, "provisionerkeys").await?),
-            (TargetType::McpServer, Some(at), _) => listed(self.list(at, "mcp-servers").await?),
-            // The route by name wants the exact case, but names are unique in any case.
-            (TargetType::WorkspaceProxy, ..) => {
-                let proxies: Option<Proxies> =
-                    self.session.ask(self.deployment, Get(&["workspaceproxies"])).await?;
-                listed(proxies.ok_or_else(|| self.hidden_list())?.regions.unwrap_or_default())
-            }
-            // Coder answers 400 for a name that no provider can have.
-            (TargetType::AiProvider, ..) if is_provider_name(&name.to_lowercase()) => {
-                self.refuse_uuid_as_name(name)?;
-                self.json(&["ai", "providers", &name.to_lowercase()]).await?
-            }
-            // Nothing can have the name, or its organization or owner does not exist.
-            (TargetType::AiProvider, ..)
-            | (TargetType::Workspace, _, None)
-            | (
-                TargetType::Template | TargetType::Group | TargetType::ProvisionerKey | TargetType::McpServer,
-                None,
-                _,
-            ) => None,
+            Route::Get(_) | Route::List(_) => Some(declared.name.clone()),
         };
-        match json {
-            Some(json) if !is_named(json.name()) => Err(self.other_object()),
-            Some(json) => self.target(target_type, &json, &scope).await,
-            None => self.confirm_absence(target_type, &scope).await,
+        let found = match name {
+            Some(name) => {
+                self.fetch(target_type, descriptor.by_name, &scope, &name, |_, name| is_named(name)).await?
+            }
+            None => None,
+        };
+        match found {
+            Some(target) => Ok(Some(target)),
+            None => self.confirm_absence(target_type, &scope).await.map(|()| None),
         }
     }
 
@@ -167,56 +145,67 @@ impl Lookup<'_> {
         id: TargetId,
         organizations: &[Reference],
     ) -> Answer<Option<Target>> {
-        let text = id.to_string();
-        let json = match target_type {
-            TargetType::Template => self.json(&["templates", &text]).await?,
-            TargetType::Workspace => self.json(&["workspaces", &text]).await?,
-            TargetType::Group => {
-                self.session
-                    .ask(self.deployment, GetWithQuery(&["groups", &text], "exclude_members=true"))
-                    .await?
-            }
-            TargetType::WorkspaceProxy => self.json(&["workspaceproxies", &text]).await?,
-            TargetType::AiProvider => self.json(&["ai", "providers", &text]).await?,
-            TargetType::ProvisionerKey | TargetType::McpServer => {
-                return self.search(target_type, id, organizations).await;
-            }
+        let (route, text) = (target_type.descriptor().by_id, id.to_string());
+        let fetch = async |scope: &Scope| {
+            self.fetch(target_type, route, scope, &text, |actual, _| actual == id).await
         };
-        match json.filter(|json: &TargetJson| !json.deleted) {
-            Some(json) if json.id != id => Err(self.other_object()),
-            Some(json) => self.target(target_type, &json, &Scope::default()).await,
-            None => {
-                let likeliest = organizations.first().filter(|_| target_type.has_organization());
-                self.confirm_absence(target_type, &self.scope(likeliest, None).await?).await
+        if route.path().contains("{organization}") {
+            for organization in organizations {
+                if let Some(target) = fetch(&self.scope(Some(organization), None).await?).await? {
+                    return Ok(Some(target));
+                }
             }
+        } else if let Some(target) = fetch(&Scope::default()).await? {
+            return Ok(Some(target));
         }
+        let likeliest = organizations.first().filter(|_| target_type.has_organization());
+        self.confirm_absence(target_type, &self.scope(likeliest, None).await?).await.map(|()| None)
     }
 
-    /// For the types that can be found by ID only within an organization.
-    async fn search(
+    /// Calls a route with `key` as its name or ID, and returns the live target that `is_wanted` accepts.
+    async fn fetch(
         self,
         target_type: TargetType,
-        id: TargetId,
-        organizations: &[Reference],
+        route: Route,
+        scope: &Scope,
+        key: &str,
+        is_wanted: impl Fn(TargetId, &str) -> bool,
     ) -> Answer<Option<Target>> {
-        let mut likeliest = None;
-        for organization in organizations {
-            let scope = self.scope(Some(organization), None).await?;
-            let Some(at) = scope.organization.as_ref().map(|it| it.id.to_string()) else { continue };
-            let json = if target_type == TargetType::McpServer {
-                self.json(&["organizations", &at, "mcp-servers", &id.to_string()]).await?
-            } else if let Some((id, name)) = wire::reserved_keys().find(|(reserved, _)| *reserved == id) {
-                return Ok(Some(reserved_key(id, name, scope)));
-            } else {
-                self.list(&at, "provisionerkeys").await?.into_iter().find(|json| json.id == id)
-            };
-            match json {
-                Some(json) if json.id != id => return Err(self.other_object()),
-                Some(json) => return self.target(target_type, &json, &scope).await,
-                None => likeliest.get_or_insert(scope),
-            };
+        let (path, query) =
+            route.path().split_once('?').map_or((route.path(), None), |(it, query)| (it, Some(query)));
+        let id_of = |principal: &Option<Principal>| principal.as_ref().map(|it| it.id.to_string());
+        let (organization, owner) = (id_of(&scope.organization), id_of(&scope.owner));
+        let segments = path.split('/').map(|segment| match segment {
+            "{organization}" => organization.as_deref(),
+            "{owner}" => owner.as_deref(),
+            "{name}" | "{id}" => Some(key),
+            fixed => Some(fixed),
+        });
+        // An organization or owner that does not exist holds nothing.
+        let Some(segments) = segments.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let mut unlisted = target_type
+            .descriptor()
+            .unlisted
+            .iter()
+            .map(|(name, id)| (TargetId(Uuid::from_u128(*id)), *name));
+        if let Some((id, name)) = unlisted.find(|(id, name)| is_wanted(*id, name)) {
+            let (name, scope) = (name.to_owned(), scope.clone());
+            return Ok(Some(Target { id, name, scope, system: Some("a built-in key"), deleting: false }));
         }
-        self.confirm_absence(target_type, &likeliest.unwrap_or_default()).await
+        let call = Get(&segments, query);
+        let found = if let Route::List(_) = route {
+            let list: Option<TargetList> = self.session.ask(self.deployment, call).await?;
+            let list =
+                list.ok_or_else(|| failed(self.deployment, "does not let the token list this type"))?;
+            list.into_targets().into_iter().find(|it| !it.deleted && is_wanted(it.id, it.name()))
+        } else {
+            self.session.ask::<TargetJson>(self.deployment, call).await?.filter(|it| !it.deleted)
+        };
+        match found {
+            Some(json) if !is_wanted(json.id, json.name()) => Err(self.other_object()),
+            Some(json) => self.target(target_type, &json, scope).await,
+            None => Ok(None),
+        }
     }
 
     /// `asked` is the scope in the route. Most routes have none, so the row's own is what counts.
@@ -258,19 +247,9 @@ impl Lookup<'_> {
         }
     }
 
-    async fn json(self, path: &[&str]) -> Answer<Option<TargetJson>> {
-        self.session.ask(self.deployment, Get(path)).await
-    }
-
-    async fn list(self, organization: &str, collection: &str) -> Answer<Vec<TargetJson>> {
-        let path = ["organizations", organization, collection];
-        let list: Option<Option<Vec<TargetJson>>> = self.session.ask(self.deployment, Get(&path)).await?;
-        Ok(list.ok_or_else(|| self.hidden_list())?.unwrap_or_default())
-    }
-
     /// A 404 also means "not permitted", and lists hide rows silently. So ask whether the token would have seen it.
-    async fn confirm_absence(self, target_type: TargetType, scope: &Scope) -> Answer<Option<Target>> {
-        self.confirm_readable(wire::resources(target_type), scope.organization.as_ref()).await.map(|()| None)
+    async fn confirm_absence(self, target_type: TargetType, scope: &Scope) -> Answer<()> {
+        self.confirm_readable(target_type.descriptor().rbac_resources, scope.organization.as_ref()).await
     }
 
     async fn confirm_readable(self, resources: &[&str], organization: Option<&Principal>) -> Answer<()> {
@@ -301,7 +280,7 @@ impl Lookup<'_> {
 
     /// Coder tries its UUID parser first, so such a name would be looked up as an ID.
     fn refuse_uuid_as_name(self, name: &str) -> Answer<()> {
-        match uuid::Uuid::try_parse(name) {
+        match Uuid::try_parse(name) {
             Ok(_) => {
                 Err(failed(self.deployment, format_args!("would read the name {} as an ID", Quoted(name))))
             }
@@ -312,17 +291,9 @@ impl Lookup<'_> {
     fn other_object(self) -> crate::model::Unavailable {
         failed(self.deployment, "answered with another object than the one asked for")
     }
-
-    fn hidden_list(self) -> crate::model::Unavailable {
-        failed(self.deployment, "does not let the token list this type")
-    }
 }
 
-fn reserved_key(id: TargetId, name: &str, scope: Scope) -> Target {
-    Target { id, name: name.to_owned(), scope, system: Some("a built-in key"), deleting: false }
-}
-
-fn is_provider_name(name: &str) -> bool {
+fn is_lower_case_name(name: &str) -> bool {
     name.split('-')
         .all(|word| !word.is_empty() && word.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit()))
 }

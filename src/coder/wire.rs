@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::model::{Principal, TargetId, TargetType};
+use crate::model::{Principal, SystemMark, TargetId, TargetType};
 
 const PREBUILDS_USER: uuid::Uuid = uuid::uuid!("c42fdf75-3097-471c-8c33-fb52454d81c0");
 
@@ -46,9 +46,23 @@ struct Build {
     transition: String,
 }
 
+/// A list of targets. Go encodes an empty one as `null`.
 #[derive(Deserialize)]
-pub struct Proxies {
-    pub regions: Option<Vec<TargetJson>>,
+#[serde(untagged)]
+pub enum TargetList {
+    Plain(Option<Vec<TargetJson>>),
+    Proxies {
+        // With this attribute the member is required, so that no other JSON object reads as an empty list.
+        #[serde(deserialize_with = "Option::deserialize")]
+        regions: Option<Vec<TargetJson>>,
+    },
+}
+
+impl TargetList {
+    pub fn into_targets(self) -> Vec<TargetJson> {
+        let (Self::Plain(targets) | Self::Proxies { regions: targets }) = self;
+        targets.unwrap_or_default()
+    }
 }
 
 impl TargetJson {
@@ -60,43 +74,24 @@ impl TargetJson {
         self.latest_build.as_ref().is_some_and(|build| build.transition == "delete")
     }
 
-    /// What it is, if it belongs to Coder itself or to another system.
+    /// Describes the target if it belongs to Coder itself or to another system.
     pub fn system(&self, target_type: TargetType) -> Option<&'static str> {
-        let is_pool_member = |name: &str| {
-            name.strip_prefix("kwp-")
-                .is_some_and(|hex| hex.len() == 28 && hex.bytes().all(|it| it.is_ascii_hexdigit()))
-        };
-        let has_system_owner = self.owner_id == Some(TargetId(PREBUILDS_USER))
-            || matches!(self.owner_name.as_deref(), Some("prebuilds" | "coder-k8s-operator"));
-        Some(match target_type {
-            TargetType::Workspace if self.is_prebuild => "a prebuilt workspace",
-            TargetType::Workspace if has_system_owner => "a system user's workspace",
-            TargetType::Workspace if is_pool_member(self.name()) => "a workspace pool's member",
-            TargetType::Group if Some(self.id) == self.organization_id => "the Everyone group",
-            TargetType::Group if self.source.as_deref() == Some("oidc") => {
-                "a group that identity-provider sync owns"
+        target_type.descriptor().system_marks.iter().find_map(|mark| match *mark {
+            SystemMark::Prebuild => self.is_prebuild.then_some("a prebuilt workspace"),
+            SystemMark::SystemOwner => (self.owner_id == Some(TargetId(PREBUILDS_USER))
+                || matches!(self.owner_name.as_deref(), Some("prebuilds" | "coder-k8s-operator")))
+            .then_some("a system user's workspace"),
+            SystemMark::GeneratedName(prefix, description) => {
+                let hex = self.name().strip_prefix(prefix)?;
+                (hex.len() == 28 && hex.bytes().all(|it| it.is_ascii_hexdigit())).then_some(description)
             }
-            TargetType::WorkspaceProxy if self.name() == "primary" => "the built-in proxy",
-            _ => return None,
+            SystemMark::EveryoneGroup => {
+                (Some(self.id) == self.organization_id).then_some("the Everyone group")
+            }
+            SystemMark::SyncedGroup => {
+                (self.source.as_deref() == Some("oidc")).then_some("a group that identity-provider sync owns")
+            }
+            SystemMark::PrimaryProxy => (self.name() == "primary").then_some("the built-in proxy"),
         })
-    }
-}
-
-/// The provisioner keys that every deployment has and that no list shows.
-pub fn reserved_keys() -> impl Iterator<Item = (TargetId, &'static str)> {
-    (1..).map(|number| TargetId(uuid::Uuid::from_u128(number))).zip(["built-in", "user-auth", "psk"])
-}
-
-/// The RBAC resources that a token must be able to read for "not there" to be believed.
-pub fn resources(target_type: TargetType) -> &'static [&'static str] {
-    match target_type {
-        TargetType::Template => &["template"],
-        // By name, a workspace whose template is unreadable is a 404.
-        TargetType::Workspace => &["workspace", "template"],
-        TargetType::Group => &["group"],
-        TargetType::ProvisionerKey => &["provisioner_daemon"],
-        TargetType::McpServer => &["mcp_server_config"],
-        // Everybody may read proxies, and AI providers answer 403 rather than 404.
-        TargetType::WorkspaceProxy | TargetType::AiProvider => &[],
     }
 }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 pub use tenants::Tenant;
 use url::Url;
 
-use crate::model::{Deletion, Kind, Object, ObjectKey, Reconcile};
+use crate::model::{Code, Deletion, Kind, Object, ObjectKey, Reconcile};
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -25,6 +25,14 @@ pub enum Mode {
     #[default]
     Enforce,
     Warn,
+}
+
+impl Mode {
+    /// Whether a finding with this code refuses the write. Otherwise it becomes a warning.
+    pub fn denies(self, code: Code) -> bool {
+        // Admitting one of these two would lose a Coder object at once, so warn mode does not soften them.
+        self == Self::Enforce || matches!(code, Code::WouldDelete | Code::Detached)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

@@ -1,11 +1,9 @@
-//! From paths to the Kubernetes objects in them.
+//! Finds the Kubernetes objects in one file.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-
-use walkdir::WalkDir;
 
 use super::{Lines, Node, parse};
 use crate::model::{Annotations, Code, Key, Kind, Lookalike, Object, Place, Quoted};
@@ -36,50 +34,8 @@ pub struct Manifest {
     pub kind: String,
 }
 
-/// Reads files, every YAML and JSON file under folders, and standard input for `-`.
-pub fn read_all(paths: &[PathBuf]) -> Vec<File> {
-    let mut files = Vec::new();
-    for path in paths {
-        if path == Path::new("-") {
-            files.push(File::new(None, Text::read_from(std::io::stdin().lock())));
-        } else if path.is_dir() {
-            read_folder(path, &mut files);
-        } else {
-            files.push(File::new(Some(path), Text::read(path)));
-        }
-    }
-    files
-}
-
-fn read_folder(folder: &Path, files: &mut Vec<File>) {
-    let before = files.len();
-    let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
-    let is_manifest = |path: &Path| {
-        path.extension()
-            .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)))
-    };
-    for entry in
-        walk.filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."))
-    {
-        match entry {
-            Ok(it) if it.file_type().is_file() && is_manifest(it.path()) => {
-                files.push(File::new(Some(it.path()), Text::read(it.path())));
-            }
-            Err(error) if error.loop_ancestor().is_none() => {
-                let path = error.path().unwrap_or(folder).to_owned();
-                files.push(File::new(Some(&path), Err(std::io::Error::from(error).into())));
-            }
-            _ => {}
-        }
-    }
-    if files.len() == before {
-        let nothing = std::io::Error::other("the folder has no .yaml, .yml or .json file");
-        files.push(File::new(Some(folder), Err(nothing.into())));
-    }
-}
-
 impl File {
-    fn new(path: Option<&Path>, text: Result<Text, TextError>) -> Self {
+    pub(super) fn new(path: Option<&Path>, text: Result<Text, TextError>) -> Self {
         let is_unreadable = matches!(text, Err(TextError::Unreadable(_)));
         let problem = |message, span| Some(Problem { code: Code::InvalidManifest, message, span });
         let mut manifests = Vec::new();

@@ -3,9 +3,11 @@
 mod edit;
 mod input;
 mod lines;
+mod walk;
 mod yaml;
 
 pub use edit::with_annotations;
-pub use input::{File, Manifest, Problem, read_all};
+pub use input::{File, Manifest, Problem};
 pub use lines::Lines;
+pub use walk::read_all;
 use yaml::{Node, parse};

@@ -102,7 +102,7 @@ impl Annotations {
         self.effective::<Reconcile>() == Reconcile::Observe
     }
 
-    pub fn is_detached(&self) -> bool {
+    pub fn has_detach(&self) -> bool {
         self.get(Key::Detach) == Some("true")
     }
 
@@ -115,13 +115,13 @@ impl Annotations {
     }
 
     /// What `policy-source` says about a policy, whether or not the policy is there.
-    pub fn claimed_source<P: Policy>(&self) -> Option<Source> {
+    pub fn stated_source<P: Policy>(&self) -> Option<Source> {
         Source::recorded(self.get(Key::Source)?, P::KEY)
     }
 
     /// Where a present, valid policy came from.
     pub fn source<P: Policy>(&self) -> Option<Source> {
-        Some(match (self.claimed_source::<P>(), self.policy::<P>()?) {
+        Some(match (self.stated_source::<P>(), self.policy::<P>()?) {
             // Nothing implies the lax value.
             (Some(Source::Implied), value) if value == P::LAX => Source::Default,
             (claimed, _) => claimed.unwrap_or(Source::Object),

@@ -58,11 +58,6 @@ impl Code {
         }
     }
 
-    /// Admitting one of these loses a Coder object at once, so `mode: warn` does not soften it.
-    pub fn always_denies(self) -> bool {
-        matches!(self, Self::WouldDelete | Self::Detached)
-    }
-
     pub fn because(self, text: impl Into<String>) -> Finding {
         Finding { code: self, text: text.into(), place: Place::Object }
     }

@@ -11,6 +11,8 @@ mod ownership;
 mod ownership_spec;
 mod policy;
 mod target;
+mod target_key;
+mod target_type;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
@@ -22,7 +24,9 @@ pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
 pub use ownership::{Ownership, Phase, Verification};
 pub use ownership_spec::{Holder, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
-pub use target::{Declared, Principal, Reference, Scope, Target, TargetId, TargetType};
+pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
+pub use target_key::{TargetKey, TargetKeys};
+pub use target_type::{Route, SystemMark, TargetType};
 
 /// The API group of the webhook's own kinds.
 pub const GROUP: &str = "lifecycle.coder.com";

@@ -64,6 +64,24 @@ pub struct Object {
 }
 
 impl Object {
+    /// An object that has nothing but a kind and a namespace.
+    pub fn blank(kind: Arc<Kind>, namespace: &str) -> Self {
+        Self {
+            kind,
+            namespace: namespace.to_owned(),
+            name: String::new(),
+            uid: String::new(),
+            annotations: Annotations::default(),
+            owners: Vec::new(),
+            finalizer_positions: Vec::new(),
+            terminating: false,
+            identity: Identity::default(),
+            recorded_id: None,
+            attempt: None,
+            recorded: Vec::new(),
+        }
+    }
+
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.kind, &self.namespace, &self.name)
     }
@@ -77,9 +95,15 @@ impl Object {
         !self.finalizer_positions.is_empty()
     }
 
-    /// Whether its controller may write the target.
+    /// Whether its controller will write the target.
     pub fn manages(&self) -> bool {
-        !self.annotations.observes() && !self.annotations.is_detached()
+        !self.annotations.observes() && !self.is_detached()
+    }
+
+    /// Whether `detach` has stopped its controller. That works by refusing the controller's finalizer, so on a kind
+    /// without one the annotation stops nothing.
+    pub fn is_detached(&self) -> bool {
+        self.annotations.has_detach() && self.kind.finalizer.is_some()
     }
 
     /// The stored object's ID. Keys rotate, so a recorded ID outranks `adopt`.

@@ -122,8 +122,7 @@ impl Ownership {
 
     /// `stored` is the object now under the holder's name; `deleted` says the holder was seen to come and go.
     pub fn phase(&self, stored: Option<&Object>, deleted: bool) -> Phase {
-        let holds =
-            |object: &Object| object.id() == Some(self.spec.target.id) && !object.annotations.is_detached();
+        let holds = |object: &Object| object.id() == Some(self.spec.target.id) && !object.is_detached();
         let holder = stored.filter(|object| self.is_for(&object.uid));
         match (&self.status.claim, holder) {
             _ if self.is_released() => Phase::Released,

@@ -6,62 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Quoted;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum TargetType {
-    Template,
-    Workspace,
-    Group,
-    ProvisionerKey,
-    WorkspaceProxy,
-    AiProvider,
-    McpServer,
-}
-
-impl TargetType {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Template => "template",
-            Self::Workspace => "workspace",
-            Self::Group => "group",
-            Self::ProvisionerKey => "provisioner-key",
-            Self::WorkspaceProxy => "workspace-proxy",
-            Self::AiProvider => "ai-provider",
-            Self::McpServer => "mcp-server",
-        }
-    }
-
-    pub fn has_organization(self) -> bool {
-        !matches!(self, Self::WorkspaceProxy | Self::AiProvider)
-    }
-
-    pub fn has_owner(self) -> bool {
-        self == Self::Workspace
-    }
-
-    /// The form in which Coder's unique index compares names.
-    pub fn unique_name(self, name: &str) -> String {
-        if self == Self::Group { name.to_owned() } else { name.to_lowercase() }
-    }
-
-    /// Whether a controller that asks Coder for `declared` finds the target called `actual`.
-    pub fn finds(self, declared: &str, actual: &str) -> bool {
-        match self {
-            Self::Template | Self::Workspace | Self::ProvisionerKey => {
-                self.unique_name(declared) == self.unique_name(actual)
-            }
-            Self::Group | Self::WorkspaceProxy | Self::AiProvider | Self::McpServer => declared == actual,
-        }
-    }
-}
-
-impl Display for TargetType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
+use super::{Quoted, TargetType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[schemars(with = "String", inline)]
@@ -165,22 +110,9 @@ pub struct Declared {
 }
 
 impl Declared {
-    /// Whether both would take the same slot in Coder's unique index. `scope` is what `self` resolves to.
-    pub fn collides_with(&self, other: &Self, scope: &Scope) -> bool {
-        let target_type = self.target_type;
-        let (ours, theirs, live) = if target_type.has_owner() {
-            (&self.owner, &other.owner, &scope.owner)
-        } else {
-            (&self.organization, &other.organization, &scope.organization)
-        };
-        let same_scope = match (ours, theirs, live) {
-            (_, Some(theirs), Some(live)) => theirs.names(live),
-            (Some(ours), Some(theirs), None) => ours.same_as(theirs) == Some(true),
-            (ours, theirs, _) => ours.is_none() && theirs.is_none(),
-        };
-        target_type == other.target_type
-            && same_scope
-            && target_type.unique_name(&self.name) == target_type.unique_name(&other.name)
+    /// The organization or owner within which the name has to be unique.
+    pub fn unique_within(&self) -> Option<&Reference> {
+        if self.target_type.has_owner() { self.owner.as_ref() } else { self.organization.as_ref() }
     }
 }
 

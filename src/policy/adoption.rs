@@ -3,7 +3,7 @@
 use super::{Access, Checked, Claim, Evaluator, Failure, Verdict, Write, ownership_name};
 use crate::model::{
     Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
-    Unavailable,
+    TargetKey, Unavailable,
 };
 
 impl Evaluator<'_> {
@@ -17,7 +17,7 @@ impl Evaluator<'_> {
     }
 
     async fn resumes_own_target(self, write: Write<'_>) -> Checked<bool> {
-        let Some(old) = write.old.filter(|old| !old.annotations.is_detached()) else { return Ok(false) };
+        let Some(old) = write.old.filter(|old| !old.is_detached()) else { return Ok(false) };
         // No record can exist here and nothing can be adopted, so a recorded ID is the controller's own.
         if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
             return Ok(!write.new.has_pending_adoption());
@@ -55,7 +55,8 @@ impl Evaluator<'_> {
         if new.manages() {
             let place = (tenancy.deployment, declared.target_type);
             let ownership = Ownership::adopted(new, place, &target, &write.requester.username, self.now);
-            let ownership = self.exclusive(write, ownership, Some((&declared, &target.scope))).await?;
+            let ownership =
+                self.exclusive(write, ownership, &TargetKey::spellings(&declared, &target.scope)).await?;
             verdict.claim = ownership.map(|ownership| Claim { ownership, required: true });
         }
         Ok(())

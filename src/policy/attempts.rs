@@ -73,7 +73,7 @@ impl Evaluator<'_> {
             Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
         });
         match ownership {
-            Some(ownership) => self.exclusive(write, ownership, None).await,
+            Some(ownership) => self.exclusive(write, ownership, &[]).await,
             None => Ok(None),
         }
     }

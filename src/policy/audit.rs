@@ -1,49 +1,46 @@
 //! Judges objects as they are stored, for `audit` and LifecycleStatus. Nothing here asks Coder.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Evaluator, Failure, Freshness, Tenancy, adoption, honors, syntax};
-use crate::config::Config;
+use super::{Evaluator, Failure, Freshness, adoption, honors, syntax};
 use crate::model::{
-    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Reconcile, Reference, Source,
-    fingerprint,
+    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Reconcile, Source, TargetKey,
+    TargetKeys,
 };
 
 /// What is known of an object's target beyond the object itself.
 pub struct Evidence<'a> {
-    ownership: Option<Option<&'a Ownership>>,
-    shares_id: bool,
-    shares_name: bool,
+    pub ownership: OwnershipLookup<'a>,
+    /// Another managing object has recorded the same ID.
+    pub shares_id: bool,
+    /// Another managing object declares the same name.
+    pub shares_name: bool,
 }
 
-impl<'a> Evidence<'a> {
-    /// `ownership` is that of the object's ID, and its outer `None` means that records could not be read.
-    /// `is_shared` says whether another object has one of its [`stakes`].
-    pub fn new(
-        ownership: Option<Option<&'a Ownership>>,
-        stakes: [Option<u64>; 2],
-        is_shared: impl Fn(u64) -> bool,
-    ) -> Self {
-        let [shares_id, shares_name] = stakes.map(|stake| stake.is_some_and(&is_shared));
-        Self { ownership, shares_id, shares_name }
+/// The result of looking for the CoderOwnership of an object's ID.
+#[derive(Clone, Copy)]
+pub enum OwnershipLookup<'a> {
+    Found(&'a Ownership),
+    Missing,
+    /// The caller may not read it, or already knows that it is in order.
+    Skipped,
+}
+
+impl<'a> From<Option<&'a Ownership>> for OwnershipLookup<'a> {
+    fn from(ownership: Option<&'a Ownership>) -> Self {
+        ownership.map_or(Self::Missing, Self::Found)
     }
 }
 
-/// Hashes of the ID and the name that a managing object lays claim to. Two objects with an equal one are at odds.
-/// Hashes, so that a pass over a whole cluster keeps a few bytes an object.
-pub fn stakes(config: &Config, object: &Object) -> [Option<u64>; 2] {
-    let (Some(declared), Some(tenancy), true) =
-        (object.declared(), Tenancy::of(config, object), object.manages())
-    else {
-        return [None, None];
-    };
-    let target_type = declared.target_type;
-    let hash = |what: String| fingerprint((tenancy.deployment, target_type, what));
-    let scope = if target_type.has_owner() { &declared.owner } else { &declared.organization };
-    let scope = scope.as_ref().map(Reference::text).unwrap_or_default().to_lowercase();
-    [
-        object.id().map(|id| hash(id.to_string())),
-        Some(hash(format!("{scope}/{}", target_type.unique_name(&declared.name)))),
-    ]
+impl<'a> Evidence<'a> {
+    /// `has_rival` says whether the object has a rival for one of its target keys.
+    pub fn new(
+        object: &Object,
+        ownership: OwnershipLookup<'a>,
+        has_rival: impl Fn(TargetKey) -> bool,
+    ) -> Self {
+        let TargetKeys { id, name } = TargetKeys::of(object);
+        Self { ownership, shares_id: id.is_some_and(&has_rival), shares_name: name.is_some_and(&has_rival) }
+    }
 }
 
 pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {
@@ -64,7 +61,7 @@ impl Evaluator<'_> {
         findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance).await);
 
         if let Some(declared) = object.declared().filter(|_| !self.config.tenants.is_empty())
-            && !object.annotations.is_detached()
+            && !object.is_detached()
             && let Err(Failure::Denied(finding)) = self.check_tenant_offline(object, &declared)
         {
             findings.push(finding);
@@ -99,7 +96,7 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
     if !object.manages() {
         return None;
     }
-    let ownership = evidence.ownership.flatten();
+    let ownership = if let OwnershipLookup::Found(it) = evidence.ownership { Some(it) } else { None };
     let is_anothers = ownership.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
     if evidence.shares_id || is_anothers {
         return Some(
@@ -113,7 +110,7 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
     }
     let text = match ownership.filter(|ownership| ownership.is_held_by(object)) {
         Some(ownership) => format!("its ownership is not verified ({}); look at the target in Coder", ownership.unverified_reason()?),
-        None if object.has_pending_adoption() && evidence.ownership.is_some() => {
+        None if object.has_pending_adoption() && !matches!(evidence.ownership, OwnershipLookup::Skipped) => {
             "it has no ownership, so its adoption never passed the checks; remove the annotation and add it again".into()
         }
         None => return None,

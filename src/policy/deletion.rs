@@ -25,7 +25,7 @@ impl Fate {
     pub fn of(object: &Object) -> Self {
         match (honors::is_false_promise(object), object.has_finalizer()) {
             (true, true) => Self::Refused,
-            _ if object.annotations.is_detached() => Self::Kept,
+            _ if object.is_detached() => Self::Kept,
             _ if object.kind.finalizer.is_none() && object.kind.honored.is_empty() => Self::Unguarded,
             (true, false) => Self::KeptWithoutFinalizer,
             (false, _) if object.annotations.retains() || object.annotations.observes() => Self::Kept,

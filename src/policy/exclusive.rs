@@ -1,19 +1,7 @@
 //! One owner: the Exclusive check, and the ownership record that makes it hold between concurrent writes.
 
-use std::sync::Arc;
-
-use super::{Checked, Evaluator, Freshness, Tenancy, Write};
-use crate::model::{
-    Answer, Code, Declared, Holder, Key, Object, Ownership, Phase, Quoted, Scope, TargetId, TargetType,
-};
-
-/// What an object lays claim to in one deployment.
-pub struct Stake<'a> {
-    pub deployment: &'a str,
-    pub target_type: TargetType,
-    pub id: Option<TargetId>,
-    pub name: Option<(&'a Declared, &'a Scope)>,
-}
+use super::{Checked, Evaluator, Freshness, Write};
+use crate::model::{Answer, Code, Holder, Key, Object, Ownership, Phase, Quoted, TargetKey};
 
 impl Evaluator<'_> {
     /// Gives the record to write so that the object owns the target, or `None` if it does already.
@@ -21,7 +9,7 @@ impl Evaluator<'_> {
         self,
         write: Write<'_>,
         ownership: Ownership,
-        name: Option<(&Declared, &Scope)>,
+        name_keys: &[TargetKey],
     ) -> Checked<Option<Ownership>> {
         let (new, target) = (write.new, &ownership.spec.target);
         let taken = |holder: &Holder| {
@@ -42,13 +30,9 @@ impl Evaluator<'_> {
         {
             return Err(taken(&current.spec.holder).into());
         }
-        let stake = Stake {
-            deployment: &target.deployment,
-            target_type: target.target_type,
-            id: Some(target.id),
-            name,
-        };
-        if let Some(rival) = self.rival(new, &stake).await? {
+        let keys: Vec<_> =
+            name_keys.iter().copied().chain([TargetKey::of_id(target.target_type, target.id)]).collect();
+        if let Some(rival) = self.rival(new, &keys).await? {
             return Err(taken(&Holder::of(&rival)).into());
         }
         Ok(match current {
@@ -73,37 +57,6 @@ impl Evaluator<'_> {
         };
         let stored = self.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
         Ok(ownership.phase(stored.as_deref(), self.cluster.was_deleted(&holder.uid)))
-    }
-
-    /// Another managing object that has recorded the stake's ID or declares its name.
-    pub(super) async fn rival(self, object: &Object, stake: &Stake<'_>) -> Answer<Option<Arc<Object>>> {
-        let is_rival = |other: &Object| {
-            let has_id = stake.id.is_some() && other.managed_id() == stake.id;
-            let has_name = || {
-                let theirs = other.declared();
-                stake
-                    .name
-                    .zip(theirs)
-                    .is_some_and(|((ours, scope), theirs)| ours.collides_with(&theirs, scope))
-            };
-            other.manages()
-                && !other.has_same_key(object)
-                && (has_id || has_name())
-                && Tenancy::of(self.config, other)
-                    .is_some_and(|tenancy| tenancy.deployment == stake.deployment)
-        };
-        let name = stake.name.map_or("", |(declared, _)| &declared.name);
-        for cached in self.cluster.claimants(stake.target_type, stake.id, name).await? {
-            if is_rival(&cached) {
-                // It may have been deleted or detached a moment ago.
-                let stored =
-                    self.cluster.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh);
-                if let Some(rival) = stored.await?.filter(|stored| is_rival(stored)) {
-                    return Ok(Some(rival));
-                }
-            }
-        }
-        Ok(None)
     }
 }
 

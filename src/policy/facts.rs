@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::model::{
     Annotations, Answer, Declared, Kind, Object, Ownership, Reference, Requester, Scope, Target, TargetId,
-    TargetType, Unavailable,
+    TargetKey, TargetType, Unavailable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,13 +47,8 @@ pub trait ClusterFacts: Sync {
     /// What the watches have seen in a namespace.
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>>;
 
-    /// Objects of the type that have this ID or declare this name, in any deployment and scope. May be stale.
-    async fn claimants(
-        &self,
-        target_type: TargetType,
-        id: Option<TargetId>,
-        name: &str,
-    ) -> Answer<Vec<Arc<Object>>>;
+    /// The managing objects with this key's ID or name, in any deployment, organization or owner. It may be stale.
+    async fn candidates(&self, target_type: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>>;
 
     /// Whether an object with this UID is known to have been stored and then deleted.
     fn was_deleted(&self, uid: &str) -> bool;

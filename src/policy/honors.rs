@@ -1,7 +1,7 @@
 //! Keeps a policy from being a false promise where the kind's controller does not implement it.
 
 use super::{Verdict, Write};
-use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, TargetType};
+use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile};
 
 pub fn check(write: Write<'_>, verdict: &mut Verdict) {
     let Write { old, new, .. } = write;
@@ -9,11 +9,11 @@ pub fn check(write: Write<'_>, verdict: &mut Verdict) {
         verdict.findings.extend(unsupported_observe(new));
     }
     let Some(old) = old else { return };
-    let detaching = new.annotations.is_detached();
+    let detaching = new.is_detached();
     if let Some(finalizer) = &new.kind.finalizer
         && detaching
         && new.has_finalizer()
-        && !(old.has_finalizer() && old.annotations.is_detached())
+        && !(old.has_finalizer() && old.is_detached())
     {
         let text =
             format!("the finalizer {} would hand the target back to the controller", Quoted(finalizer));
@@ -82,7 +82,8 @@ pub fn would_delete(object: &Object, action: &str) -> Finding {
 
 /// Whether the controller, handed an existing target, would delete it and make another.
 pub fn replaces_on_adoption(object: &Object) -> bool {
-    object.kind.target_type == Some(TargetType::ProvisionerKey) && !object.kind.honors(Honor::Adopt)
+    object.kind.target_type.is_some_and(|it| it.descriptor().has_one_time_secret)
+        && !object.kind.honors(Honor::Adopt)
 }
 
 /// Why [`replaces_on_adoption`] matters and how to consent to it.
@@ -100,8 +101,7 @@ pub fn replacement(object: &Object) -> Option<Finding> {
 pub fn check_adoption(write: Write<'_>, verdict: &mut Verdict) {
     let new = write.new;
     // Undoing a detach hands the controller nothing that it does not have.
-    let already_has_it =
-        write.old.is_some_and(|old| old.annotations.is_detached() && old.recorded_id.is_some());
+    let already_has_it = write.old.is_some_and(|old| old.is_detached() && old.recorded_id.is_some());
     if !new.manages() {
         return;
     }

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 
 use super::{Access, ClusterFacts, Freshness};
 use crate::model::{
-    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Requester, TargetId, TargetType, Unavailable,
+    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Requester, TargetKey, TargetKeys, TargetType,
+    Unavailable,
 };
 
 pub struct InMemoryCluster {
@@ -67,17 +68,8 @@ impl ClusterFacts for InMemoryCluster {
         })
     }
 
-    async fn claimants(
-        &self,
-        target_type: TargetType,
-        id: Option<TargetId>,
-        name: &str,
-    ) -> Answer<Vec<Arc<Object>>> {
-        self.select(|it| {
-            it.kind.target_type == Some(target_type)
-                && ((id.is_some() && it.id() == id)
-                    || target_type.unique_name(&it.identity.name) == target_type.unique_name(name))
-        })
+    async fn candidates(&self, _: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>> {
+        self.select(|object| TargetKeys::of(object).iter().any(|its| its.index == key.index))
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {

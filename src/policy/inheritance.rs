@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{Checked, Evaluator, Failure, Freshness};
 use crate::config::Defaults;
-use crate::model::{Annotations, Code, Deletion, Key, Lookalike, Object, Policy, Quoted, Reconcile, Source};
+use crate::model::{
+    Annotations, Code, Deletion, Key, Kind, Lookalike, Object, Policy, Quoted, Reconcile, Source,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp<P> {
@@ -191,12 +193,18 @@ impl<'a> Inheritance<'a> {
     }
 }
 
-/// What an object with no say of its own gets in a Namespace. `None` if the Namespace's value is not allowed.
-pub fn namespace_default<P: Inheritable>(namespace: &Annotations, defaults: Defaults) -> Option<Stamp<P>> {
-    let observes = namespace.policy().unwrap_or(defaults.reconcile_policy) == Reconcile::Observe;
-    Some(match namespace.get(P::KEY) {
-        _ if P::KEY == Key::Deletion && observes => Stamp { value: P::SAFE, source: Source::Implied },
-        Some(text) => Stamp { value: P::parse(text)?, source: Source::Namespace },
-        None => Stamp { value: P::default_in(defaults), source: Source::Default },
-    })
+/// What an object without annotations or owners gets in a namespace. `None` means that its create is refused.
+pub struct NamespaceDefaults {
+    pub deletion: Option<Stamp<Deletion>>,
+    pub reconcile: Option<Stamp<Reconcile>>,
+}
+
+impl Evaluator<'_> {
+    pub async fn namespace_defaults(self, namespace: &str) -> NamespaceDefaults {
+        let blank = Object::blank(Arc::new(Kind::unconfigured("", "", "")), namespace);
+        let mut inheritance = Inheritance::new(self, &blank, Freshness::Cached);
+        let reconcile = inheritance.resolve::<Reconcile>().await.ok();
+        inheritance.implies_retain = reconcile.is_some_and(|it| it.value == Reconcile::Observe);
+        NamespaceDefaults { deletion: inheritance.resolve().await.ok(), reconcile }
+    }
 }

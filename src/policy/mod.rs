@@ -21,6 +21,7 @@ mod in_memory;
 mod inheritance;
 mod names;
 mod precedence;
+mod rivals;
 mod spelling;
 mod status;
 mod syntax;
@@ -33,8 +34,9 @@ pub use deletion::Fate;
 pub use facts::{Access, ClusterFacts, CoderFacts, Freshness, NoCoder};
 pub use honors::{replacement, replaces_on_adoption};
 pub use in_memory::InMemoryCluster;
-pub use inheritance::{Inheritable, namespace_default};
+pub use inheritance::{NamespaceDefaults, Stamp};
 use jiff::Timestamp;
+pub use rivals::{deployment_of, is_rival};
 pub use status::has_controller;
 pub use syntax::validate_namespace;
 pub use tenancy::{Tenancy, ownership_name};
@@ -114,7 +116,7 @@ pub struct Claim {
 
 impl Verdict {
     pub fn denies(&self, mode: Mode) -> bool {
-        self.findings.iter().any(|finding| mode == Mode::Enforce || finding.code.always_denies())
+        self.findings.iter().any(|finding| mode.denies(finding.code))
     }
 
     fn add(&mut self, finding: Finding) {

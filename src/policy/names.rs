@@ -1,8 +1,8 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
-use super::exclusive::{Stake, name_for};
+use super::exclusive::name_for;
 use super::{Checked, Evaluator, Write, honors};
-use crate::model::{Code, Holder, Key, Object, Target};
+use crate::model::{Code, Holder, Key, Object, Target, TargetKey};
 
 impl Evaluator<'_> {
     pub(super) async fn check_name(self, write: Write<'_>) -> Checked {
@@ -13,9 +13,7 @@ impl Evaluator<'_> {
         }
         let Some(declared) = new.declared() else { return Ok(()) };
         let tenancy = self.check_tenant(new, &declared).await?;
-        // Detaching stops a controller by refusing its finalizer, so it does not stop one that has none.
-        let will_write = new.manages() || (!new.annotations.observes() && new.kind.finalizer.is_none());
-        if !will_write || !self.config.check_names {
+        if !new.manages() || !self.config.check_names {
             return Ok(());
         }
         let target = self.coder.target_by_name(tenancy.deployment, &declared).await?;
@@ -24,9 +22,8 @@ impl Evaluator<'_> {
         }
         let scope = self.coder.scope(tenancy.deployment, &declared).await?;
         let target_type = declared.target_type;
-        let stake =
-            Stake { deployment: tenancy.deployment, target_type, id: None, name: Some((&declared, &scope)) };
-        let rival = self.rival(new, &stake).await?.map(|rival| name_for(new, &Holder::of(&rival)));
+        let rival = self.rival(new, &TargetKey::spellings(&declared, &scope)).await?;
+        let rival = rival.map(|rival| name_for(new, &Holder::of(&rival)));
 
         let mut text = match (&target, &rival) {
             (None, None) => return Ok(()),

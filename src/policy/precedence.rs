@@ -34,7 +34,7 @@ impl Evaluator<'_> {
             mutation.annotations.push((Key::Source, policy_source));
         }
         // Once only: stripping on every update makes the controller loop, so its return is refused instead.
-        if annotations.is_detached() && old.is_some_and(|old| !old.is_detached()) {
+        if annotations.has_detach() && old.is_some_and(|old| !old.has_detach()) {
             mutation.finalizers.clone_from(&new.finalizer_positions);
         }
         mutation
@@ -142,49 +142,99 @@ async fn wanted_policies(
     (reconcile, deletion)
 }
 
+/// What a write does to one policy. Each case is a row of the table in docs/annotations.md.
+enum Case<P> {
+    /// Its value is not allowed. It is left as it is, for the validator to refuse.
+    Invalid,
+    /// A create that does not set it.
+    CreatedWithout,
+    /// A create with the object's own value.
+    CreatedWithOwn(Stamp<P>),
+    /// A create with a value that `policy-source` marks as inherited, as in a dump or the mutator's second pass.
+    CreatedWithInherited(Stamp<P>),
+    /// An update of an object from before the installation that still does not set it.
+    StillAbsent,
+    /// An update that leaves it out. `before` is `None` if the stored value was not allowed.
+    Dropped { before: Option<Stamp<P>> },
+    /// An update that keeps its value.
+    Unchanged { before: Stamp<P>, after: Stamp<P> },
+    /// An update to a value that `policy-source` marks as inherited.
+    ChangedToInherited { before: Option<Stamp<P>>, after: Stamp<P> },
+    /// An update in which somebody chose this value.
+    Edited(P),
+}
+
+impl<P: Policy> Case<P> {
+    fn of(old: Option<&Annotations>, new: &Annotations) -> Self {
+        if new.is_invalid::<P>() {
+            return Self::Invalid;
+        }
+        let Some(old) = old else {
+            return match stored::<P>(new) {
+                None => Self::CreatedWithout,
+                Some(stamp) if stamp.source.is_inherited() => Self::CreatedWithInherited(stamp),
+                Some(stamp) => Self::CreatedWithOwn(stamp),
+            };
+        };
+        match (stored::<P>(old), stored::<P>(new)) {
+            (_, None) if !old.has(P::KEY) => Self::StillAbsent,
+            (before, None) => Self::Dropped { before },
+            (Some(before), Some(after)) if before.value == after.value => Self::Unchanged { before, after },
+            (before, Some(after))
+                if after.source.is_inherited()
+                    && !looks_edited(old, new.stated_source::<P>(), after.value) =>
+            {
+                Self::ChangedToInherited { before, after }
+            }
+            (_, Some(after)) => Self::Edited(after.value),
+        }
+    }
+}
+
 async fn wanted<P: Inheritable>(
     inheritance: &mut Inheritance<'_>,
     old: Option<&Annotations>,
     new: &Annotations,
 ) -> Wanted<P> {
-    if new.is_invalid::<P>() {
-        return Ok(None);
-    }
-    let Some(old) = old else {
-        return Ok(Some(match stored::<P>(new) {
-            Some(own) if own.source == Source::Object => own,
-            Some(inherited) => safer_of(inherited, inheritance).await?,
-            None => inheritance.resolve().await?,
-        }));
-    };
-    let stamp = match (stored::<P>(old), stored::<P>(new)) {
-        (_, None) if !old.has(P::KEY) => return Ok(None),
-        (before, None) => dropped(before, inheritance).await?,
-        (Some(before), Some(after)) if before.value == after.value => {
-            // The mutator's second pass over a dropped own value that resolved to the same.
-            let re_resolved = before.source == Source::Object
-                && after.source.is_inherited()
-                && (P::KEY == Key::Reconcile || after.value == P::LAX)
-                && inheritance.resolve::<P>().await? == after;
-            return Ok(Some(if re_resolved { after } else { before }));
-        }
-        (before, Some(after))
-            if after.source.is_inherited() && !looks_edited(old, new.claimed_source::<P>(), after.value) =>
-        {
+    let stamp = match Case::<P>::of(old, new) {
+        Case::Invalid | Case::StillAbsent => return Ok(None),
+        Case::CreatedWithout => inheritance.resolve().await?,
+        Case::CreatedWithOwn(stamp) => stamp,
+        Case::CreatedWithInherited(stamp) => safer_of(stamp, inheritance).await?,
+        Case::Dropped { before } => dropped(before, inheritance).await?,
+        Case::Unchanged { before, after } => unchanged(before, after, inheritance).await?,
+        Case::ChangedToInherited { before, after } => {
             let stamp = safer_of(after, inheritance).await?;
             before.filter(|before| before.value == stamp.value).unwrap_or(stamp)
         }
-        (_, Some(after)) => Stamp { source: Source::Object, ..after },
+        Case::Edited(value) => Stamp { value, source: Source::Object },
     };
-    // A second pass would call such a value the object's own. Saying so now keeps that pass empty.
-    let is_own = looks_edited(old, Some(stamp.source), stamp.value);
+    // The API server may call the mutator again with the patched object, and that call must change nothing. If it
+    // would take this stamp for a person's edit and mark it `object`, it is marked so now.
+    let is_own = old.is_some_and(|old| looks_edited(old, Some(stamp.source), stamp.value));
     Ok(Some(if is_own { Stamp { source: Source::Object, ..stamp } } else { stamp }))
 }
 
-/// A changed value under an unchanged source is how a person's edit looks. Only the mutator implies `retain`.
-fn looks_edited<P: Policy>(old: &Annotations, claimed: Option<Source>, value: P) -> bool {
-    let is_implied = claimed == Some(Source::Implied) && value == P::SAFE;
-    old.policy() != Some(value) && old.claimed_source::<P>() == claimed && !is_implied
+/// An unchanged value keeps its stored source, whatever the write puts into `policy-source`.
+async fn unchanged<P: Inheritable>(
+    before: Stamp<P>,
+    after: Stamp<P>,
+    inheritance: &mut Inheritance<'_>,
+) -> Checked<Stamp<P>> {
+    // The exception is the mutator's second pass, after its first replaced a dropped own value with an equal
+    // inherited one. An own `retain` is never replaced in that way.
+    let was_resolved_again = before.source == Source::Object
+        && after.source.is_inherited()
+        && (P::KEY == Key::Reconcile || after.value == P::LAX)
+        && inheritance.resolve::<P>().await? == after;
+    Ok(if was_resolved_again { after } else { before })
+}
+
+/// Whether a value looks like a person's edit. A person changes the value and leaves `policy-source` as it was,
+/// whereas the mutator changes both. An implied `retain` is always the mutator's.
+fn looks_edited<P: Policy>(old: &Annotations, source: Option<Source>, value: P) -> bool {
+    let is_implied = source == Some(Source::Implied) && value == P::SAFE;
+    old.policy() != Some(value) && old.stated_source::<P>() == source && !is_implied
 }
 
 fn stored<P: Policy>(annotations: &Annotations) -> Option<Stamp<P>> {

@@ -25,7 +25,7 @@ pub fn check(carrier: Carrier, old: Option<&Annotations>, new: &Annotations, ver
         }
     }
     if carrier == Carrier::Object {
-        if old.is_none() && new.is_detached() {
+        if old.is_none() && new.has_detach() {
             let why = "only an existing object has a target to give up; remove it from the manifest";
             verdict.add(Code::Conflict.at(Key::Detach, why));
         }
@@ -97,7 +97,7 @@ fn conflicts(carrier: Carrier, annotations: &Annotations, findings: &mut Vec<Fin
         findings.push(Code::Conflict.at(Key::Deletion, text));
     }
     match carrier {
-        Carrier::Object if annotations.is_detached() && !annotations.retains() => {
+        Carrier::Object if annotations.has_detach() && !annotations.retains() => {
             let text =
                 format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);
             findings.push(Code::Conflict.at(Key::Detach, text));

@@ -76,8 +76,6 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
         let namespace =
             metadata.namespace.as_deref().filter(|it| !it.is_empty()).unwrap_or(default_namespace);
         Object {
-            kind: Arc::clone(kind),
-            namespace: namespace.to_owned(),
             name: self.name().to_owned(),
             uid: metadata.uid.clone().unwrap_or_default(),
             annotations: self.annotations(),
@@ -87,10 +85,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
                 .map(|(position, _)| position)
                 .collect(),
             terminating: self.is_terminating(),
-            identity: Identity::default(),
-            recorded_id: None,
-            attempt: None,
-            recorded: Vec::new(),
+            ..Object::blank(Arc::clone(kind), namespace)
         }
     }
 

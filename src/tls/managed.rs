@@ -5,14 +5,16 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::join4;
 use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::Api;
 use tokio::sync::Notify;
 
 use super::authority::Authority;
-use super::registrations::{Registration, bundle_of};
-use super::{Serving, issue};
-use crate::cluster::{Cluster, Installation, watch_forever};
+use super::{Serving, issue, registrations};
+use crate::cluster::{Cluster, Installation, WriteOutcome, watch_forever};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetimes {
@@ -40,11 +42,12 @@ impl Managed<'_> {
     pub async fn run(&self) {
         let changed = Notify::new();
         let (name, secret_name) = (self.installation.name.as_str(), self.secret_name());
-        let [mutating, validating] = Registration::both(self.cluster, name);
+        let mutating = Api::<MutatingWebhookConfiguration>::all(self.cluster.client.clone());
+        let validating = Api::<ValidatingWebhookConfiguration>::all(self.cluster.client.clone());
         join4(
             watch_forever(self.secrets(), Some(&secret_name), |_| changed.notify_one()),
-            watch_forever(mutating.api, Some(name), |_| changed.notify_one()),
-            watch_forever(validating.api, Some(name), |_| changed.notify_one()),
+            watch_forever(mutating, Some(name), |_| changed.notify_one()),
+            watch_forever(validating, Some(name), |_| changed.notify_one()),
             self.keep(&changed),
         )
         .await;
@@ -68,7 +71,7 @@ impl Managed<'_> {
     }
 
     async fn sync(&self, known: &mut Known) -> anyhow::Result<()> {
-        let registrations = Registration::both(self.cluster, &self.installation.name);
+        let (cluster, release) = (self.cluster, &self.installation.name);
         let (secrets, name, now) = (self.secrets(), self.secret_name(), Timestamp::now());
         let live = self.cluster.with_default_timeout();
         let stored = live.call("read the CA Secret", secrets.get_opt(&name)).await?;
@@ -85,7 +88,9 @@ impl Managed<'_> {
             // Deleting the Secret is how one asks for a new CA. The old one comes back just to overlap with it.
             (None, Some(remembered)) => Some(remembered.announcing(now, self.lifetimes)?),
             (None, None) => {
-                let trusted = registrations[1].hooks().await?.first().and_then(bundle_of);
+                let webhooks =
+                    registrations::webhooks::<ValidatingWebhookConfiguration>(cluster, release).await?;
+                let trusted = webhooks.first().and_then(|it| it.ca_bundle()).map(str::to_owned);
                 Some(Authority::first(trusted, now, self.lifetimes)?)
             }
         };
@@ -94,7 +99,7 @@ impl Managed<'_> {
             let mut secret = stored.unwrap_or_default();
             secret.metadata.name = Some(name);
             secret.data = Some(next.to_data());
-            if !live.put("write the CA Secret", &secrets, &secret).await? {
+            if live.put("write the CA Secret", &secrets, &secret).await? == WriteOutcome::Conflict {
                 // Another replica was first, and the watch is about to say so.
                 return Ok(());
             }
@@ -102,9 +107,8 @@ impl Managed<'_> {
             known.authority = Some(next);
         }
         let bundle = known.authority.as_ref().map(Authority::bundle).unwrap_or_default();
-        for registration in &registrations {
-            registration.publish(&bundle).await?;
-        }
+        registrations::publish::<MutatingWebhookConfiguration>(cluster, release, &bundle).await?;
+        registrations::publish::<ValidatingWebhookConfiguration>(cluster, release, &bundle).await?;
         known.is_published = true;
         Ok(())
     }

@@ -1,56 +1,77 @@
-//! `caBundle` in the two webhook configurations. Helm owns them, and nothing else in them is touched.
+//! The two webhook configurations, which we call registrations. Helm owns them, and only `caBundle` is written here.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use serde_json::{Value, json};
+use std::fmt::Debug;
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhookConfiguration, WebhookClientConfig,
+};
+use k8s_openapi::{ByteString, ClusterResourceScope};
+use kube::Resource;
+use kube::api::{Api, Patch, PatchParams};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::cluster::{Cluster, DEFAULT_NAME};
 use crate::model::Answer;
 
-pub struct Registration<'a> {
-    cluster: &'a Cluster,
-    pub api: Api<DynamicObject>,
-    name: &'a str,
+/// The fields that mutating and validating webhooks have in common, as far as we read them.
+pub struct Webhook {
+    pub name: String,
+    pub client_config: WebhookClientConfig,
+    pub failure_policy: Option<String>,
+    pub rules: Option<Vec<RuleWithOperations>>,
 }
 
-impl<'a> Registration<'a> {
-    pub fn both(cluster: &'a Cluster, name: &'a str) -> [Self; 2] {
-        ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(|kind| {
-            let resource =
-                ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind));
-            Self { cluster, api: Api::all_with(cluster.client.clone(), &resource), name }
-        })
+impl Webhook {
+    pub fn ca_bundle(&self) -> Option<&str> {
+        std::str::from_utf8(&self.client_config.ca_bundle.as_ref()?.0).ok()
     }
+}
 
-    /// Its entries. None while it does not exist, as during an installation.
-    pub async fn hooks(&self) -> Answer<Vec<Value>> {
-        let stored = self
-            .cluster
-            .with_default_timeout()
-            .call("read a registration", self.api.get_opt(self.name))
-            .await?;
-        Ok(stored.and_then(|stored| stored.data["webhooks"].as_array().cloned()).unwrap_or_default())
-    }
+pub trait Registration:
+    Resource<DynamicType = (), Scope = ClusterResourceScope> + Clone + Debug + DeserializeOwned
+{
+    fn into_webhooks(self) -> Vec<Webhook>;
+}
 
-    pub async fn publish(&self, bundle: &str) -> Answer<()> {
-        let mut hooks = self.hooks().await?;
-        hooks.retain(|hook| bundle_of(hook).as_deref() != Some(bundle));
-        if hooks.is_empty() {
-            return Ok(());
+macro_rules! registration {
+    ($configuration:ty) => {
+        impl Registration for $configuration {
+            fn into_webhooks(self) -> Vec<Webhook> {
+                let webhooks = self.webhooks.into_iter().flatten().map(|it| Webhook {
+                    name: it.name,
+                    client_config: it.client_config,
+                    failure_policy: it.failure_policy,
+                    rules: it.rules,
+                });
+                webhooks.collect()
+            }
         }
-        let entry = |hook: &Value| json!({ "name": hook["name"], "clientConfig": { "caBundle": STANDARD.encode(bundle) } });
-        let patch = Patch::Strategic(json!({ "webhooks": hooks.iter().map(entry).collect::<Vec<_>>() }));
-        let parameters = PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() };
-        self.cluster
-            .with_default_timeout()
-            .write("write caBundle", self.api.patch(self.name, &parameters, &patch))
-            .await?;
-        tracing::info!(registration = self.api.resource_url(), "wrote caBundle");
-        Ok(())
-    }
+    };
+}
+registration!(MutatingWebhookConfiguration);
+registration!(ValidatingWebhookConfiguration);
+
+/// A registration's webhooks. There are none while it does not exist, as during an installation.
+pub async fn webhooks<R: Registration>(cluster: &Cluster, name: &str) -> Answer<Vec<Webhook>> {
+    let api = Api::<R>::all(cluster.client.clone());
+    let stored = cluster.with_default_timeout().call("read a registration", api.get_opt(name)).await?;
+    Ok(stored.map(R::into_webhooks).unwrap_or_default())
 }
 
-pub fn bundle_of(hook: &Value) -> Option<String> {
-    String::from_utf8(STANDARD.decode(hook["clientConfig"]["caBundle"].as_str()?).ok()?).ok()
+/// Sets `caBundle` on each of a registration's webhooks that has another one.
+pub async fn publish<R: Registration>(cluster: &Cluster, name: &str, bundle: &str) -> Answer<()> {
+    let mut stale = webhooks::<R>(cluster, name).await?;
+    stale.retain(|webhook| webhook.ca_bundle() != Some(bundle));
+    if stale.is_empty() {
+        return Ok(());
+    }
+    let entry =
+        |it: &Webhook| json!({ "name": it.name, "clientConfig": { "caBundle": ByteString(bundle.into()) } });
+    let patch = Patch::Strategic(json!({ "webhooks": stale.iter().map(entry).collect::<Vec<_>>() }));
+    let parameters = PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() };
+    let api = Api::<R>::all(cluster.client.clone());
+    cluster.with_default_timeout().write("write caBundle", api.patch(name, &parameters, &patch)).await?;
+    tracing::info!(registration = api.resource_url(), "wrote caBundle");
+    Ok(())
 }

@@ -1,6 +1,24 @@
-{{- $kinds := include "lifecycle.kinds" . | fromJson }}
-{{- $selfManaged := eq .Values.tls.mode "selfManaged" }}
-{{- $name := .Release.Name | quote }}
+{{/* The rules of permissions.yaml that have one scope. Takes (list $ "scope"). */}}
+{{- define "lifecycle.ownRules" -}}
+{{- $root := index . 0 }}
+{{- $scope := index . 1 }}
+{{- $kinds := include "lifecycle.kinds" $root | fromJson }}
+{{- $features := dict "always" true "selfManagedCA" (eq $root.Values.tls.mode "selfManaged") }}
+{{- range $root.Files.Get "permissions.yaml" | fromYamlArray }}
+  {{- if and (eq .scope $scope) (get $features (.when | default "always")) }}
+    {{- $rule := dict "apiGroups" (list .group) "resources" .resources "verbs" .verbs }}
+    {{- with .name }}{{ $_ := set $rule "resourceNames" (list .) }}{{ end }}
+    {{- $json := toJson $rule | replace "{release}" $root.Release.Name }}
+    {{- if .forEachKind }}
+      {{- range $resource, $kind := $kinds }}
+- {{ $json | replace "{group}" $kind.group | replace "{plural}" $kind.plural | replace "{resource}" $resource }}
+      {{- end }}
+    {{- else }}
+- {{ $json }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
@@ -8,49 +26,10 @@ metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "lifecycle.clusterMetadata" (list . "") | nindent 2 }}
-rules:
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [get, list, watch]
-  - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
-    verbs: [create]
-  - apiGroups: [lifecycle.coder.com]
-    resources: [coderownerships, lifecyclestatuses]
-    verbs: [get, list, watch, create, update, delete]
-  {{- if $selfManaged }}
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [{{ $name }}]
-    verbs: [get, list, watch, patch]
-  {{- end }}
-  {{- if $kinds }}
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: {{ keys $kinds | sortAlpha | toJson }}
-    verbs: [get, list, watch]
-  {{- include "lifecycle.kindRules" (list . (list "get" "list" "watch")) | trim | nindent 2 }}
-  {{- end }}
+rules: {{- include "lifecycle.ownRules" (list . "Cluster") | trim | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
-rules:
-  # RBAC cannot limit create to a name.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [{{ $name }}]
-    verbs: [get, update]
-  {{- if $selfManaged }}
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [{{ print .Release.Name "-ca" | quote }}]
-    verbs: [get, list, watch, update]
-  {{- end }}
+rules: {{- include "lifecycle.ownRules" (list . "Namespace") | trim | nindent 2 }}
 {{- include "lifecycle.bindings" (list . "" (list (dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace))) }}

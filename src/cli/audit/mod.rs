@@ -5,21 +5,23 @@ mod report;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
-use kube::api::ListParams;
 use report::Report;
 
 use super::connect::{self, Kubeconfig, Release};
 use super::output::{Format, notice};
 use super::{Out, Outcome};
-use crate::cluster::{Cluster, PAGE_SIZE};
+use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::model::{Annotations, Object, Ownership, fingerprint};
-use crate::policy::audit::{self, Evidence};
-use crate::policy::{ClusterFacts, Evaluator, Freshness, InMemoryCluster, NoCoder, ownership_name};
+use crate::model::{Annotations, Object, Ownership, TargetKey, TargetKeys, fingerprint};
+use crate::policy::audit::{self, Evidence, OwnershipLookup};
+use crate::policy::{
+    ClusterFacts, Evaluator, Freshness, InMemoryCluster, NoCoder, deployment_of, ownership_name,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,8 +44,8 @@ struct Audit<'a> {
     namespace: Option<&'a str>,
     /// The Namespaces that have annotations, and the owners of the current page.
     context: InMemoryCluster,
-    /// For each ID and name that is claimed, whether more than one object claims it.
-    stakes: HashMap<u64, bool>,
+    /// How many managing objects have each target key, by deployment.
+    managers: HashMap<(&'a str, TargetKey), u32>,
     /// Of each bound and verified record with its holder's UID. `None` if records may not be read.
     verified_ownerships: Option<HashSet<u64>>,
 }
@@ -61,63 +63,55 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         config: &config,
         namespace,
         context: InMemoryCluster::default(),
-        stakes: HashMap::new(),
+        managers: HashMap::new(),
         verified_ownerships: None,
     };
 
     progress.set_message("reading objects");
     if !config.tenants.is_empty() {
-        cluster
-            .each_page(&config.kinds, namespace, async |page| {
-                for stake in page.iter().flat_map(|object| audit::stakes(&config, object)).flatten() {
-                    audit.stakes.entry(stake).and_modify(|is_shared| *is_shared = true).or_insert(false);
-                }
-                progress.inc(page.len() as u64);
-                Ok(())
-            })
-            .await?;
+        let mut pages = cluster.object_pages(&config.kinds, namespace);
+        while let Some(page) = pages.try_next().await? {
+            page.iter().for_each(|object| audit.count_manager(object));
+            progress.inc(page.len() as u64);
+        }
     }
     audit.read_ownerships(&mut report).await?;
     report.begin_findings()?;
     audit.read_namespaces(&mut report).await?;
     progress.set_message("auditing objects");
     progress.set_position(0);
-    cluster
-        .each_page(&config.kinds, namespace, async |page| {
-            progress.inc(page.len() as u64);
-            audit.audit_page(&page, &mut report).await
-        })
-        .await?;
+    let mut pages = cluster.object_pages(&config.kinds, namespace);
+    while let Some(page) = pages.try_next().await? {
+        progress.inc(page.len() as u64);
+        audit.audit_page(&page, &mut report).await?;
+    }
     progress.finish_and_clear();
     Ok(Outcome::from_findings(report.finish()? > 0))
 }
 
-fn next_page(token: Option<String>) -> Option<ListParams> {
-    token
-        .filter(|token| !token.is_empty())
-        .map(|token| ListParams::default().limit(PAGE_SIZE).continue_token(&token))
-}
-
 impl Audit<'_> {
+    fn count_manager(&mut self, object: &Object) {
+        if let Some(deployment) = deployment_of(self.config, object) {
+            TargetKeys::of(object)
+                .iter()
+                .for_each(|key| *self.managers.entry((deployment, key)).or_default() += 1);
+        }
+    }
+
     async fn read_ownerships(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
-        let (api, mut page) = (self.cluster.ownerships(), Some(ListParams::default().limit(PAGE_SIZE)));
-        while let Some(parameters) = page {
-            let list = match self
-                .cluster
-                .with_default_timeout()
-                .call("list CoderOwnerships", api.list(&parameters))
-                .await
-            {
-                Ok(list) => list,
-                // Somebody who may see one namespace is rarely allowed the cluster-wide records.
+        let api = self.cluster.ownerships();
+        let mut pages = self.cluster.api_pages("list CoderOwnerships", &api);
+        while let Some(page) = pages.next().await {
+            let page = match page {
+                // Somebody who may see one namespace is rarely allowed to list a cluster-scoped kind.
                 Err(cause) if self.namespace.is_some() => {
                     notice(&format!("ownership was not audited: {cause}"));
                     break;
                 }
-                Err(cause) => return Err(cause.into()),
+                page => page?,
             };
             let verified = self.verified_ownerships.get_or_insert_default();
-            let ownerships = list.items.into_iter().map(Ownership::from);
+            let ownerships = page.into_iter().map(Ownership::from);
             for ownership in
                 ownerships.filter(|it| self.namespace.is_none_or(|name| name == it.spec.holder.namespace))
             {
@@ -127,7 +121,6 @@ impl Audit<'_> {
                     verified.insert(fingerprint((ownership.name(), &ownership.spec.holder.uid)));
                 }
             }
-            page = next_page(list.metadata.continue_);
         }
         Ok(())
     }
@@ -149,16 +142,14 @@ impl Audit<'_> {
                 cluster.with_default_timeout().namespace(name, Freshness::Fresh).await?,
             )?);
         }
-        let (api, mut page) =
-            (Api::<Namespace>::all(cluster.client.clone()), Some(ListParams::default().limit(PAGE_SIZE)));
-        while let Some(parameters) = page {
-            let list = cluster.with_default_timeout().call("list Namespaces", api.list(&parameters)).await?;
-            for namespace in &list.items {
+        let api = Api::<Namespace>::all(cluster.client.clone());
+        let mut pages = cluster.api_pages("list Namespaces", &api);
+        while let Some(page) = pages.try_next().await? {
+            for namespace in &page {
                 let json = serde_json::to_string(namespace)?;
                 let raw = crate::reader::RawObject::parse(&json)?;
                 ingest(raw.name(), Arc::new(raw.annotations()))?;
             }
-            page = next_page(list.metadata.continue_);
         }
         Ok(())
     }
@@ -173,21 +164,25 @@ impl Audit<'_> {
                     self.context.owners.extend(owner.map(|owner| (key, owner)));
                 }
             }
-            let ownership = match (
+            let stored;
+            let lookup = match (
                 &self.verified_ownerships,
                 ownership_name(self.config, object).filter(|_| object.manages()),
             ) {
-                (None, _) => None,
-                (Some(verified), Some(name)) if verified.contains(&fingerprint((&name, &object.uid))) => None,
-                (Some(_), Some(name)) => Some(live.ownership(&name).await?),
-                (Some(_), None) => Some(None),
+                (None, _) => OwnershipLookup::Skipped,
+                (Some(verified), Some(name)) if verified.contains(&fingerprint((&name, &object.uid))) => {
+                    OwnershipLookup::Skipped
+                }
+                (Some(_), Some(name)) => {
+                    stored = live.ownership(&name).await?;
+                    stored.as_ref().into()
+                }
+                (Some(_), None) => OwnershipLookup::Missing,
             };
-            let is_shared = |stake| self.stakes.get(&stake) == Some(&true);
-            let evidence = Evidence::new(
-                ownership.as_ref().map(Option::as_ref),
-                audit::stakes(self.config, object),
-                is_shared,
-            );
+            let deployment = deployment_of(self.config, object);
+            let has_rival =
+                |key| deployment.and_then(|it| self.managers.get(&(it, key))).is_some_and(|count| *count > 1);
+            let evidence = Evidence::new(object, lookup, has_rival);
             let evaluator = Evaluator {
                 config: self.config,
                 cluster: &self.context,

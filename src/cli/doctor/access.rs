@@ -1,46 +1,11 @@
-//! Whether everybody has the rights that they need: the webhook, the controllers and the Coder tokens.
+//! Whether the controllers and the Coder tokens have the rights that they need.
 
 use super::{CheckResult, Doctor, Failure};
 use crate::admission::Diagnosis;
-use crate::model::{GROUP, Requester};
-use crate::policy::{Access, ClusterFacts, has_controller};
+use crate::policy::has_controller;
+use futures::TryStreamExt;
 
 impl Doctor {
-    pub async fn rbac(&self) -> CheckResult {
-        let (name, namespace) = (self.installation.name.as_str(), self.installation.namespace.as_str());
-        let account = format!("system:serviceaccount:{namespace}:{name}");
-        let (read, keep) =
-            (&["get", "list", "watch"][..], &["list", "watch", "create", "update", "delete"][..]);
-        let mut needs = vec![
-            (read, "", "namespaces", "", ""),
-            (&["create"], "authorization.k8s.io", "subjectaccessreviews", "", ""),
-            (&["get"], GROUP, "coderownerships", "", ""),
-            (keep, GROUP, "coderownerships", "", ""),
-            (keep, GROUP, "lifecyclestatuses", "", ""),
-            (&["get", "update"], "coordination.k8s.io", "leases", namespace, name),
-        ];
-        for kind in &self.config.kinds {
-            needs.push((read, &kind.group, &kind.plural, "", ""));
-            needs.push((read, "apiextensions.k8s.io", "customresourcedefinitions", "", &kind.resource));
-        }
-        let mut missing = Vec::new();
-        for (verbs, group, resource, namespace, name) in needs {
-            for verb in verbs {
-                let access = Access { verb, group, resource, subresource: None, namespace, name };
-                if !self.cluster.with_default_timeout().allows(&Requester::named(&account), access).await? {
-                    missing.push(format!("{verb} {resource} {name}").trim_end().to_owned());
-                }
-            }
-        }
-        if missing.is_empty() {
-            return Ok(format!("{account} has what it needs"));
-        }
-        Err(Failure::new(
-            format!("{account} may not {}", missing.join(", ")),
-            "run `helm upgrade` to restore the chart's roles",
-        ))
-    }
-
     pub async fn controllers(&self) -> CheckResult {
         let fix = "list each controller's exact username, such as system:serviceaccount:NAMESPACE:NAME, in config.controllers";
         if self.config.controllers.is_empty() {
@@ -53,7 +18,8 @@ impl Doctor {
         for kind in self.config.kinds.iter().filter(|kind| kind.has_status_fields()) {
             let live = self.cluster.with_default_timeout();
             // Where the kind is in use, since a controller's rights may be bound in its namespaces only.
-            let (objects, _) = live.page(kind, None, None).await?;
+            let first_page = self.cluster.object_pages(std::slice::from_ref(kind), None).try_next().await?;
+            let objects = first_page.unwrap_or_default();
             let namespace = objects.first().map_or("", |object| &object.namespace);
             if live.is_installed(kind).await? && !has_controller(&self.config, &live, kind, namespace).await?
             {

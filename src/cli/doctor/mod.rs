@@ -1,11 +1,13 @@
 //! `doctor`: checks an installation from outside, and asks a replica for what only it can see.
 
 mod access;
+mod rbac;
 mod serving;
 
 use std::io::Write;
 
 use clap::builder::styling::AnsiColor;
+use futures::TryStreamExt;
 use serde::Serialize;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -114,7 +116,8 @@ impl Doctor {
     async fn exposed_objects(&self) -> CheckResult {
         const MAX_NAMED: usize = 50;
         let (mut named, mut total) = (Vec::new(), 0);
-        let pages = self.cluster.each_page(&self.config.kinds, None, async |page| {
+        let mut pages = self.cluster.object_pages(&self.config.kinds, None);
+        while let Some(page) = pages.try_next().await? {
             for object in page.iter().filter(|object| Fate::of(object) == Fate::Refused) {
                 total += 1;
                 named.extend(
@@ -122,9 +125,7 @@ impl Doctor {
                         .then(|| format!("{}/{}/{}", object.namespace, object.kind.name, object.name)),
                 );
             }
-            Ok(())
-        });
-        pages.await.map_err(|error| Failure::from(std::io::Error::other(error)))?;
+        }
         if total == 0 {
             return Ok("no retained target depends on the webhook alone".into());
         }

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{CheckResult, Doctor, Failure};
 use crate::admission::{Diagnosis, probe};
 use crate::background::{LEASE_DURATION, is_fresh};
 use crate::config::Mode;
-use crate::model::{Kind, count};
-use crate::tls::registrations::{Registration, bundle_of};
+use crate::model::{Answer, Kind, count};
+use crate::tls::registrations::{Webhook, webhooks};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const UPGRADE: &str = "run `helm upgrade` with this installation's values";
@@ -30,10 +32,17 @@ impl Doctor {
         asked.unwrap_or_else(|_| Err("it timed out".into()))
     }
 
+    /// The webhooks of both registrations, each list with its role.
+    async fn webhooks(&self) -> Answer<[(&str, Vec<Webhook>); 2]> {
+        let (cluster, name) = (&self.cluster, &self.installation.name);
+        Ok([
+            ("mutating", webhooks::<MutatingWebhookConfiguration>(cluster, name).await?),
+            ("validating", webhooks::<ValidatingWebhookConfiguration>(cluster, name).await?),
+        ])
+    }
+
     pub async fn registration(&self) -> CheckResult {
-        let both = Registration::both(&self.cluster, &self.installation.name);
-        for (role, registration) in ["mutating", "validating"].into_iter().zip(both) {
-            let hooks = registration.hooks().await?;
+        for (role, hooks) in self.webhooks().await? {
             if hooks.is_empty() {
                 return Err(Failure::new(format!("the {role} webhook configuration is missing"), UPGRADE));
             }
@@ -50,11 +59,11 @@ impl Doctor {
     }
 
     pub async fn certificate(&self, diagnosis: &Result<Diagnosis, String>) -> CheckResult {
-        for registration in Registration::both(&self.cluster, &self.installation.name) {
-            for hook in registration.hooks().await? {
-                if bundle_of(&hook).is_none_or(|bundle| crate::tls::validity(&bundle).is_err()) {
+        for (_, hooks) in self.webhooks().await? {
+            for hook in hooks {
+                if hook.ca_bundle().is_none_or(|bundle| crate::tls::validity(bundle).is_err()) {
                     let fix = "a running replica writes it, unless tls.mode leaves that to cert-manager or tls.caBundle";
-                    return Err(Failure::new(format!("the webhook {} has no caBundle", hook["name"]), fix));
+                    return Err(Failure::new(format!("the webhook {:?} has no caBundle", hook.name), fix));
                 }
             }
         }
@@ -102,11 +111,10 @@ impl Doctor {
     }
 }
 
-fn fails_closed_for(hook: &Value, kind: &Kind) -> bool {
-    let lists = |list: &Value, wanted: &str| {
-        list.as_array().into_iter().flatten().any(|it| it == wanted || it == "*")
-    };
-    let mut rules = hook["rules"].as_array().into_iter().flatten();
-    hook["failurePolicy"] == "Fail"
-        && rules.any(|it| lists(&it["apiGroups"], &kind.group) && lists(&it["resources"], &kind.plural))
+fn fails_closed_for(hook: &Webhook, kind: &Kind) -> bool {
+    let lists =
+        |list: &Option<Vec<String>>, wanted: &str| list.iter().flatten().any(|it| it == wanted || it == "*");
+    let mut rules = hook.rules.iter().flatten();
+    hook.failure_policy.as_deref() == Some("Fail")
+        && rules.any(|it| lists(&it.api_groups, &kind.group) && lists(&it.resources, &kind.plural))
 }

@@ -1,0 +1,64 @@
+//! When two objects stand for the same target. The admission checks, the cache and the audit all compare these keys.
+
+use super::{Declared, Object, Principal, Reference, Scope, TargetId, TargetType, fingerprint};
+
+/// A target within one deployment, identified by its ID or by its name. It holds only hashes, so that a pass over
+/// a whole cluster keeps a few bytes for each object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TargetKey {
+    /// The type with the ID or the name. Objects are indexed by it, because it is known without asking Coder.
+    pub index: u64,
+    /// The organization or owner within which a name is unique, in one of its spellings.
+    scope: u64,
+}
+
+/// The keys of one object's target.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TargetKeys {
+    /// By the ID that is recorded in its status.
+    pub id: Option<TargetKey>,
+    /// By the name that it declares.
+    pub name: Option<TargetKey>,
+}
+
+impl TargetKey {
+    pub fn of_id(target_type: TargetType, id: TargetId) -> Self {
+        Self { index: fingerprint((target_type, id)), scope: 0 }
+    }
+
+    pub fn of_name(declared: &Declared) -> Self {
+        Self::within(declared, declared.unique_within())
+    }
+
+    /// The keys of a name under every spelling of its organization or owner. `scope` is what Coder resolved those to.
+    pub fn spellings(declared: &Declared, scope: &Scope) -> Vec<Self> {
+        let resolved = if declared.target_type.has_owner() { &scope.owner } else { &scope.organization };
+        let Some(Principal { id, name, is_default }) = resolved else { return vec![Self::of_name(declared)] };
+        [Reference::Id(*id), Reference::Name(name.clone())]
+            .into_iter()
+            .chain(is_default.then_some(Reference::DefaultOrganization))
+            .map(|spelling| Self::within(declared, Some(&spelling)))
+            .collect()
+    }
+
+    fn within(Declared { target_type, name, .. }: &Declared, scope: Option<&Reference>) -> Self {
+        Self {
+            index: fingerprint((target_type, target_type.unique_name(name))),
+            scope: fingerprint(scope.map(|it| (std::mem::discriminant(it), it.text().to_ascii_lowercase()))),
+        }
+    }
+}
+
+impl TargetKeys {
+    /// An object that does not manage its target has no keys, so it is nobody's rival.
+    pub fn of(object: &Object) -> Self {
+        Self {
+            id: object.kind.target_type.zip(object.managed_id()).map(|(it, id)| TargetKey::of_id(it, id)),
+            name: object.declared().filter(|_| object.manages()).as_ref().map(TargetKey::of_name),
+        }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = TargetKey> {
+        self.id.into_iter().chain(self.name)
+    }
+}
