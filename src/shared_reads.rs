@@ -1,4 +1,5 @@
-//! Shares concurrent identical reads without ever serving an old answer.
+//! Lets concurrent requests share one read of the same key. A request only gets the answer of a read that began after
+//! it arrived, so the answer is as fresh as if it had made the read itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 /// The last answer for a key, and when its read began. The lock is held while a read is under way.
 type Slot<V> = Arc<tokio::sync::Mutex<Option<(Instant, V)>>>;
 
-/// A key is remembered only while somebody waits on it, so endless distinct keys cost no memory.
+/// The reads in progress, by key. A key is kept only while a caller is using it, so the map cannot grow without bound.
 pub struct SharedReads<V>(Mutex<HashMap<String, Slot<V>>>);
 
 impl<V> Default for SharedReads<V> {
@@ -19,7 +20,7 @@ impl<V> Default for SharedReads<V> {
 }
 
 impl<V: Clone> SharedReads<V> {
-    /// The answer of a read that began after `arrived`: somebody else's if there is one, else `read`.
+    /// Returns the answer of another caller's read if that read began after `arrived`. Otherwise it runs `read`.
     pub async fn share(&self, key: &str, arrived: Instant, read: impl Future<Output = V>) -> V {
         let _cleanup = Cleanup { shared_reads: self, key };
         let slot = Arc::clone(self.0.lock().entry(key.to_owned()).or_default());

@@ -1,5 +1,5 @@
-//! What `doctor` cannot see from outside: whether a replica's tokens work, over its own network. The replica
-//! reports it in the refusal of a dry run, so no token ever leaves its pod.
+//! Checks what `doctor` cannot see from outside: whether a replica's Coder tokens work from the replica's own network.
+//! The replica returns the result in the message with which it denies a dry run, so `doctor` never needs a token.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ const MARKER: &str = "diagnosis: ";
 
 #[derive(Serialize, Deserialize)]
 pub struct Diagnosis {
-    /// Unix seconds.
+    /// When the serving certificate expires, in Unix seconds.
     pub certificate_expiry: i64,
     pub tokens: Vec<TokenAccess>,
 }
@@ -36,6 +36,7 @@ impl Diagnosis {
     }
 }
 
+/// Checks every deployment's token, and returns a denial whose message holds the [`Diagnosis`] as JSON.
 pub async fn reply(config: &Config, cluster: Option<&Live<'_>>, coder: &Session<'_>) -> Reply {
     let mut types = BTreeSet::new();
     for kind in &config.kinds {
@@ -59,7 +60,8 @@ pub async fn reply(config: &Config, cluster: Option<&Live<'_>>, coder: &Session<
     Reply { denials: vec![Code::Unsupported.because(format!("{MARKER}{report}"))], ..Reply::default() }
 }
 
-/// `None` if no tenant may hold the type there.
+/// Checks that a deployment's token can see targets of one type wherever a tenant may hold them. Returns `None` if no
+/// tenant may hold that type in that deployment.
 async fn token_access(
     config: &Config,
     coder: &Session<'_>,

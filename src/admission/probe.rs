@@ -1,5 +1,5 @@
-//! Dry runs through the API server that only this webhook refuses. They use one of its own kinds, so they work
-//! before any governed CRD is installed.
+//! Probes that test the webhook end to end, by sending the API server a dry-run create that only this webhook refuses.
+//! They create a LifecycleStatus, one of the webhook's own kinds, so they work before any governed CRD is installed.
 
 use kube::api::{Api, PostParams};
 
@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, explain};
 use crate::model::{Code, Key};
 use crate::review::{Hook, Review};
 
-/// The names of the two dry runs. The chart's match conditions have them too.
+/// The object names that the two dry runs use. The chart's `matchConditions` must list the same names.
 const ENFORCEMENT: &str = "probe";
 const DIAGNOSIS: &str = "doctor";
 
@@ -18,9 +18,10 @@ pub(super) fn asks_for_diagnosis(review: &Review) -> bool {
     review.is_probe && review.hook == Hook::Validate && review.name == DIAGNOSIS
 }
 
-/// Passes only if both hooks were called and a denial denies.
+/// Succeeds only if the API server called both the mutating and the validating webhook, and enforced the denial.
 pub async fn enforcement(cluster: &Cluster, namespace: &str) -> Result<(), String> {
-    // The validator refuses `detach` on a create. It adds `unstamped` unless the mutator has implied `retain`.
+    // The validating webhook refuses `detach` on a create with the code `conflict`. It also reports `unstamped` unless
+    // the mutating webhook has added the `retain` that `observe` implies.
     let message =
         refusal(cluster, namespace, ENFORCEMENT, &[(Key::Reconcile, "observe"), (Key::Detach, "true")])
             .await?;
@@ -32,11 +33,13 @@ pub async fn enforcement(cluster: &Cluster, namespace: &str) -> Result<(), Strin
     }
 }
 
+/// Asks a replica, through the API server, for its [`Diagnosis`].
 pub async fn diagnosis(cluster: &Cluster, namespace: &str) -> Result<Diagnosis, String> {
     let message = refusal(cluster, namespace, DIAGNOSIS, &[]).await?;
     Diagnosis::from_denial(&message).ok_or(message)
 }
 
+/// Sends a dry-run create and returns the denial's message. Any other outcome is an error.
 async fn refusal(
     cluster: &Cluster,
     namespace: &str,

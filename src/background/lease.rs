@@ -1,6 +1,10 @@
-//! The Lease. `spec.renewTime` says that the contract is enforced, and moves only while the probe is refused.
-//! The same object elects the leader, through a heartbeat annotation, so that upkeep goes on when the probe
-//! fails and an idle cluster sees one write every ten seconds.
+//! Maintains the Lease, which has two jobs.
+//!
+//! Its `spec.renewTime` tells controllers that the webhook is enforcing. It advances only while the enforcement probe
+//! passes, which means that a deliberately invalid dry run is refused.
+//!
+//! Its heartbeat annotation elects the leader. The heartbeat is separate from `renewTime` so that background work
+//! continues while the probe fails. Both are on one object so that an idle cluster sees one write every ten seconds.
 
 use std::time::Duration;
 
@@ -22,11 +26,13 @@ pub const LEASE_DURATION: i32 = 60;
 const RENEWAL: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
-/// A leader that could not write for this long stops, a little before another may take over.
+/// A leader that has not written the Lease for this long stops leading. It is a little shorter than `TAKEOVER`.
 const TERM: Duration = Duration::from_secs(22);
+/// Another replica may take over once the heartbeat is this old.
 const TAKEOVER: SignedDuration = SignedDuration::from_secs(25);
 const HEARTBEAT: &str = "lifecycle.coder.com/leader-heartbeat";
 
+/// Whether the Lease was renewed within its duration, which controllers require before they write to Coder.
 pub fn is_fresh(lease: &Lease, now: Timestamp) -> bool {
     let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
     renewed.is_some_and(|renewed| now.duration_since(renewed.0).as_secs() < LEASE_DURATION.into())
@@ -61,6 +67,7 @@ impl<'a> Election<'a> {
         }
     }
 
+    /// Writes the heartbeat if it is due and no other replica leads. It also renews the Lease if the probe passes.
     async fn step(&mut self) -> Answer<()> {
         let mut lease = self.read().await?;
         METRICS
@@ -111,7 +118,7 @@ impl<'a> Election<'a> {
         self.last_probe.insert(outcome).is_ok()
     }
 
-    /// Lets another replica take over at once.
+    /// Removes this replica's heartbeat, so that another replica can take over at once.
     pub async fn resign(&self) {
         if self.last_write.is_some()
             && let Ok(mut lease) = self.read().await

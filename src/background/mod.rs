@@ -1,5 +1,6 @@
-//! Work outside the admission path. One elected replica does it, and every write is conditional on the version
-//! that it read, so two leaders for a moment do no harm.
+//! Work outside the admission path, done by one elected replica: renewing the Lease, reconciling and verifying
+//! ownerships, and publishing LifecycleStatus objects. Every update is conditional on the `resourceVersion` that was
+//! read, so it does no harm if two replicas briefly both lead.
 
 mod lease;
 mod ownership_cache;
@@ -33,7 +34,8 @@ pub struct Background {
 }
 
 impl Background {
-    /// Runs until `stop`, and then hands the leadership on.
+    /// Takes part in the leader election and does the background work while this replica leads. When `stop` is
+    /// cancelled, it resigns so that another replica can take over at once.
     pub async fn run(self, stop: CancellationToken) {
         let (leading, mut is_leading) = watch::channel(false);
         let mut election = lease::Election::new(&self, leading);
@@ -67,7 +69,9 @@ impl Background {
         .await;
     }
 
-    /// Looks where each kind is in use, since a controller's rights may be bound in its namespaces only.
+    /// Checks every ten minutes that one of the configured `controllers` may write each kind's status, and reports the
+    /// kinds for which none may. It asks in a namespace that has an object of the kind, because a controller's RBAC may
+    /// be bound only in the namespaces where it works.
     async fn check_controllers(&self) {
         if self.config.controllers.is_empty() {
             return;

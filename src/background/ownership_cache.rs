@@ -1,4 +1,4 @@
-//! The leader's copy of every CoderOwnership.
+//! The ownership cache: the leader's in-memory copy of every CoderOwnership, filled by a watch.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use crate::metrics::METRICS;
 use crate::model::Ownership;
 
 pub struct OwnershipCache {
-    /// By name, each with the number of the listing that last saw it.
+    /// The ownerships by name, each with the generation (the number of the relist) in which it was last seen. When a
+    /// relist ends, the entries from older generations are removed.
     ownerships: RwLock<HashMap<String, (Arc<Ownership>, u64)>>,
     synced: watch::Sender<bool>,
     changes: broadcast::Sender<Arc<Ownership>>,
@@ -42,7 +43,7 @@ impl OwnershipCache {
             .collect()
     }
 
-    /// Each record that was written or removed. A subscriber that lags must look at everything again.
+    /// Subscribes to every ownership that is written or removed. A subscriber that lags must rescan the whole cache.
     pub fn changes(&self) -> broadcast::Receiver<Arc<Ownership>> {
         self.changes.subscribe()
     }
@@ -61,7 +62,8 @@ impl OwnershipCache {
                 Some(Event::Apply(stored) | Event::InitApply(stored)) => {
                     let name = stored.metadata.name.clone().unwrap_or_default();
                     let ownership = Arc::new(Ownership::from(stored));
-                    // A record under another name than its target's is none of ours, and no write would reach it.
+                    // The webhook names an ownership after its target. One with any other name is ignored, because the
+                    // webhook did not create it and its writes would go to a different object.
                     if ownership.name() == name {
                         ownerships.insert(name, (Arc::clone(&ownership), generation));
                         announce(ownership);
@@ -94,7 +96,7 @@ impl OwnershipCache {
 const RESOURCE: &str = "coderownerships.lifecycle.coder.com";
 
 impl Drop for OwnershipCache {
-    /// A replica that no longer leads no longer watches, which is no ill health.
+    /// Removes the watch's health metric. A replica that stops leading stops this watch, and must not look unhealthy.
     fn drop(&mut self) {
         METRICS.watch_healthy.remove(&[("resource", RESOURCE.to_owned())]);
     }

@@ -1,4 +1,6 @@
-//! Brings ownership records in line with their holders: binds, releases, undoes and fills in.
+//! Keeps each ownership consistent with its holder, the Kubernetes object that owns the target. The reconciler binds a
+//! claim once its write is seen, undoes a claim whose write never lands, releases an ownership whose holder has let go,
+//! and creates the missing ownership for an ID that a controller has recorded.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use crate::cluster::{Change, WriteOutcome};
 use crate::model::{Answer, Object, Ownership, TargetId, TargetKey, TargetType};
 use crate::policy::{ClusterFacts, Freshness, Tenancy};
 
-/// One target, whether or not it has a record.
+/// The key of the work queues. It identifies one target, whether or not the target has an ownership.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct OwnershipKey {
     deployment: String,
@@ -36,10 +38,12 @@ struct Reconciler<'a> {
     objects: Receiver<Change>,
     ownerships: Receiver<Arc<Ownership>>,
     tick: Interval,
-    /// What just changed goes first, so that filling in thousands of records delays no new one.
+    /// Keys that just changed. They go before `backlog`, so that a backfill of thousands delays no new ownership.
     urgent: BTreeSet<OwnershipKey>,
     backlog: BTreeSet<OwnershipKey>,
+    /// Keys whose reconcile failed. They return to `backlog` on the next tick.
     failed: Vec<OwnershipKey>,
+    /// Whether every key must be queued, as at the start or after missed events.
     must_rescan: bool,
 }
 
@@ -73,12 +77,13 @@ pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
             reconciler.failed.push(key);
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        // Most slots need no I/O, and a long run of them must not hold up the requests on this thread.
+        // Most keys need no I/O, so yield now and then to let admission requests run on this thread.
         tokio::task::coop::consume_budget().await;
     }
 }
 
 impl Reconciler<'_> {
+    /// Waits for one change or tick, and queues the keys that it affects.
     async fn listen(&mut self) {
         tokio::select! {
             change = self.objects.recv() => match change {
@@ -94,7 +99,7 @@ impl Reconciler<'_> {
                 Err(_) => self.must_rescan = true,
             },
             _ = self.tick.tick() => {
-                // A claim whose write never lands causes no event.
+                // A claim whose write never lands causes no event, so all claims are checked on every tick.
                 let pending = self.ownership_cache.select(|ownership| ownership.status.claim.is_some());
                 self.urgent.extend(pending.iter().map(|ownership| OwnershipKey::of(ownership)));
                 self.backlog.extend(self.failed.drain(..));
@@ -102,7 +107,8 @@ impl Reconciler<'_> {
         }
     }
 
-    /// In every deployment, since the tenant entries may have changed since its record was made.
+    /// Returns a key for the object's recorded ID in every deployment, because the tenant entries may have mapped the
+    /// object to another deployment when its ownership was created.
     fn keys_of(&self, object: &Object) -> Vec<OwnershipKey> {
         let Some((target_type, id)) = object.kind.target_type.zip(object.id()) else { return Vec::new() };
         self.background
@@ -122,8 +128,8 @@ impl Reconciler<'_> {
         }
     }
 
-    /// The cache says whether anything is to do, and a fresh read says what. A write that loses a race is
-    /// dropped: the winner's event brings the slot back.
+    /// Reconciles one target. The caches show whether there is anything to do, and a fresh read of the holder decides
+    /// what to write. A write that conflicts is not retried, because the winning write's event queues the key again.
     async fn reconcile(&self, key: &OwnershipKey) -> Answer<()> {
         match self.ownership_cache.get(&Ownership::name_for(&key.deployment, key.target_type, key.id)) {
             Some(ownership) if !ownership.is_released() => self.settle(&ownership).await,
@@ -131,6 +137,7 @@ impl Reconciler<'_> {
         }
     }
 
+    /// Binds, releases or undoes an ownership according to the current state of its holder.
     async fn settle(&self, ownership: &Ownership) -> Answer<()> {
         let Background { config, cluster, .. } = self.background;
         let (live, holder) = (cluster.with_default_timeout(), &ownership.spec.holder);
@@ -154,7 +161,8 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    /// `replaces` is the version of the released record, if there is one.
+    /// Creates the ownership for a target whose ID a managing object has recorded, if there is such an object.
+    /// `replaces` is the `resourceVersion` of the target's released ownership, if it has one.
     async fn backfill(&self, key: &OwnershipKey, replaces: Option<String>) -> Answer<()> {
         let Background { config, cluster, .. } = self.background;
         let owns = |object: &Arc<Object>| {

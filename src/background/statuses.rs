@@ -1,4 +1,4 @@
-//! Keeps each namespace's LifecycleStatus, writing only what differs from the stored one.
+//! Keeps each namespace's LifecycleStatus up to date, and writes it only when its content has changed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -16,15 +16,17 @@ use crate::cluster::{Change, watch_forever};
 use crate::model::{Answer, Key, fingerprint};
 
 const NAME: &str = "default";
-/// Gathers a burst of changes into one write.
+/// The pause between passes, which turns a burst of changes into one write.
 const PAUSE: Duration = Duration::from_secs(2);
-/// A finding can depend on an object in another namespace, whose change marks only its own as dirty.
+/// How often every namespace is recomputed. A finding can depend on an object in another namespace, and a change to
+/// that object marks only the object's own namespace as dirty.
 const FULL_PASS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct State {
-    /// By namespace: the fingerprint and the version of what is stored.
+    /// The fingerprint and the `resourceVersion` of each stored LifecycleStatus, by namespace.
     stored: HashMap<String, (u64, Option<String>)>,
+    /// The namespaces to recompute in the next pass.
     dirty: BTreeSet<String>,
     synced: bool,
 }
@@ -92,7 +94,7 @@ async fn publish_changes(background: &Background, ownership_cache: &OwnershipCac
     }
 }
 
-/// Says whether changes were missed.
+/// Passes every queued change to `each`. Returns whether the receiver lagged and so missed some changes.
 fn drain<T: Clone>(changes: &mut Receiver<T>, mut each: impl FnMut(T)) -> bool {
     let mut missed = false;
     loop {
@@ -104,6 +106,8 @@ fn drain<T: Clone>(changes: &mut Receiver<T>, mut each: impl FnMut(T)) -> bool {
     }
 }
 
+/// Writes a namespace's LifecycleStatus if it has changed, or deletes it if the namespace has neither governed objects
+/// nor policy annotations.
 async fn publish(
     background: &Background,
     ownership_cache: &OwnershipCache,

@@ -1,4 +1,5 @@
-//! What a namespace's LifecycleStatus says.
+//! Computes the content of a namespace's LifecycleStatus: its default policies, locks, tenants, object counts and audit
+//! findings.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -108,13 +109,14 @@ fn summary(
     }
 }
 
+/// Describes a default policy and its source. `stamp` is `None` if the Namespace's annotations are invalid.
 fn effective<P: Policy>(stamp: Option<Stamp<P>>) -> Effective {
     let (value, source) =
         stamp.map_or(("invalid", "namespace"), |it| (it.value.as_str(), it.source.as_str()));
     Effective { value: value.to_owned(), source: source.to_owned() }
 }
 
-/// Without the entry's namespaces, which are other people's business.
+/// Summarizes a tenant entry. Its list of namespaces is left out, so that a reader does not learn of other namespaces.
 fn tenant_summary(tenant: &Tenant) -> TenantSummary {
     let texts = |references: &Vec<Reference>| references.iter().map(Reference::text).collect();
     TenantSummary {

@@ -1,4 +1,5 @@
-//! Checks adopted targets again, and removes released records whose target is gone.
+//! Periodically checks in Coder that each adopted target still exists inside its tenant, and sets the ownership's
+//! `Verified` condition. It also deletes released ownerships whose target is gone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,24 +15,27 @@ use crate::metrics::METRICS;
 use crate::model::{Answer, Origin, Ownership, Verification};
 use crate::policy::Evaluator;
 
-/// 240 targets a minute at most. A batch asks no path twice, so no path gets more than 30 of Coder's 512.
+/// The number of targets checked in one round. With `PAUSE` between rounds, that is at most 240 a minute. A batch never
+/// requests a URL twice, so each URL gets at most 30 requests a minute, well under Coder's rate limit of 512.
 const BATCH: usize = 8;
 const PAUSE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(30);
 
-/// Kept in memory, since writing the time of each check would make an idle cluster busy.
+/// When one ownership was last checked and is next due. This is kept in memory, because storing the time of every check
+/// would cause constant writes in an idle cluster.
 #[derive(Clone, Copy)]
 struct History {
     due: Timestamp,
     last_success: Option<Timestamp>,
     has_failed: bool,
-    /// Whose record it was, and whether it was released. Either changing starts a new history.
+    /// A hash of the holder's UID and of whether the ownership is released. If either changes, the history restarts.
     subject: u64,
 }
 
 struct Verifier<'a> {
     background: &'a Background,
     histories: HashMap<String, History>,
+    /// When this replica became the leader.
     elected: Timestamp,
 }
 
@@ -86,7 +90,9 @@ impl Verifier<'_> {
         self.check(&due.iter().take(BATCH).map(|(_, ownership)| &***ownership).collect::<Vec<_>>()).await;
     }
 
-    /// A new leader does not know when the last check passed, so it tries before it doubts.
+    /// Whether a verified ownership has gone without a successful check for longer than `adoptionTolerance`. A new
+    /// leader does not know when the last check passed, so this stays false until one of its own checks has failed or
+    /// it has led for that long.
     fn has_lapsed(&self, ownership: &Ownership, history: History, now: Timestamp) -> bool {
         let is_old = |time: Timestamp| time + self.background.config.adoption_tolerance < now;
         ownership.verified_since().is_some()
@@ -131,6 +137,7 @@ impl Verifier<'_> {
         evaluator.verify(ownership, Some(&holder)).await
     }
 
+    /// Replaces `ownership` with `next` if they differ, or deletes it if `next` is `None`.
     async fn store(&self, ownership: &Ownership, next: Option<Ownership>) {
         let live = self.background.cluster.with_default_timeout();
         let outcome = match &next {

@@ -1,4 +1,4 @@
-//! Reaching the cluster, and the configuration that is installed in it.
+//! Connects to the cluster, and loads the webhook configuration that is installed in it.
 
 use std::path::PathBuf;
 
@@ -84,7 +84,7 @@ impl Release {
     }
 }
 
-/// Parses the name of a namespace or a release, which goes into URLs as it is.
+/// Validates the name of a namespace or a release, which is later put into URLs without escaping.
 pub fn name(text: &str) -> Result<String, String> {
     let problem =
         || format!("{} is not a Kubernetes name; use lower-case letters, digits and -", Quoted(text));

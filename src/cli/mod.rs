@@ -1,4 +1,4 @@
-//! The command line. One file a subcommand; none has a rule of its own.
+//! The command line, with one module for each subcommand. The admission rules that they apply are in `crate::policy`.
 
 mod adopt;
 mod audit;
@@ -73,7 +73,8 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
-    // More threads add memory and no speed: the API server is the bottleneck long before four are busy.
+    // Only `serve` uses several threads, and at most four. The API server becomes the bottleneck long before four are
+    // busy, so more would only use memory.
     let mut runtime = match std::thread::available_parallelism().map_or(1, usize::from) {
         cores @ 2.. if matches!(command, Command::Serve(_)) => {
             let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -100,7 +101,7 @@ fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
             }
         }
     });
-    // A name look-up that hangs must not hold up the exit.
+    // Do not wait for blocking tasks, so that a hung DNS look-up cannot delay the exit.
     runtime.shutdown_background();
     std::io::Write::flush(out)?;
     outcome

@@ -1,4 +1,4 @@
-//! Standard output with kubectl's habits: colour only on a terminal, and silence once the reader has gone.
+//! Standard output that behaves like kubectl's: it uses colour only on a terminal, and ignores a closed pipe.
 
 use std::io::{self, BufWriter, Stdout, Write};
 
@@ -35,13 +35,13 @@ impl Out {
         writeln!(self)
     }
 
-    /// Aligns tab-separated cells each time that it is flushed.
+    /// Returns a writer that aligns tab-separated cells into columns each time it is flushed.
     pub fn table(&mut self) -> TabWriter<&mut Self> {
         TabWriter::new(self).padding(3)
     }
 }
 
-/// A closed pipe is no error, and leaves the exit status to what was found.
+/// Treats a closed pipe as success, so that the exit status still reflects the findings when output is piped to `head`.
 fn unless_closed<T>(outcome: io::Result<T>, otherwise: T) -> io::Result<T> {
     outcome
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(otherwise) } else { Err(error) })
@@ -57,12 +57,12 @@ impl Write for Out {
     }
 }
 
-/// A line for the person, on standard error.
+/// Prints a message for the user on standard error.
 pub fn notice(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Somebody else's text as one table cell.
+/// Escapes and truncates untrusted text so that it fits in one table cell.
 pub fn cell(text: &str) -> String {
     text.escape_debug().take(253).collect()
 }

@@ -9,7 +9,8 @@ use tokio::sync::{broadcast, watch};
 use crate::metrics::METRICS;
 use crate::model::{Annotations, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
 
-/// Enough to outlast the moment between a holder's deletion and the upkeep of its record.
+/// How many UIDs of deleted objects are remembered. A UID is needed only from a holder's deletion until the reconciler
+/// releases its ownership.
 const MAX_DELETED: usize = 2048;
 
 #[derive(Clone)]
@@ -24,14 +25,18 @@ pub struct KnownNamespace {
     pub terminating: bool,
 }
 
+/// The state of one resource's watch.
 #[derive(Clone, Copy)]
 struct Health {
     target_type: Option<TargetType>,
+    /// Whether the watch has finished its list and has not broken since.
     synced: bool,
+    /// Whether the watch has ever been synced.
     has_loaded: bool,
 }
 
-/// Each entry has the number of the listing that last saw it, so that a relist needs no second copy.
+/// The cached data. Each object and Namespace is stored with the generation (the number of the relist) in which it was
+/// last seen, so that a relist can update entries in place and then remove those from older generations.
 #[derive(Default)]
 struct Index {
     objects: BTreeMap<ObjectKey, (Arc<Object>, u64)>,
@@ -73,11 +78,13 @@ impl Cache {
         self.index.read().objects.values().map(|(object, _)| Arc::clone(object)).collect()
     }
 
-    /// The objects that may have this target. The caller still has to compare their keys and deployments.
+    /// Returns the managing objects that may have this target. The index ignores organization, owner and deployment, so
+    /// the caller must still compare full keys and deployments.
     pub fn candidates(&self, key: TargetKey) -> Vec<Arc<Object>> {
         self.index.read().by_target.get(&key.index).cloned().unwrap_or_default()
     }
 
+    /// Whether a watch recently saw the object with this UID being deleted.
     pub fn was_deleted(&self, uid: &str) -> bool {
         self.index.read().deleted_uids.iter().any(|deleted| deleted == uid)
     }
@@ -90,19 +97,19 @@ impl Cache {
         self.index.read().namespaces.keys().cloned().collect()
     }
 
-    /// A subscriber that lags must look at everything again.
+    /// Subscribes to changes. A subscriber that lags has missed some, and must rescan the whole cache.
     pub fn changes(&self) -> broadcast::Receiver<Change> {
         self.changes.subscribe()
     }
 
-    /// Whether every watch has loaded once. A later break does not make a replica unready: all would leave the
-    /// Service together, and most requests need no watch.
+    /// Whether every watch has been synced at least once, which readiness requires. A watch that breaks later does not
+    /// make the replica unready, because all replicas would leave the Service together and most requests need no watch.
     pub fn has_loaded(&self) -> bool {
         let health = self.health.borrow();
         !health.is_empty() && health.values().all(|watch| watch.has_loaded)
     }
 
-    /// Waits for the watches of the kinds with this type, or for all of them.
+    /// Waits until the watches of the kinds with this target type are synced. With `None`, it waits for every watch.
     pub async fn wait_until_synced(&self, target_type: Option<TargetType>) {
         let is_fine =
             |watch: &Health| watch.synced || (target_type.is_some() && watch.target_type != target_type);
@@ -137,7 +144,7 @@ impl Cache {
         self.changed(&mut index, old, None);
     }
 
-    /// Removes the kind's objects that this listing did not see.
+    /// Removes the resource's objects that were not seen in this generation.
     pub(super) fn sweep(&self, resource: &str, generation: u64) {
         let mut index = self.index.write();
         let gone: Vec<_> = index
@@ -149,6 +156,7 @@ impl Cache {
         }
     }
 
+    /// Updates `by_target` and `deleted_uids` after an object has changed, and notifies the subscribers.
     fn changed(&self, index: &mut Index, old: Option<Arc<Object>>, new: Option<Arc<Object>>) {
         let hashes = |object: &Object| TargetKeys::of(object).iter().map(|key| key.index);
         if let Some(old) = &old {

@@ -11,14 +11,15 @@ impl Cluster {
         Api::all(self.client.clone())
     }
 
-    /// `None` if the kind is not installed. That answer is never remembered, since its CRD may just have come.
+    /// Finds the API version at which to read a kind, or `None` if the kind is not installed. `None` is never cached,
+    /// because the CRD may be installed at any moment.
     pub(super) async fn locate(&self, kind: &Kind) -> kube::Result<Option<ApiResource>> {
         if let Some(known) = self.served.lock().get(&kind.resource) {
             return Ok(Some(known.clone()));
         }
         let found = match self.crds().get_opt(&kind.resource).await {
             Ok(crd) => crd.and_then(|crd| served_by(&crd, kind)),
-            // A person at the command line may not be allowed to read CRDs.
+            // A command-line user may not be allowed to read CRDs, so fall back to API discovery.
             Err(error) if has_status(&error, &[403]) => self.discover(kind).await?,
             Err(error) => return Err(error),
         };
@@ -47,7 +48,8 @@ impl Cluster {
     }
 }
 
-/// The storage version if it is served, since reading it needs no conversion webhook.
+/// Picks the version at which to read an established CRD. It prefers the storage version, because reading that needs no
+/// conversion webhook.
 pub(super) fn served_by(crd: &CustomResourceDefinition, kind: &Kind) -> Option<ApiResource> {
     crd.status
         .as_ref()?

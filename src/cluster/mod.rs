@@ -23,10 +23,10 @@ pub use watch::watch_forever;
 use crate::model::{Annotations, Answer};
 use crate::shared_reads::SharedReads;
 
-/// The name and the namespace of an installation unless it is told otherwise.
+/// The default name and namespace of an installation.
 pub const DEFAULT_NAME: &str = "coder-lifecycle";
 
-/// One Helm release. Its ServiceAccount, Service, ConfigMap, Lease and registrations all have its name.
+/// One Helm release. Its ServiceAccount, Service, ConfigMap, Lease and webhook configurations all have its name.
 #[derive(Clone, Debug)]
 pub struct Installation {
     pub name: String,
@@ -37,7 +37,7 @@ pub struct Cluster {
     pub client: Client,
     /// Empty unless [`Cluster::watch`] runs.
     pub cache: Cache,
-    /// Where each installed kind is served, by resource.
+    /// The API version at which each installed kind is read, by resource name.
     served: Mutex<HashMap<String, ApiResource>>,
     namespace_reads: SharedReads<Answer<Arc<Annotations>>>,
 }
@@ -52,18 +52,19 @@ impl Cluster {
         }
     }
 
+    /// Returns a client for a request that arrived at `arrived`. Its calls fail once `deadline` has passed.
     pub fn live(&self, arrived: Instant, deadline: Instant) -> Live<'_> {
         Live { cluster: self, arrived, deadline }
     }
 
-    /// For work that no admission request is waiting on.
+    /// Returns a client with a deadline 20 s from now, for work that no admission request is waiting on.
     pub fn with_default_timeout(&self) -> Live<'_> {
         let now = Instant::now();
         self.live(now, now + Duration::from_secs(20))
     }
 }
 
-/// What went wrong, in the API server's words if it said any.
+/// Describes an error, using the API server's own message if there is one.
 pub fn explain(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.chars().take(400).filter(|c| !c.is_control()).collect(),

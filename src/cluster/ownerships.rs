@@ -1,4 +1,4 @@
-//! Writes to CoderOwnership objects. Each holds only if the stored version is still the one that was read.
+//! Writes CoderOwnership objects. A write succeeds only if the stored `resourceVersion` is still the one that was read.
 
 use kube::api::{Api, DeleteParams, ObjectMeta, Preconditions};
 

@@ -1,4 +1,5 @@
-//! The watches that fill the cache. A kind's watch follows its CRD, which may be absent, come and go.
+//! The watches that fill the cache. A kind's CRD may be installed or removed at any time, so each CRD is watched too,
+//! and the watch of its objects starts and stops with it.
 
 use std::fmt::Debug;
 use std::pin::pin;
@@ -20,8 +21,8 @@ use super::{Cluster, discovery};
 use crate::model::{Kind, describe};
 use crate::reader::RawObject;
 
-/// Watches for ever. `None` says that the watch broke. It then lists again rather than resume, because only the
-/// end of a listing shows that it is back in step.
+/// Watches a resource, or only the object called `name`, and passes each event to `on`. `None` means that the watch
+/// broke. It then relists instead of resuming, because only the end of a list shows that the caller is synced again.
 pub async fn watch_forever<K>(api: Api<K>, name: Option<&str>, mut on: impl FnMut(Option<Event<K>>))
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -51,6 +52,7 @@ where
     }
 }
 
+/// Whether a kind's CRD is installed, and if so at which version its objects are read.
 #[derive(Clone, PartialEq)]
 enum Presence {
     Unknown,
@@ -59,7 +61,7 @@ enum Presence {
 }
 
 impl Cluster {
-    /// Keeps the cache in step, for ever.
+    /// Keeps the cache synced. It never returns.
     pub async fn watch(&self, kinds: &[Arc<Kind>]) {
         self.cache.set_health("namespaces", None, false);
         kinds.iter().for_each(|kind| self.cache.set_health(&kind.resource, kind.target_type, false));
@@ -114,7 +116,8 @@ impl Cluster {
                 Some(Event::InitDone) => listed.take(),
                 Some(Event::Apply(crd)) => discovery::served_by(&crd, kind),
                 Some(Event::Delete(_)) => None,
-                // A running watch of the objects speaks for itself, but "absent" can no longer be vouched for.
+                // The CRD's watch broke, so a CRD that was absent may be installed unnoticed. A served kind needs no
+                // change, because the watch of its objects reports its own health.
                 None if *presence.borrow() == Presence::Absent => {
                     return drop(presence.send_replace(Presence::Unknown));
                 }
@@ -158,7 +161,7 @@ impl Cluster {
     }
 }
 
-/// Hands a watched object to the parser that reviews use, so that both read it alike.
+/// Parses a watched object with the parser that admission reviews use, so that both read an object the same way.
 fn reduced(object: &impl Serialize, keep: impl FnOnce(&RawObject<'_>)) {
     let json = serde_json::to_string(object).unwrap_or_default();
     match RawObject::parse(&json) {

@@ -1,4 +1,4 @@
-//! HTTP to one deployment. Its token goes to the configured URL and nowhere else.
+//! The HTTP client for one Coder deployment. It sends the token to the configured URL and nowhere else.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,11 +17,11 @@ use crate::metrics::METRICS;
 use crate::model::{Answer, Quoted, Unavailable, describe};
 use crate::shared_reads::SharedReads;
 
-/// Above any admission deadline. It bounds the calls of the command line.
+/// The timeout of one HTTP call. Admission deadlines are always shorter, so it matters only on the command line.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub enum Token {
-    /// Read for each call, so that a renewed token is used at once.
+    /// The file is read for each call, so that a renewed token is used at once.
     File(PathBuf),
     Given(SecretString),
 }
@@ -37,7 +37,7 @@ pub struct Endpoint {
     on_rate_limit: Option<fn(Duration)>,
 }
 
-/// Paths are segments under `/api/v2`.
+/// A call to Coder's API. Its path is given as the segments that follow `/api/v2`.
 pub enum Call<'a> {
     /// The path, and the query if there is one.
     Get(&'a [&'a str], Option<&'static str>),
@@ -45,7 +45,7 @@ pub enum Call<'a> {
 }
 
 pub struct Request {
-    /// Equal for requests that can share an answer.
+    /// Identifies the request. Requests with the same key can share an answer.
     pub key: String,
     url: Url,
     body: Option<String>,
@@ -60,7 +60,7 @@ impl Endpoint {
         max_waiting: usize,
     ) -> anyhow::Result<Self> {
         let mut http = reqwest::Client::builder()
-            // Following one would hand the token to wherever it points.
+            // Following a redirect would send the token to wherever it points.
             .redirect(redirect::Policy::none())
             .timeout(CALL_TIMEOUT)
             .user_agent(concat!("coder-lifecycle/", env!("CARGO_PKG_VERSION")));
@@ -95,7 +95,8 @@ impl Endpoint {
             Call::Get(segments, query) => (segments, query, None),
             Call::Post(segments, body) => (segments, None, Some(body)),
         };
-        // These vanish from a URL, or are collapsed by Coder, and the call would reach another route.
+        // Reject segments that are too long, or that URL normalization or Coder would drop or collapse, because the
+        // call could then reach a different route.
         let is_lost =
             |it: &str| matches!(it, "" | "." | "..") || it.len() > 255 || it.contains(char::is_control);
         if let Some(bad) = segments.iter().find(|segment| is_lost(segment)) {

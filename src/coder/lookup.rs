@@ -1,4 +1,5 @@
-//! Finds organizations, users and targets, around the traps in Coder's routes.
+//! Looks up organizations, users and targets in Coder. It allows for the quirks of Coder's routes, such as a 404 that
+//! can mean "not permitted" and deleted objects that are still returned by ID.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +21,7 @@ struct Lookup<'a> {
     deployment: &'a str,
 }
 
-/// A collection of organizations or users, and its RBAC resource.
+/// The URL path segment of organizations or of users, and the name of their resource in Coder's RBAC.
 type Directory = (&'static str, &'static str);
 const ORGANIZATIONS: Directory = ("organizations", "organization");
 const USERS: Directory = ("users", "user");
@@ -61,7 +62,7 @@ impl Session<'_> {
         if let (Some(missing), None) = (organization, &scope.organization) {
             return Err(failed(deployment, format_args!("has no organization {missing}")));
         }
-        // A real look-up also meets a missing licence, an absent route and a 403.
+        // Look up a made-up name, because a real look-up also reveals a missing licence, a missing route or a 403.
         let name = "coder-lifecycle-doctor".to_owned();
         let declared = Declared { target_type, name, organization: organization.cloned(), owner: None };
         lookup.by_name(&declared).await.map(drop)
@@ -87,7 +88,7 @@ impl Lookup<'_> {
         if !matches!(reference, Reference::Id(_)) || found.is_default {
             return Ok(Some(found));
         }
-        // By ID, a deleted organization or user looks just like a live one. Only a live one still has its name.
+        // Fetched by ID, a deleted organization or user looks like a live one. Only a live one is also found by name.
         let by_name = self.fetch_principal(directory, &Reference::Name(found.name.clone())).await?;
         Ok(by_name.filter(|live| live.id == found.id))
     }
@@ -208,7 +209,8 @@ impl Lookup<'_> {
         }
     }
 
-    /// `asked` is the scope in the route. Most routes have none, so the row's own is what counts.
+    /// Builds a target from Coder's JSON, or returns `None` if its organization or owner no longer exists. `asked` is
+    /// the scope used for the look-up. Most routes ignore it, so the IDs in the JSON take precedence.
     async fn target(
         self,
         target_type: TargetType,
@@ -234,6 +236,7 @@ impl Lookup<'_> {
         }))
     }
 
+    /// Resolves a target's organization or owner, reusing `asked` unless `id` names a different one.
     async fn live(
         self,
         directory: Directory,
@@ -247,7 +250,8 @@ impl Lookup<'_> {
         }
     }
 
-    /// A 404 also means "not permitted", and lists hide rows silently. So ask whether the token would have seen it.
+    /// Fails unless the token may read every target of this type. A 404 can also mean "not permitted", and lists
+    /// silently omit what the token may not see, so "not found" can be believed only after this check.
     async fn confirm_absence(self, target_type: TargetType, scope: &Scope) -> Answer<()> {
         self.confirm_readable(target_type.descriptor().rbac_resources, scope.organization.as_ref()).await
     }
@@ -278,7 +282,7 @@ impl Lookup<'_> {
         }
     }
 
-    /// Coder tries its UUID parser first, so such a name would be looked up as an ID.
+    /// Fails for a name that parses as a UUID, because Coder would look it up as an ID.
     fn refuse_uuid_as_name(self, name: &str) -> Answer<()> {
         match Uuid::try_parse(name) {
             Ok(_) => {

@@ -20,14 +20,16 @@ use url::Url;
 use crate::config::Config;
 use crate::model::{Answer, Unavailable};
 
-/// Half of the server's requests in flight, so that a slow Coder cannot crowd out those that don't need it.
+/// How many look-ups may wait on Coder at once, divided among the deployments. It is half of the server's limit on
+/// requests in flight, so that a slow Coder cannot crowd out the requests that do not need it.
 const MAX_WAITING: usize = 256;
 
 pub struct Coder {
     endpoints: BTreeMap<String, Endpoint>,
 }
 
-/// The look-ups of one request, or one batch. They share a deadline, and none is made twice.
+/// The look-ups of one admission request or one batch of checks. They share a deadline, and their answers are cached
+/// for the length of the session.
 pub struct Session<'a> {
     coder: &'a Coder,
     arrived: Instant,
@@ -36,7 +38,7 @@ pub struct Session<'a> {
 }
 
 impl Coder {
-    /// Neither reads a token nor calls Coder.
+    /// Builds a client for every configured deployment. It does not read a token or call Coder yet.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let share = (MAX_WAITING / config.deployments.len().max(1)).max(1);
         let endpoints = config.deployments.iter().map(|(name, it)| {
@@ -48,7 +50,8 @@ impl Coder {
         Ok(Self { endpoints: endpoints.collect::<anyhow::Result<_>>()? })
     }
 
-    /// One deployment, for a person at a terminal, who would rather wait out a rate limit than fail.
+    /// Builds a client for one deployment, for use on the command line. When Coder rate-limits a call, it passes the
+    /// delay to `on_rate_limit`, waits and retries.
     pub fn interactive(
         name: &str,
         url: &Url,
@@ -66,7 +69,7 @@ impl Coder {
 }
 
 impl Session<'_> {
-    /// `None` is Coder's "missing or not permitted".
+    /// Makes a call and decodes its JSON. `None` means "missing or not permitted", which Coder does not tell apart.
     async fn ask<T: DeserializeOwned>(&self, deployment: &str, call: Call<'_>) -> Answer<Option<T>> {
         let endpoint =
             self.coder.endpoints.get(deployment).ok_or_else(|| failed(deployment, "is not configured"))?;

@@ -1,4 +1,5 @@
-//! What an HTTP reply from Coder means. Only Coder's own words for it count as "not there".
+//! Interprets Coder's HTTP replies. An object counts as missing only if the reply has one of Coder's own "not found"
+//! messages, so that a 404 from a proxy or an unknown route is treated as an error.
 
 use std::time::Duration;
 
@@ -13,11 +14,12 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 const NOT_FOUND: &str = "Resource not found or you do not have access to this resource";
 const NO_SUCH_USER: &str = "\"user\" must be an existing uuid or username.";
 
-/// JSON, or `None` for "missing or not permitted".
+/// The JSON of a reply, or `None` if the object is missing or the token may not see it.
 pub type Body = Option<Bytes>;
 
+/// A failed call to Coder.
 pub struct Fault {
-    /// The metric's label.
+    /// The `outcome` label of the metric that counts requests to Coder.
     pub outcome: &'static str,
     pub text: String,
     pub retry_after: Option<Duration>,
@@ -62,7 +64,7 @@ pub async fn read(mut response: Response) -> Result<Body, Fault> {
     Err(match status {
         404 if message == NOT_FOUND => return Ok(None),
         410 if message.starts_with("Workspace ") && message.contains("was deleted") => return Ok(None),
-        // Later versions give the same 400 for a failed look-up.
+        // From 2.31 on, Coder gives this 400 for a failed look-up, so it does not prove that the user is missing.
         400 if message == NO_SUCH_USER && missing_users_are_400 => return Ok(None),
         300..400 => Fault::new(
             "bad-reply",

@@ -18,7 +18,7 @@ pub struct PrincipalJson {
 
 impl From<PrincipalJson> for Principal {
     fn from(it: PrincipalJson) -> Self {
-        // A user's `name` is the display name.
+        // A user's `name` is only a display name, so `username` comes first.
         Self { id: it.id, name: it.username.or(it.name).unwrap_or_default(), is_default: it.is_default }
     }
 }
@@ -27,7 +27,7 @@ impl From<PrincipalJson> for Principal {
 #[derive(Deserialize)]
 pub struct TargetJson {
     pub id: TargetId,
-    /// MCP servers have a slug instead.
+    /// It is absent for an MCP server, which has a `slug` instead.
     name: Option<String>,
     slug: Option<String>,
     pub organization_id: Option<TargetId>,
@@ -52,7 +52,7 @@ struct Build {
 pub enum TargetList {
     Plain(Option<Vec<TargetJson>>),
     Proxies {
-        // With this attribute the member is required, so that no other JSON object reads as an empty list.
+        // This attribute makes `regions` required. Without it, any JSON object would parse as an empty list.
         #[serde(deserialize_with = "Option::deserialize")]
         regions: Option<Vec<TargetJson>>,
     },

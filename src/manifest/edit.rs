@@ -8,7 +8,8 @@ use super::yaml::Entry;
 use super::{Lines, Manifest, Node, parse};
 use crate::model::Key;
 
-/// Gives the edited text, and the positions in `additions` of the manifests that had to be left alone.
+/// Adds the annotation `key` to each manifest in `additions`, with the value paired with it. Returns the edited text,
+/// and the indexes in `additions` of the manifests that could not be edited safely.
 pub fn with_annotations(text: &str, key: Key, additions: &[(&Manifest, String)]) -> (String, Vec<usize>) {
     let editor =
         Editor { text, lines: Lines::new(text), newline: if text.contains("\r\n") { "\r\n" } else { "\n" } };
@@ -32,7 +33,8 @@ pub fn with_annotations(text: &str, key: Key, additions: &[(&Manifest, String)])
     }
 }
 
-/// Reads both texts again, to be sure that no unusual layout has turned an insertion into something else.
+/// Whether `after` differs from `before` only by `expected` new annotations. Both texts are parsed again, because in an
+/// unusual layout the inserted text could mean something else.
 fn adds_only(before: &str, after: &str, key: Key, expected: usize) -> bool {
     let read = |text: &str| {
         let mut json: Value = parse(text).ok()?.iter().map(|document| document.to_json()).collect();
@@ -43,7 +45,7 @@ fn adds_only(before: &str, after: &str, key: Key, expected: usize) -> bool {
         .is_some_and(|((had, before), (has, after))| before == after && has == had + expected)
 }
 
-/// Removes the annotation everywhere, and the maps that are then empty. Says how often it stood.
+/// Removes the annotation everywhere, along with any empty `annotations` map. Returns how many times it occurred.
 fn strip(json: &mut Value, key: Key) -> usize {
     match json {
         Value::Array(items) => items.iter_mut().map(|item| strip(item, key)).sum(),
@@ -66,7 +68,8 @@ struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    /// `None` where the text is shared through an anchor, since the annotation would reach other objects too.
+    /// Returns the byte range to replace and the text to put there. Returns `None` if the metadata or annotations are
+    /// shared through a YAML anchor, because the annotation would then reach other objects too.
     fn plan(&self, manifest: &Node, key: &str, value: &str) -> Option<(Range<usize>, String)> {
         let is_own = |entry: &Entry| !entry.is_merged && !entry.value.is_shared;
         let metadata = manifest.entry("metadata").filter(|entry| is_own(entry))?;
@@ -109,7 +112,7 @@ impl Editor<'_> {
         start.checked_sub(self.lines.range(start).start)
     }
 
-    /// New lines right under the line of `parent`'s key.
+    /// Plans an edit that inserts `lines`, each with its indentation, directly under the line of `parent`'s key.
     fn below(&self, parent: &Entry, lines: &[(usize, &str)]) -> (Range<usize>, String) {
         let end = self.lines.range(parent.key_span.start).end;
         (
@@ -121,7 +124,7 @@ impl Editor<'_> {
         )
     }
 
-    /// A new first member, set off as the old first one is.
+    /// Plans an edit that inserts `member` at the start of a `{...}` map, with the same spacing as its first member.
     fn in_brackets(&self, map: &Node, member: &str) -> Option<(Range<usize>, String)> {
         let inside = map.span.start + 1;
         let rest = self.text.get(inside..)?;

@@ -15,9 +15,9 @@ pub struct File {
     pub path: Option<PathBuf>,
     pub text: Text,
     pub manifests: Vec<Manifest>,
-    /// Why it has no manifests.
+    /// The error, if the file could not be read or parsed. It then has no manifests.
     pub problem: Option<Problem>,
-    /// The problem is with reaching the file, not with what is in it.
+    /// Whether `problem` is a failure to read the file, as opposed to an error in its content.
     pub is_unreadable: bool,
 }
 
@@ -28,6 +28,7 @@ pub struct Problem {
     pub span: Option<Range<usize>>,
 }
 
+/// One Kubernetes object in a file.
 pub struct Manifest {
     pub node: Rc<Node>,
     pub group: String,
@@ -50,13 +51,13 @@ impl File {
         Self { path: path.map(Path::to_owned), text, manifests, problem, is_unreadable }
     }
 
-    /// `path:line:column`, as far as is known.
+    /// Returns `path:line:column`, or only the path if there is no span.
     pub fn locate(&self, span: Option<&Range<usize>>) -> String {
         let position = span.map(|span| Lines::new(&self.text.content).position(span.start));
         self.name() + &position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default()
     }
 
-    /// Its path on one line.
+    /// Returns the path for display, with control characters replaced so that it stays on one line.
     pub fn name(&self) -> String {
         self.path
             .as_ref()
@@ -64,7 +65,8 @@ impl File {
     }
 }
 
-/// A document that is no Kubernetes object, such as a values file, adds nothing.
+/// Collects the Kubernetes objects in a document, including those in lists. Anything else, such as a Helm values file,
+/// is skipped.
 fn gather(node: &Rc<Node>, manifests: &mut Vec<Manifest>) {
     let text = |key| node.get(key).and_then(Node::as_str);
     match (text("apiVersion"), text("kind"), node.get("items")) {
@@ -99,7 +101,7 @@ impl Manifest {
         self.read(|raw| raw.annotations())
     }
 
-    /// Whether any annotation is one of ours, or nearly.
+    /// Whether any annotation key is a lifecycle key or looks like a misspelling of one.
     pub fn has_lifecycle_keys(&self) -> bool {
         let mut annotations = self.metadata("annotations").into_iter().flat_map(Node::entries);
         annotations.any(|it| {
@@ -107,7 +109,8 @@ impl Manifest {
         })
     }
 
-    /// The object that a create would show the validator: without status, and with a name.
+    /// Returns the object as the validating webhook would see it on create: without status, and with a placeholder name
+    /// if it only has `generateName`.
     pub fn object(&self, kind: &Arc<Kind>, default_namespace: &str) -> Result<Object, Vec<Problem>> {
         self.read(|raw| raw.reduce(kind, default_namespace))
     }
@@ -139,7 +142,8 @@ impl Manifest {
         })
     }
 
-    /// kubectl refuses an annotation or a label that is not a string, such as an unquoted `true`.
+    /// Reports the annotations and labels whose value is not a string, such as an unquoted `true`. kubectl refuses
+    /// them.
     fn untyped_values(&self) -> Vec<Problem> {
         let entries = ["annotations", "labels"]
             .into_iter()
@@ -169,7 +173,8 @@ impl Manifest {
         untyped.map(problem).collect()
     }
 
-    /// Where a finding's place is written. One that is not, such as an inherited policy, gets the object's name.
+    /// Returns the byte range that a finding refers to. If that is not written in the manifest, as with an inherited
+    /// policy, it returns the range of the object's name.
     pub fn span(&self, place: &Place) -> Range<usize> {
         let entry = |field: &str, key: &str| self.metadata(field)?.entry(key);
         let written = match place {

@@ -1,6 +1,6 @@
 //! Turns byte offsets in a text into lines and columns.
 
-/// Where each line starts.
+/// A text, with the byte offset at which each of its lines starts.
 pub struct Lines<'a> {
     text: &'a str,
     starts: Vec<usize>,
@@ -12,7 +12,7 @@ impl<'a> Lines<'a> {
         Self { text, starts: std::iter::once(0).chain(breaks.map(|(at, _)| at + 1)).collect() }
     }
 
-    /// Counted from 1.
+    /// The number of the line that holds `offset`, counted from 1.
     pub fn number(&self, offset: usize) -> usize {
         self.starts.partition_point(|start| *start <= offset)
     }

@@ -1,4 +1,4 @@
-//! Manifests as people save them: finding the files, decoding them, parsing with positions, and editing in place.
+//! Reads manifest files for the command line: finds them, parses them with source positions, and edits them in place.
 
 mod edit;
 mod input;

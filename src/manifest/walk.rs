@@ -8,7 +8,7 @@ use ignore::WalkBuilder;
 use super::File;
 use crate::text::Text;
 
-/// Reads files, every YAML and JSON file under folders, and standard input for `-`.
+/// Reads each path. A folder stands for every YAML and JSON file under it, and `-` stands for standard input.
 pub fn read_all(paths: &[PathBuf]) -> Vec<File> {
     let mut files = Vec::new();
     for path in paths {
@@ -32,7 +32,7 @@ fn read_folder(folder: &Path, files: &mut Vec<File>) {
             Ok(it) if it.file_type().is_some_and(|it| it.is_file()) && is_manifest(it.path()) => {
                 files.push(File::new(Some(it.path()), Text::read(it.path())));
             }
-            // The only error that is not an I/O error is a link to a folder that is being read already.
+            // Only I/O errors are reported. The one other error is a symlink loop, whose folder is already being read.
             Err(error) if error.is_io() => {
                 let path = if let ignore::Error::WithPath { path, .. } = &error { path } else { folder };
                 files.push(File::new(Some(path), Err(io::Error::other(error.to_string()).into())));

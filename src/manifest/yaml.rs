@@ -1,4 +1,5 @@
-//! YAML and JSON as a tree that knows where each node stands. Scalars are typed as kubectl types them.
+//! Parses YAML and JSON into a tree that keeps each node's position in the text. Scalars get the types that kubectl
+//! would give them.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -10,7 +11,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StructureSty
 use crate::model::Quoted;
 
 const MAX_DEPTH: usize = 120;
-/// What aliases may add to a file, in bytes of text plus a charge for each node.
+/// The limit on the total `weight` that aliases may add to a file, so that a small file cannot expand without bound.
 const MAX_EXPANSION: usize = 16 << 20;
 const NODE_WEIGHT: usize = 32;
 
@@ -22,14 +23,16 @@ pub struct SyntaxError {
 
 #[derive(Debug)]
 pub struct Node {
-    /// In bytes. For a collection, its first token only.
+    /// The node's byte range in the text. For a list or a map, it covers only the first token.
     pub span: Range<usize>,
     pub content: Content,
-    /// Written with brackets rather than by indentation.
+    /// Whether it is written with brackets (YAML's flow style) rather than by indentation.
     pub is_flow: bool,
-    /// It has an anchor, so it may stand in other places too.
+    /// Whether it has an anchor, so that aliases may use it in other places too.
     pub is_shared: bool,
+    /// Its size with aliases expanded: the bytes of its text, plus `NODE_WEIGHT` for each node.
     weight: usize,
+    /// The number of levels in this node's subtree, counting the node itself.
     height: usize,
 }
 
@@ -45,7 +48,7 @@ pub struct Entry {
     pub key: String,
     pub key_span: Range<usize>,
     pub value: Rc<Node>,
-    /// It came through `<<`, and is written somewhere else.
+    /// Whether it came from a merge key (`<<`), which means that its text is somewhere else.
     pub is_merged: bool,
 }
 
@@ -85,7 +88,7 @@ impl Node {
     }
 }
 
-/// The documents that are not empty.
+/// Parses the text and returns the documents that are not empty.
 pub fn parse(text: &str) -> Result<Vec<Rc<Node>>, SyntaxError> {
     let mut builder =
         Builder { text, events: Parser::new_from_str(text), anchors: HashMap::new(), expansion: 0 };
@@ -221,12 +224,12 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
     }
 }
 
-/// The weight and the height of a collection's children.
+/// Returns the total weight and the greatest height of a collection's children.
 fn measure(children: &[Rc<Node>]) -> (usize, usize) {
     children.iter().fold((0, 0), |(weight, height), child| (weight + child.weight, height.max(child.height)))
 }
 
-/// By YAML 1.1, which is what kubectl and Helm read.
+/// Types an unquoted scalar. Booleans follow YAML 1.1, as in kubectl and Helm, so `yes` and `off` are not strings.
 fn plain(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,

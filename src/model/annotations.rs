@@ -1,7 +1,8 @@
-//! The annotations and labels of an object or a Namespace that the contract cares about.
+//! The lifecycle annotations of an object or a Namespace, and the annotations and labels that look like them.
 
 use super::{Deletion, Key, Locks, Lookalike, Policy, Reconcile, Source, TargetId};
 
+/// What a set of annotations is written on: a governed object or a Namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carrier {
     Object,
@@ -9,6 +10,7 @@ pub enum Carrier {
 }
 
 impl Carrier {
+    /// Whether `key` has an effect on this carrier.
     pub fn takes(self, key: Key) -> bool {
         match key {
             Key::Deletion | Key::Reconcile => true,
@@ -18,6 +20,7 @@ impl Carrier {
     }
 }
 
+/// An annotation or label whose key was probably meant to be one of our annotations.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LookalikeKey {
     pub key: String,
@@ -33,10 +36,11 @@ pub struct Annotations {
 }
 
 impl Annotations {
-    /// More would only make a message that nobody reads, and comparing them is quadratic.
+    /// The most lookalikes that are kept for each meaning. More would make messages unreadably long, and comparing them
+    /// takes quadratic time.
     const MAX_LOOKALIKES: usize = 32;
 
-    /// Takes note of an annotation. `value` is called only if the key matters.
+    /// Stores an annotation if its key is ours or a lookalike. `value` is called only if it is stored.
     pub fn read_annotation(&mut self, key: &str, value: impl FnOnce() -> String) {
         match Key::exact(key) {
             Some(ours) => self.set(ours, Some(&value())),
@@ -44,6 +48,7 @@ impl Annotations {
         }
     }
 
+    /// Stores a label as a lookalike if its key is, or nearly is, one of our annotation keys.
     pub fn read_label(&mut self, key: &str, value: impl FnOnce() -> String) {
         let meaning = Key::exact(key).map(Lookalike::NearMiss).or_else(|| Lookalike::of(key));
         self.read_lookalike(key, value, true, meaning.filter(|meaning| *meaning != Lookalike::Foreign));
@@ -85,7 +90,7 @@ impl Annotations {
         self.get(P::KEY).and_then(P::parse)
     }
 
-    /// The policy as a controller reads it: anything but the safe value is the lax one.
+    /// The policy as a controller reads it: an absent or invalid value counts as `delete` or `manage`.
     pub fn effective<P: Policy>(&self) -> P {
         self.policy().unwrap_or(P::LAX)
     }
@@ -122,7 +127,7 @@ impl Annotations {
     /// Where a present, valid policy came from.
     pub fn source<P: Policy>(&self) -> Option<Source> {
         Some(match (self.stated_source::<P>(), self.policy::<P>()?) {
-            // Nothing implies the lax value.
+            // Only `retain` can be implied, so a `delete` with that source is treated as a default.
             (Some(Source::Implied), value) if value == P::LAX => Source::Default,
             (claimed, _) => claimed.unwrap_or(Source::Object),
         })

@@ -14,11 +14,12 @@ pub enum Key {
     Source,
 }
 
-/// A key that is not ours but deserves a word.
+/// A key that is not one of our annotations, but was probably meant to act as one, so the user is told about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookalike {
+    /// A misspelling of this key, or this key used as a label.
     NearMiss(Key),
-    /// Another operator's way to keep something, which a Coder controller ignores.
+    /// Another tool's lifecycle annotation, such as `helm.sh/resource-policy`, which a Coder controller ignores.
     Foreign,
 }
 
@@ -46,7 +47,7 @@ impl Key {
         Self::ALL.into_iter().find(|key| key.as_str() == text)
     }
 
-    /// Whether `squashed`, a name in lower-case letters and digits alone, was meant to be this key's.
+    /// Whether `squashed`, a name reduced to lower-case letters and digits, looks like an attempt at this key's name.
     fn resembles(self, squashed: &str) -> bool {
         let (spelling, edits, also): (&str, usize, &[&str]) = match self {
             Self::Deletion => ("deletionpolicy", 2, &["deletepolicy", "deletionpolicies", "retentionpolicy"]),
@@ -77,7 +78,7 @@ impl Lookalike {
                 Some(Self::Foreign)
             }
             Some(_) => None,
-            // With no domain, only a name that nobody else is likely to use counts.
+            // A key without a domain could be anybody's, so it counts only if its name is distinctive.
             None => {
                 let name = squash(key);
                 match name.strip_prefix("codercom") {
@@ -90,6 +91,7 @@ impl Lookalike {
     }
 }
 
+/// Whether `domain` is `coder.com`, a subdomain of it, or a likely misspelling of it.
 fn is_coders(domain: &str) -> bool {
     let starts_with_coder = domain.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case("coder"));
     (starts_with_coder && domain.len() <= "coder.com.".len())
@@ -97,6 +99,7 @@ fn is_coders(domain: &str) -> bool {
         || within(domain, "coder.com", 1)
 }
 
+/// Whether `text` is at most `edits` typos away from `spelling`.
 fn within(text: &str, spelling: &str, edits: usize) -> bool {
     text.len().abs_diff(spelling.len()) <= edits && osa_distance(text, spelling) <= edits
 }

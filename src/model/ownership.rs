@@ -1,4 +1,6 @@
-//! The life of a CoderOwnership.
+//! The state machine of an ownership (a CoderOwnership), which says which Kubernetes object, the holder, owns a Coder
+//! object, the target. An ownership is taken during admission, before the API server stores the holder's write. Until
+//! that write is seen, the ownership is pending and is called a claim.
 //!
 //! ```text
 //!            take              holder seen             holder deleted or detached
@@ -15,7 +17,8 @@ use super::ownership_spec::{
 };
 use super::{Object, Target, TargetId, TargetType};
 
-/// The API server gives up on a write after 60 s, so one that has not landed by now never will.
+/// How long a claim may stay pending. The API server gives up on a write after 60 s, so a write that has not been
+/// stored by this time never will be.
 const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
 const MAX_EARLIER_UIDS: usize = 32;
 const BOUND: &str = "Bound";
@@ -25,22 +28,27 @@ const VERIFIED: &str = "Verified";
 pub struct Ownership {
     pub spec: OwnershipSpec,
     pub status: OwnershipStatus,
-    /// The stored version that a write must replace. Absent for a record that must not exist yet.
+    /// The `resourceVersion` that a write must replace. If it is `None`, the write creates the ownership.
     pub version: Option<String>,
 }
 
-/// What a record amounts to, given its holder as stored. The conditions catch up with this.
+/// The actual state of an ownership, computed from its holder as currently stored. The `Bound` condition lags behind it
+/// until the reconciler has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// The ownership is a claim: the write that took it has not been seen yet.
     Pending,
+    /// The holder is stored and has the target's ID.
     Held,
+    /// The holder was deleted or detached, or has another ID.
     Released,
 }
 
+/// The result of checking a target in Coder, which becomes the ownership's `Verified` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verification {
     Checked,
-    /// The holder's controller created the target, so there is no claim to check.
+    /// The holder's controller created the target, so there is no adoption to check.
     Created,
     Missing,
     LeftTenant,
@@ -57,7 +65,7 @@ impl Ownership {
         Self::name_for(&target.deployment, target.target_type, target.id)
     }
 
-    /// A record for the ID that a managing object has recorded, which nobody checked against Coder.
+    /// Builds an ownership for the ID that a managing object has recorded in its status, without checking it in Coder.
     pub fn recorded(object: &Object, deployment: &str, requested_by: &str, now: Timestamp) -> Option<Self> {
         let (id, declared) = (object.id()?, object.declared()?);
         let target = OwnedTarget {
@@ -74,7 +82,7 @@ impl Ownership {
         })
     }
 
-    /// A record for an adoption that passed its checks.
+    /// Builds an ownership for an adoption that passed its checks.
     pub fn adopted(
         object: &Object,
         (deployment, target_type): (&str, TargetType),
@@ -98,7 +106,8 @@ impl Ownership {
         Self { spec, status: OwnershipStatus::default(), version: None }
     }
 
-    /// Makes this new record a pending claim in place of `current`, keeping what an undo needs.
+    /// Turns this new ownership into a claim that replaces `current`, and keeps what is needed to restore the previous
+    /// ownership if the claim is undone. `creating` says whether the write being admitted is a create.
     pub fn claiming(mut self, current: Option<(Self, Phase)>, creating: bool, now: Timestamp) -> Self {
         let mut claim =
             Claim { taken_at: whole_seconds(now), creating, earlier_uids: Vec::new(), previous: None };
@@ -120,7 +129,8 @@ impl Ownership {
         self
     }
 
-    /// `stored` is the object now under the holder's name; `deleted` says the holder was seen to come and go.
+    /// Computes the phase. `stored` is the object that now has the holder's name, if any. `deleted` says whether a
+    /// watch saw the holder being deleted, which tells a deleted holder from one that is not yet stored.
     pub fn phase(&self, stored: Option<&Object>, deleted: bool) -> Phase {
         let holds = |object: &Object| object.id() == Some(self.spec.target.id) && !object.is_detached();
         let holder = stored.filter(|object| self.is_for(&object.uid));
@@ -129,7 +139,7 @@ impl Ownership {
             (None, Some(holder)) if holds(holder) => Phase::Held,
             (None, _) => Phase::Released,
             (Some(claim), Some(holder)) => {
-                // An observer has the ID too, so only managing shows that an adopting update landed.
+                // An observing object can have the ID too, so an adopting update has landed only if the holder manages.
                 let landed = claim.creating || holder.manages() || self.spec.origin == Origin::Created;
                 match (holds(holder) && landed, claim.creating) {
                     (true, _) => Phase::Held,
@@ -146,12 +156,14 @@ impl Ownership {
         self.phase(Some(object), false) == Phase::Held
     }
 
+    /// Whether `uid` is the holder's, or that of an earlier create of the same name that may have been stored instead.
     fn is_for(&self, uid: &str) -> bool {
         self.spec.holder.uid == uid
             || self.status.claim.iter().flat_map(|claim| &claim.earlier_uids).any(|earlier| earlier == uid)
     }
 
-    /// The record as it should be stored now, or `None` if it should not exist.
+    /// Returns the ownership as it should be stored now, or `None` if it should be deleted. An expired claim is undone.
+    /// `stored` and `deleted` are as for [`Self::phase`].
     pub fn settled(mut self, stored: Option<&Object>, deleted: bool, now: Timestamp) -> Option<Self> {
         match (self.phase(stored, deleted), stored) {
             (Phase::Held, Some(holder)) => Some(self.bound_to(holder, now)),
@@ -219,7 +231,7 @@ impl Ownership {
         self.condition(VERIFIED).filter(|it| it.status == Truth::True).map(|it| it.last_transition_time)
     }
 
-    /// Why `Verified` is not `True`, for a record that is not released.
+    /// The reason of the `Verified` condition, if it is not `True`. A released ownership has no such condition.
     pub fn unverified_reason(&self) -> Option<&str> {
         self.condition(VERIFIED).filter(|it| it.status != Truth::True).map(|it| it.reason.as_str())
     }

@@ -9,13 +9,13 @@ use super::Key;
 /// A two-valued policy, ordered so that the safer value is the greater.
 pub trait Policy: Copy + Ord + Send + Sync + 'static {
     const KEY: Key;
-    /// What an absent annotation means.
+    /// The less safe value, which is also what an absent annotation means.
     const LAX: Self;
     const SAFE: Self;
 
     fn as_str(self) -> &'static str;
 
-    /// The only parser of policy values: exact, on every path.
+    /// Parses a value exactly, with no trimming or case folding, so that every caller agrees on what is valid.
     fn parse(text: &str) -> Option<Self> {
         [Self::LAX, Self::SAFE].into_iter().find(|value| value.as_str() == text)
     }
@@ -63,10 +63,13 @@ impl Policy for Reconcile {
     }
 }
 
+/// Where a policy's value came from, in order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Object,
+    /// The value is `retain` because the object observes or adopts.
     Implied,
+    /// The value came from a governed object in `ownerReferences`.
     Owner,
     Namespace,
     Default,
@@ -89,7 +92,7 @@ impl Source {
         self != Self::Object
     }
 
-    /// What a `policy-source` value says about one policy. Anything unreadable says nothing.
+    /// Reads one policy's source from a `policy-source` annotation. Returns `None` if it is missing or invalid.
     pub fn recorded(annotation: &str, policy: Key) -> Option<Self> {
         let text =
             annotation.split(',').find_map(|pair| pair.strip_prefix(policy.name())?.strip_prefix('='))?;

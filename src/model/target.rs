@@ -1,4 +1,4 @@
-//! Coder objects: what an object declares, and what Coder says is there.
+//! Targets, the Coder objects that Kubernetes objects stand for: how an object declares one, and how Coder reports it.
 
 use std::fmt::{self, Display};
 
@@ -13,12 +13,12 @@ use super::{Quoted, TargetType};
 pub struct TargetId(pub Uuid);
 
 impl TargetId {
-    /// Only the hyphenated form: 32 hex digits are also a legal Coder name.
+    /// Parses only the hyphenated form of a UUID, because 32 hex digits without hyphens are also a legal Coder name.
     pub fn parse(text: &str) -> Option<Self> {
         Self::parse_any_form(text).filter(|_| text.len() == uuid::fmt::Hyphenated::LENGTH)
     }
 
-    /// Every form that Coder, and so a controller, takes for the same ID.
+    /// Parses every form of a UUID that Coder accepts, and that a controller would therefore treat as the same ID.
     pub fn parse_any_form(text: &str) -> Option<Self> {
         Uuid::try_parse(text).ok().filter(|id| !id.is_nil()).map(Self)
     }
@@ -50,6 +50,7 @@ impl Reference {
         TargetId::parse(text).map_or_else(|| Self::Name(text.to_owned()), Self::Id)
     }
 
+    /// Whether this reference refers to `actual`.
     pub fn names(&self, actual: &Principal) -> bool {
         match self {
             Self::DefaultOrganization => actual.is_default,
@@ -83,7 +84,7 @@ impl Display for Reference {
     }
 }
 
-/// A live organization or user.
+/// An organization or user that exists in Coder and is not deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Principal {
     pub id: TargetId,
@@ -91,7 +92,7 @@ pub struct Principal {
     pub is_default: bool,
 }
 
-/// The live organization and owner, as far as the type has them and they exist.
+/// A target's organization and owner. Each is `None` if the target's type has none or it does not exist in Coder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub organization: Option<Principal>,
@@ -105,7 +106,8 @@ pub struct Declared {
     pub name: String,
     /// Present exactly when the type has organizations.
     pub organization: Option<Reference>,
-    /// Present when the type has owners and the object names one. `me` names nobody: it depends on the token.
+    /// Present when the type has owners and the object names one. `me` does not count, because who it means depends on
+    /// the controller's token.
     pub owner: Option<Reference>,
 }
 
@@ -126,14 +128,14 @@ impl Display for Declared {
     }
 }
 
-/// A Coder object that is there.
+/// A target that exists in Coder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub id: TargetId,
     pub name: String,
     pub scope: Scope,
-    /// What it is, if it belongs to Coder itself or to another system.
+    /// A description such as "a built-in key", if the target belongs to Coder itself or to another system.
     pub system: Option<&'static str>,
-    /// Its deletion has begun. It still holds its name.
+    /// Whether its deletion has begun. Its name stays taken until the deletion ends.
     pub deleting: bool,
 }

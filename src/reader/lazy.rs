@@ -1,4 +1,4 @@
-//! JSON values that stay unparsed, and borrowed from the body, until somebody asks for them.
+//! JSON values that are borrowed from the input and parsed only when they are needed.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// A string's content, nothing for `null`, and the JSON of anything else, such as a counter.
+/// Returns a value as text: the content of a string, an empty string for `null`, and the JSON of anything else.
 pub fn text(value: &RawValue) -> String {
     serde_json::from_str::<Option<String>>(value.get())
         .map_or_else(|_| value.get().to_owned(), Option::unwrap_or_default)
@@ -19,6 +19,7 @@ pub fn elements(array: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(array.get()).ok()
 }
 
+/// Follows one segment of a JSON pointer, which is an object's key or an array's index.
 pub fn child<'a>(value: &'a RawValue, segment: &str) -> Option<&'a RawValue> {
     match Members::<true>::of(value) {
         Some(members) => members.get(segment),
@@ -26,11 +27,11 @@ pub fn child<'a>(value: &'a RawValue, segment: &str) -> Option<&'a RawValue> {
     }
 }
 
-/// Borrowed unless it has escapes.
+/// A JSON string. It is borrowed from the input unless it contains escapes.
 #[derive(Deserialize)]
 pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-/// A value that is kept only if `WHOLE`.
+/// A value that can be large, such as `spec`. It is kept if `WHOLE` is true, and otherwise skipped, which is faster.
 #[derive(Default)]
 pub struct Large<'a, const WHOLE: bool>(pub Option<&'a RawValue>);
 
@@ -45,7 +46,7 @@ impl<'de: 'a, 'a, const WHOLE: bool> Deserialize<'de> for Large<'a, WHOLE> {
     }
 }
 
-/// A JSON object's members. [`LAST_APPLIED`] is among them only if `WHOLE`.
+/// A JSON object's members. The [`LAST_APPLIED`] annotation can be large, so it is skipped unless `WHOLE` is true.
 pub struct Members<'a, const WHOLE: bool>(pub Vec<(Str<'a>, &'a RawValue)>);
 
 impl<'a, const WHOLE: bool> Members<'a, WHOLE> {
@@ -53,6 +54,7 @@ impl<'a, const WHOLE: bool> Members<'a, WHOLE> {
         serde_json::from_str(value.get()).ok()
     }
 
+    /// Returns a member's value. If the key is repeated, the last one wins.
     pub fn get(&self, key: &str) -> Option<&'a RawValue> {
         self.0.iter().rev().find(|(name, _)| name.0 == key).map(|(_, value)| *value)
     }

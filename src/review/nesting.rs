@@ -1,11 +1,13 @@
-//! The limit on nesting. The parser skips deep values without recursion, so this bounds work, not the stack.
+//! Limits how deeply a review's JSON may nest. The parser skips deep values without recursion, so the limit is there to
+//! bound work, not to protect the stack.
 
-/// The API server stores objects up to 10,000 deep, and a review wraps them. A lower limit would let a deep
-/// object fail the call, which a fail-open hook admits.
+/// The API server stores objects nested up to 10,000 deep, and a review adds a few levels. With a lower limit, a deep
+/// object could make the call fail, and a webhook with `failurePolicy: Ignore` would then admit it unchecked.
 pub const MAX_DEPTH: usize = 10_010;
 
 pub fn is_too_deep(json: &[u8]) -> bool {
-    // Counting brackets is many times faster than following them, and settles it for any ordinary body.
+    // The depth cannot exceed the number of opening brackets. Counting them is much faster than tracking the depth, and
+    // is enough for any ordinary body. `byte | 0x20` matches both `[` and `{`.
     let brackets = |chunk: &[u8]| {
         usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).fold(0, u8::wrapping_add))
     };

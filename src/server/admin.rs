@@ -1,4 +1,5 @@
-//! `/healthz`, `/readyz` and `/metrics`, on a port of their own so that a flood of reviews fails no probe.
+//! Serves `/healthz`, `/readyz` and `/metrics`. They have their own port, so that a flood of admission reviews cannot
+//! make the kubelet's probes fail.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::metrics::METRICS;
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `waiting_for` says what keeps the replica from being ready.
+/// Serves the admin endpoints forever. `waiting_for` returns why the replica is not ready, or `None` if it is.
 pub async fn serve_admin(
     listener: TcpListener,
     shutdown: Arc<Shutdown>,

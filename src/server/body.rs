@@ -11,11 +11,12 @@ use tokio::time::timeout;
 
 use super::rejection::Rejection;
 
-/// A review holds two objects of up to 3 MiB each.
+/// The largest body accepted. An AdmissionReview holds the old and the new object, each of up to 3 MiB.
 const MAX_BYTES: usize = 7 << 20;
-/// Bodies up to this size never wait. The limit on requests in flight bounds their memory.
+/// Bodies up to this size do not count against `BUDGET`, so they never wait. The limit on requests in flight bounds
+/// their memory.
 const SMALL: usize = 32 << 10;
-/// What all larger bodies may hold together.
+/// The number of bytes that all bodies larger than `SMALL` may occupy at one time.
 const BUDGET: usize = 3 * MAX_BYTES;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,7 +25,7 @@ pub struct Reader {
     budget: Semaphore,
 }
 
-/// The memory stays reserved until this is dropped.
+/// A complete request body. Its share of the memory budget stays reserved until it is dropped.
 pub struct Whole<'a> {
     pub bytes: Bytes,
     _reserved: Option<SemaphorePermit<'a>>,
@@ -37,6 +38,7 @@ impl Default for Reader {
 }
 
 impl Reader {
+    /// Reads the whole body. A large body, or one of unknown length, first waits for room in the memory budget.
     pub async fn read(&self, body: &mut Body) -> Result<Whole<'_>, Rejection> {
         let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         let size = announced.unwrap_or(MAX_BYTES);
@@ -78,7 +80,8 @@ async fn gather(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Reje
     Ok(whole.into())
 }
 
-/// Closing a connection with unread data resets it, and the caller would lose the reason for its refusal.
+/// Reads and drops the rest of a rejected body, for up to a second. Closing a connection with unread data resets it,
+/// and the caller would then never see the error response.
 pub async fn discard(mut body: Body) {
     let _ = timeout(Duration::from_secs(1), async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }

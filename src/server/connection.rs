@@ -1,4 +1,4 @@
-//! One HTTPS connection: the handshake, the limits on slow clients, and its part in a shutdown.
+//! Serves HTTPS connections: the TLS handshake, the timeouts for slow clients, and graceful shutdown.
 
 use std::io;
 use std::pin::{Pin, pin};
@@ -26,16 +26,18 @@ use super::{Shutdown, count_rejection};
 use crate::model::describe;
 
 const MAX_CONNECTIONS: usize = 1000;
-/// For the handshake, for a request's head once it has begun, and for a reply to be taken.
+/// How long a client may take to finish the handshake, to finish request headers that it has begun to send, or to
+/// accept more of a response.
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// Longer than the 90 s for which Go's client keeps an idle connection, so that we never close one under it.
+/// How long an idle connection stays open. Go's HTTP client keeps one for 90 s, so with a longer time here we never
+/// close a connection that the API server is about to reuse.
 const IDLE: Duration = Duration::from_secs(120);
-/// The longest that the API server waits for a webhook.
+/// How long a shutdown waits for open requests. The API server never waits longer than this for a webhook.
 const DRAIN: Duration = Duration::from_secs(30);
 
-/// Serves until the shutdown closes, and then until the last request is answered.
+/// Accepts connections until [`Shutdown::close`] is called, and then waits for the open requests to be answered.
 pub async fn serve_reviews(listener: TcpListener, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
-    // Container runtimes often start a process with 1,024 files, which these connections alone would use up.
+    // Container runtimes often set a soft limit of 1,024 open files, which these connections alone could nearly use up.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let (listener, connections) = (LimitedListener::new(listener, MAX_CONNECTIONS), TaskTracker::new());
@@ -92,15 +94,18 @@ const WAITING: u8 = 0;
 const READING_HEAD: u8 = 1;
 const ANSWERING: u8 = 2;
 
-/// hyper has one timeout for an idle connection and for a half-sent head. This adds a short one for the latter,
-/// and one for a client that does not take its reply. A timer is set only once the stream stalls.
+/// A stream that times out on stalled clients. hyper uses one timeout for both an idle connection and half-sent
+/// headers, so this adds a shorter one for the headers, and another for a client that does not read its response. A
+/// timer starts only when the stream stalls.
 struct TimeoutStream<S> {
     stream: S,
+    /// Where the connection is in the current request: `WAITING`, `READING_HEAD` or `ANSWERING`.
     phase: Arc<AtomicU8>,
     head_timer: Option<Pin<Box<Sleep>>>,
     write_timer: Option<Pin<Box<Sleep>>>,
 }
 
+/// Starts `timer` if it is not running, and returns a timeout error once it fires.
 fn stalled<T>(timer: &mut Option<Pin<Box<Sleep>>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
     ready!(timer.get_or_insert_with(|| Box::pin(sleep(STALL_TIMEOUT))).as_mut().poll(context));
     count_rejection("slow-client");

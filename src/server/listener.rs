@@ -1,4 +1,4 @@
-//! Listen addresses, and accepting a bounded number of connections.
+//! Parses and binds listen addresses, and limits the number of open connections.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
@@ -34,7 +34,8 @@ impl FromStr for Address {
     }
 }
 
-/// `flag` is for errors. With `loopback_only`, `:PORT` means loopback and any other address is an error.
+/// Binds the address. `flag` is the command-line flag to name in error messages. With `loopback_only`, `:PORT` means
+/// loopback, and an address that is not loopback is an error.
 pub async fn bind(
     flag: &str,
     Address { ip, port }: Address,
@@ -46,7 +47,7 @@ pub async fn bind(
         }
         Some(ip) => vec![ip],
         None if loopback_only => vec![Ipv4Addr::LOCALHOST.into()],
-        // The first takes both families, and fails on a node without IPv6.
+        // `::` accepts both IPv6 and IPv4. Binding it fails on a node without IPv6, so `0.0.0.0` is the fallback.
         None => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
     };
     let candidates: Vec<SocketAddr> = candidates.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
@@ -65,7 +66,8 @@ impl LimitedListener {
         Self { listener, permits: Arc::new(Semaphore::new(max_connections)) }
     }
 
-    /// A connection over the limit is closed at once, which a caller notices sooner than silence.
+    /// Returns the next connection, with a permit to hold while it is open. A connection over the limit is closed at
+    /// once, so that its caller fails fast instead of waiting for a timeout.
     pub async fn accept(&self) -> (TcpStream, OwnedSemaphorePermit) {
         loop {
             match (self.listener.accept().await, Arc::clone(&self.permits).try_acquire_owned()) {
@@ -75,7 +77,7 @@ impl LimitedListener {
                 }
                 (Ok(_), Err(_)) => super::count_rejection("too-many-connections"),
                 (Err(error), _) => {
-                    // Out of file descriptors, most likely. Trying again at once would spin.
+                    // The process has most likely run out of file descriptors, so retrying at once would spin.
                     tracing::warn!(%error, "could not accept a connection");
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::metrics::METRICS;
 
-/// The steps of a shutdown that drops no call.
+/// Coordinates a graceful shutdown in two steps, `begin` and then `close`, so that no request is dropped.
 #[derive(Default)]
 pub struct Shutdown {
     draining: AtomicBool,
@@ -25,13 +25,13 @@ pub struct Shutdown {
 }
 
 impl Shutdown {
-    /// Turns unready and asks callers to reconnect, but serves on: the API server's pooled connections outlive
-    /// the endpoint, and it keeps dialling this replica until it hears of the change.
+    /// Fails the readiness probe and asks callers to reconnect, but keeps serving. The API server's pooled connections
+    /// stay open after the pod leaves the Service, and it keeps dialling this replica until it learns of the change.
     pub fn begin(&self) {
         self.draining.store(true, Ordering::Relaxed);
     }
 
-    /// Stops accepting. Requests under way are finished.
+    /// Stops accepting connections. Requests that are in progress are still answered.
     pub fn close(&self) {
         self.closed.cancel();
     }

@@ -19,7 +19,7 @@ use crate::admission::Admission;
 use crate::review::{Hook, Review};
 
 const MAX_IN_FLIGHT: usize = 512;
-/// Kubernetes's default and its greatest timeout for a webhook.
+/// Kubernetes's default timeout for a webhook call. `MAX_TIMEOUT` is the longest one that it allows.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -49,7 +49,7 @@ async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response
         }
         Err(Rejection { status, reason, text }) => {
             super::count_rejection(reason);
-            // Not the text: for a malformed review it can quote the body.
+            // `text` is not logged, because for a malformed review it can quote the request body.
             tracing::warn!(hook = hook.as_str(), status = status.as_u16(), reason, "refused a call");
             if status != StatusCode::REQUEST_TIMEOUT {
                 body::discard(body).await;
@@ -76,6 +76,7 @@ impl Webhook {
     }
 }
 
+/// Reads how long the API server will wait from the query parameter that it sends, such as `timeout=10s`.
 fn requested_timeout(query: Option<&str>) -> Duration {
     let text = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("timeout=")));
     let seconds = text.and_then(|text| text.strip_suffix('s')?.parse().ok());

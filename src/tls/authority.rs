@@ -5,8 +5,9 @@
 //! ca.*                                         ca.*, next.*              ca.*, previous.crt
 //! ```
 //!
-//! Every certificate in the Secret is in `caBundle`, and only `ca.*` signs. So a CA is trusted for a whole
-//! overlap before its first leaf is served, and for a whole overlap after its last.
+//! Every certificate in the Secret is published in `caBundle`, but only `ca.*` signs serving certificates (leaves). The
+//! overlap is the time set by `--ca-overlap`: a new CA is trusted for that long before it signs, and the old CA stays
+//! trusted for that long afterwards.
 
 use std::collections::BTreeMap;
 
@@ -19,25 +20,30 @@ use super::{Lifetimes, Pair, issue};
 #[derive(Clone, PartialEq, Eq)]
 pub struct Authority {
     pub signer: Pair,
+    /// The CA that will sign next, while it is being announced.
     next: Option<Pair>,
+    /// The certificates that no longer sign but are still trusted.
     previous: Option<String>,
     /// When the current step began.
     since: Timestamp,
 }
 
 impl Authority {
-    /// `trusted` is the registrations' bundle. Replicas that are still running may be serving leaves of it.
+    /// Creates a new CA that signs at once. `trusted` is the `caBundle` already in the webhook configurations. It stays
+    /// trusted for one overlap, because running replicas may still serve certificates that it signed.
     pub fn first(trusted: Option<String>, now: Timestamp, lifetimes: Lifetimes) -> anyhow::Result<Self> {
         let previous = trusted.filter(|bundle| issue::validity(bundle).is_ok());
         Ok(Self { signer: issue::authority(now, lifetimes.ca)?, next: None, previous, since: now })
     }
 
+    /// Starts a rotation by adding the next CA, which is trusted but does not sign yet.
     pub fn announcing(&self, now: Timestamp, lifetimes: Lifetimes) -> anyhow::Result<Self> {
         let next = self.next.clone().map_or_else(|| issue::authority(now, lifetimes.ca), Ok)?;
         Ok(Self { next: Some(next), since: now, ..self.clone() })
     }
 
-    /// The next step, if it is time. `is_published` says that the registrations held this bundle already.
+    /// Returns the next step of the rotation if it is due. `is_published` says whether the webhook configurations
+    /// already hold this value's bundle.
     pub fn advanced(
         &self,
         is_published: bool,
@@ -49,7 +55,7 @@ impl Authority {
         Ok(match &self.next {
             // Nothing trusts an expired CA, so there is nothing to overlap with.
             _ if has_expired(&self.signer)? => Some(Self::first(None, now, lifetimes)?),
-            // The overlap counts from when the API server could know.
+            // The next CA is not known to be in `caBundle`, so the API server may not trust it. Restart the overlap.
             Some(_) if waited && !is_published => Some(Self { since: now, ..self.clone() }),
             Some(next) if waited => Some(Self {
                 signer: next.clone(),
@@ -65,6 +71,7 @@ impl Authority {
         })
     }
 
+    /// Returns every trusted certificate in PEM, as the value for `caBundle`.
     pub fn bundle(&self) -> String {
         let all = [
             Some(&self.signer.certificate),

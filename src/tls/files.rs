@@ -1,4 +1,4 @@
-//! A certificate from files: somebody's own, or the one that `--standalone` makes.
+//! A serving certificate that is read from files: either the user's own, or the one that `--standalone` generates.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub struct Files {
 }
 
 impl Files {
-    /// Makes a certificate for loopback in `certs/`, unless a good one is there.
+    /// Generates a certificate for loopback in `certs/`, unless one is already there and not yet due for renewal.
     pub fn standalone() -> anyhow::Result<Self> {
         let files = Self { certificate: "certs/standalone.crt".into(), key: "certs/standalone.key".into() };
         let (now, year) = (Timestamp::now(), Duration::from_secs(365 * 24 * 3600));
@@ -30,7 +30,7 @@ impl Files {
         let leaf = issue::leaf(&authority, &["localhost", "127.0.0.1", "::1"].map(String::from), now, year)?;
         let write = |path: &Path, content: &str| {
             std::fs::create_dir_all("certs")?;
-            // A temporary file is readable by its owner alone.
+            // A temporary file is created readable only by its owner, which keeps the key private.
             let mut file = tempfile::NamedTempFile::new_in("certs")?;
             file.write_all(content.as_bytes())?;
             anyhow::Ok(file.persist(path).map(drop)?)
@@ -61,7 +61,8 @@ impl Files {
         Ok(pair)
     }
 
-    /// Polls, because the kubelet updates a mount by swapping a symlink, which a watch on the file would miss.
+    /// Reloads the certificate whenever the files change. It polls, because the kubelet updates a mounted Secret by
+    /// swapping a symlink, which a watch on the file would miss.
     pub async fn reload(&self, serving: &Serving, loaded: Pair) {
         let mut last = Some(loaded);
         loop {

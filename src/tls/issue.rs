@@ -30,7 +30,7 @@ fn parameters(
 }
 
 pub fn authority(now: Timestamp, lifetime: Duration) -> anyhow::Result<Pair> {
-    // Two CAs are trusted at once during a rotation, and not every client copes with equal names.
+    // The name is unique because two CAs are trusted during a rotation, and some clients confuse CAs of the same name.
     let name = format!("coder-lifecycle CA {}", uuid::Uuid::new_v4().simple());
     let mut parameters = parameters(&name, &[], now, lifetime)?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -39,6 +39,7 @@ pub fn authority(now: Timestamp, lifetime: Duration) -> anyhow::Result<Pair> {
     Ok(Pair { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
 }
 
+/// Issues a serving certificate for `hosts`, signed by `authority`.
 pub fn leaf(authority: &Pair, hosts: &[String], now: Timestamp, lifetime: Duration) -> anyhow::Result<Pair> {
     let mut parameters = parameters("coder-lifecycle", hosts, now, lifetime)?;
     parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -58,8 +59,8 @@ pub fn validity(pem: &str) -> anyhow::Result<Range<Timestamp>> {
         ..Timestamp::from_second(dates.not_after.timestamp())?)
 }
 
-/// Whether two thirds of a certificate's life have passed, by the wall clock: a monotonic one stops while a
-/// node is suspended.
+/// Whether a certificate needs renewal: two thirds of its life have passed, or it is unreadable or not yet valid. This
+/// uses the wall clock, because a monotonic clock stops while a node is suspended.
 pub fn is_due(pem: &str, now: Timestamp) -> bool {
     validity(pem).map_or(true, |Range { start, end }| {
         let issued = start.as_second() + BACKDATING.as_secs().cast_signed();
@@ -67,6 +68,7 @@ pub fn is_due(pem: &str, now: Timestamp) -> bool {
     })
 }
 
+/// Checks that the certificate is readable and that the key belongs to it.
 pub fn check_authority(pair: &Pair) -> anyhow::Result<()> {
     validity(&pair.certificate)?;
     pair.certified_key().map(drop)

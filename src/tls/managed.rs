@@ -1,4 +1,5 @@
-//! The self-managed certificate. Every replica runs this loop; the Secret's version decides any race.
+//! The self-managed certificate. The replicas share a CA in a Secret, and each signs its own serving certificate (leaf)
+//! with it. Every replica runs the same loop, and the Secret's `resourceVersion` decides which of two writes wins.
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::cluster::{Cluster, Installation, WriteOutcome, watch_forever};
 pub struct Lifetimes {
     pub ca: Duration,
     pub leaf: Duration,
+    /// How long a new CA is trusted before it signs, and an old one after it stops.
     pub overlap: Duration,
 }
 
@@ -30,11 +32,13 @@ pub struct Managed<'a> {
     pub lifetimes: Lifetimes,
 }
 
+/// What this replica remembers between passes of the loop.
 #[derive(Default)]
 struct Known {
     authority: Option<Authority>,
+    /// Whether the last sync published the bundle of `authority` to the webhook configurations.
     is_published: bool,
-    /// The certificates of the served leaf and of its signer.
+    /// The certificate being served, and the certificate of the CA that signed it.
     leaf: Option<(String, String)>,
 }
 
@@ -53,23 +57,25 @@ impl Managed<'_> {
         .await;
     }
 
+    /// Syncs the CA and renews the leaf, periodically and whenever `changed` is notified.
     async fn keep(&self, changed: &Notify) {
         let period = (self.lifetimes.overlap / 4).min(self.lifetimes.leaf / 8).min(Duration::from_secs(30));
         let mut known = Known::default();
         loop {
             let synced = self.sync(&mut known).await;
-            // The leaf is renewed from the CA in memory, even while the API server is away.
+            // The leaf is signed by the CA in memory, so it is renewed even if the API server is unreachable.
             let outcome = synced.and(self.renew_leaf(&mut known));
             if let Err(error) = &outcome {
                 tracing::error!(error = format!("{error:#}"), "could not renew or publish the certificates");
             }
             let wait = if outcome.is_ok() { period } else { period.min(Duration::from_secs(2)) };
             let _ = tokio::time::timeout(wait, changed.notified()).await;
-            // Bounds the pace if something else keeps rewriting caBundle.
+            // This pause prevents a busy loop if something else keeps rewriting `caBundle`.
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 
+    /// Reads the CA Secret, creates or rotates the CA if needed, and publishes its bundle as `caBundle`.
     async fn sync(&self, known: &mut Known) -> anyhow::Result<()> {
         let (cluster, release) = (self.cluster, &self.installation.name);
         let (secrets, name, now) = (self.secrets(), self.secret_name(), Timestamp::now());
@@ -85,7 +91,8 @@ impl Managed<'_> {
                     && known.authority.as_ref().map(Authority::bundle) == Some(authority.bundle());
                 known.authority.insert(authority).advanced(is_published, now, self.lifetimes)?
             }
-            // Deleting the Secret is how one asks for a new CA. The old one comes back just to overlap with it.
+            // An operator asks for a new CA by deleting the Secret. The remembered CA is written back with the new one,
+            // so that it can keep signing during the overlap.
             (None, Some(remembered)) => Some(remembered.announcing(now, self.lifetimes)?),
             (None, None) => {
                 let webhooks =
@@ -100,7 +107,7 @@ impl Managed<'_> {
             secret.metadata.name = Some(name);
             secret.data = Some(next.to_data());
             if live.put("write the CA Secret", &secrets, &secret).await? == WriteOutcome::Conflict {
-                // Another replica was first, and the watch is about to say so.
+                // Another replica wrote the Secret first. The watch will report that and trigger another sync.
                 return Ok(());
             }
             tracing::info!("wrote the CA Secret");
@@ -117,7 +124,7 @@ impl Managed<'_> {
         let Some(Authority { signer, .. }) = &known.authority else { return Ok(()) };
         let now = Timestamp::now();
         let is_wanted = match &known.leaf {
-            // The first leaf makes the replica ready, so it waits until the API server can trust it.
+            // The first leaf lets the replica become ready, so it is not issued until the CA is in `caBundle`.
             None => known.is_published,
             Some((leaf, signed_by)) => *signed_by != signer.certificate || issue::is_due(leaf, now),
         };

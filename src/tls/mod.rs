@@ -47,7 +47,8 @@ impl Pair {
 pub struct Serving(ArcSwapOption<CertifiedKey>);
 
 impl Serving {
-    /// Keeps the last good pair if this one is unreadable, or if its halves don't belong together.
+    /// Serves `pair` to new connections. It returns an error and keeps the current certificate if the pair is
+    /// unreadable or its key does not match. An expired certificate is accepted only if there is no current one.
     pub fn install(&self, pair: &Pair) -> anyhow::Result<()> {
         let key = pair.certified_key()?;
         let expiry = validity(&pair.certificate)?.end;
@@ -65,7 +66,7 @@ impl Serving {
         self.0.load().is_some()
     }
 
-    /// With `client_ca`, only callers with a certificate from it get through the handshake.
+    /// Builds the TLS acceptor. With `client_ca`, a caller must present a certificate signed by that CA.
     pub fn acceptor(self: &Arc<Self>, client_ca: Option<&Path>) -> anyhow::Result<TlsAcceptor> {
         let provider = Arc::new(default_provider());
         let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
@@ -85,7 +86,7 @@ impl Serving {
             }
         };
         let mut config = builder.with_cert_resolver(Arc::clone(self) as _);
-        // Through a Service the API server speaks nothing else.
+        // The API server uses only HTTP/1.1 when it calls a webhook through a Service.
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }

@@ -1,4 +1,5 @@
-//! The two webhook configurations, which we call registrations. Helm owns them, and only `caBundle` is written here.
+//! The MutatingWebhookConfiguration and the ValidatingWebhookConfiguration, which we call registrations. Helm manages
+//! them, and this module writes only their `caBundle`.
 
 use std::fmt::Debug;
 
@@ -52,14 +53,14 @@ macro_rules! registration {
 registration!(MutatingWebhookConfiguration);
 registration!(ValidatingWebhookConfiguration);
 
-/// A registration's webhooks. There are none while it does not exist, as during an installation.
+/// Returns a registration's webhooks, or none if the registration does not exist, as happens during an installation.
 pub async fn webhooks<R: Registration>(cluster: &Cluster, name: &str) -> Answer<Vec<Webhook>> {
     let api = Api::<R>::all(cluster.client.clone());
     let stored = cluster.with_default_timeout().call("read a registration", api.get_opt(name)).await?;
     Ok(stored.map(R::into_webhooks).unwrap_or_default())
 }
 
-/// Sets `caBundle` on each of a registration's webhooks that has another one.
+/// Sets `caBundle` to `bundle` on each of a registration's webhooks where it differs.
 pub async fn publish<R: Registration>(cluster: &Cluster, name: &str, bundle: &str) -> Answer<()> {
     let mut stale = webhooks::<R>(cluster, name).await?;
     stale.retain(|webhook| webhook.ca_bundle() != Some(bundle));

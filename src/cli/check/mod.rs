@@ -1,4 +1,4 @@
-//! `check`: puts manifests through the server's rules as creates, with the input standing in for the cluster.
+//! `check`: evaluates each manifest as a create under the webhook's rules. The input files stand in for the cluster.
 
 mod report;
 
@@ -31,7 +31,7 @@ pub struct Args {
     output: report::Format,
 }
 
-/// A manifest and the position of its file.
+/// The index of a file among the input files, and one manifest in that file.
 type Source<'a> = (usize, &'a Manifest);
 
 struct Check<'a> {
@@ -41,7 +41,7 @@ struct Check<'a> {
 }
 
 pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
-    // Findings are findings here, whatever the server is told to do about them.
+    // `check` reports every finding as an error, even if the server is configured only to warn.
     let config = Config { mode: Mode::Enforce, ..Config::load(args.config.as_deref())? };
     let files = manifest::read_all(&args.paths);
     let mut check = Check { config: &config, cluster: InMemoryCluster::default(), report: Report::default() };
@@ -69,7 +69,8 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
 }
 
 impl Check<'_> {
-    /// Judges a Namespace at once. A governed object is handed back, to wait for every Namespace and owner.
+    /// Validates a Namespace at once. A governed object is returned instead, because it can be evaluated only after
+    /// every Namespace and owner has been read.
     fn ingest(&mut self, source: Source<'_>, default_namespace: &str) -> Option<Object> {
         let manifest = source.1;
         if manifest.is_namespace() {
@@ -95,11 +96,13 @@ impl Check<'_> {
         None
     }
 
+    /// Returns the value that was read, or adds its problems to the report.
     fn readable<T>(&mut self, (file, manifest): Source<'_>, read: Result<T, Vec<Problem>>) -> Option<T> {
         let entry = |problem| Entry::error(file, Some(manifest), problem);
         read.map_err(|problems| self.report.entries.extend(problems.into_iter().map(entry))).ok()
     }
 
+    /// Mutates and validates the object as a create. If it is admitted, later objects can inherit policies from it.
     async fn create(&mut self, source: Source<'_>, mut object: Object) {
         let evaluator =
             Evaluator { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
@@ -138,7 +141,8 @@ impl Check<'_> {
     }
 }
 
-/// Orders objects so that an owner is stamped before its dependents. A cycle is cut where it closes.
+/// Orders objects so that each owner comes before its dependents, which inherit its policies. An owner reference that
+/// would close a cycle is ignored.
 fn owners_first<T>(config: &Config, objects: Vec<(T, Object)>) -> Vec<(T, Object)> {
     let positions: HashMap<ObjectKey, usize> =
         objects.iter().enumerate().map(|(at, (_, it))| (it.key(), at)).collect();

@@ -1,4 +1,4 @@
-//! What `check` found, and its three forms.
+//! The report of `check`, and its output as text, JSON or GitHub Actions annotations.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -20,6 +20,7 @@ pub enum Format {
     Github,
 }
 
+/// One error or warning.
 pub struct Entry {
     file: usize,
     span: Option<Range<usize>>,
@@ -30,6 +31,7 @@ pub struct Entry {
     message: String,
 }
 
+/// One governed object, with the policies that it would get.
 struct Row {
     file: usize,
     offset: usize,
@@ -66,7 +68,7 @@ impl Entry {
         if self.code.is_some() { "error" } else { "warning" }
     }
 
-    /// As the server words it.
+    /// The message, worded as the webhook would return it.
     fn sentence(&self) -> String {
         self.code.map_or_else(|| self.message.clone(), |code| code.because(&self.message).to_string())
     }
@@ -120,6 +122,7 @@ impl Report {
         )
     }
 
+    /// Describes the checks that could not run offline.
     fn skipped(&self) -> Vec<String> {
         let mut checks: Vec<String> = self.not_run.iter().map(|check| (*check).to_owned()).collect();
         if !self.unknown_namespaces.is_empty() {
@@ -198,7 +201,7 @@ impl Report {
 }
 
 fn render(renderer: &Renderer, entry: &Entry, file: &File, lines: &Lines<'_>) -> String {
-    /// A longer line is minified, and drawing it for each finding would take quadratic time.
+    /// A longer line is probably minified. It is not shown, because drawing it for each finding takes quadratic time.
     const MAX_LINE_BYTES: usize = 2000;
     let level = if entry.code.is_some() { Level::ERROR } else { Level::WARNING };
     let (title, name) = (level.primary_title(entry.sentence()), file.name());

@@ -1,4 +1,4 @@
-//! `serve`: puts the parts together, and takes them down in order.
+//! `serve`: starts the listeners, certificates, watches and background work, and shuts them down in order.
 
 mod standalone;
 
@@ -133,7 +133,8 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     let delay = tokio::select! {
         _ = terminate.recv() => args.shutdown_delay.unwrap_or(default_delay),
         _ = interrupt.recv() => Duration::ZERO,
-        // These never end. A replica that lost one would serve on a stale view, so it exits and is restarted.
+        // These tasks should never end. Without one the replica would serve from stale data, so it exits to be
+        // restarted.
         Some(ended) = tasks.join_next() => anyhow::bail!("a background task ended: {ended:?}"),
         Some(ended) = background.join_next() => anyhow::bail!("the background work ended: {ended:?}"),
     };
@@ -147,6 +148,8 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     Ok(Outcome::Fine)
 }
 
+/// Starts the task that provides the serving certificate and keeps it current. `installed` is `None` with
+/// `--standalone`.
 fn keep_certificate(
     args: &Args,
     installed: Option<(Arc<Cluster>, Installation)>,

@@ -1,4 +1,5 @@
-//! What `--standalone` has in place of a cluster, and the line that it prints to try.
+//! Support for `--standalone`: an in-memory cluster built from manifests, and the example `curl` command that it
+//! prints.
 
 use std::io::Write;
 use std::net::SocketAddr;
