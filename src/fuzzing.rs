@@ -38,7 +38,7 @@ pub fn review(body: &[u8]) {
     let evaluator = Evaluator { config, cluster, coder, now: Timestamp::UNIX_EPOCH };
     let answer = |hook, body: &[u8]| {
         let review = Review::parse(config, hook, body).ok()?;
-        let reply = decide(evaluator, None, &review).now_or_never().unwrap();
+        let reply = decide(evaluator, None, &review).now_or_never().unwrap().reply;
         let json: Value = serde_json::from_slice(&reply.encode(&review.uid).unwrap()).unwrap();
         assert_eq!(json["response"]["uid"], review.uid);
         assert!(!reply.warnings.iter().chain([&reply.message()]).any(|text| text.contains(char::is_control)));

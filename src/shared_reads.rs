@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// The last answer for a key, and when its read began. The lock is held while a read is under way.
-type Slot<V> = Arc<tokio::sync::Mutex<Option<(Instant, V)>>>;
+type LastRead<V> = Arc<tokio::sync::Mutex<Option<(Instant, V)>>>;
 
 /// The reads in progress, by key. A key is kept only while a caller is using it, so the map cannot grow without bound.
-pub struct SharedReads<V>(Mutex<HashMap<String, Slot<V>>>);
+pub struct SharedReads<V>(Mutex<HashMap<String, LastRead<V>>>);
 
 impl<V> Default for SharedReads<V> {
     fn default() -> Self {
@@ -23,8 +23,8 @@ impl<V: Clone> SharedReads<V> {
     /// Returns the answer of another caller's read if that read began after `arrived`. Otherwise it runs `read`.
     pub async fn share(&self, key: &str, arrived: Instant, read: impl Future<Output = V>) -> V {
         let _cleanup = Cleanup { shared_reads: self, key };
-        let slot = Arc::clone(self.0.lock().entry(key.to_owned()).or_default());
-        let mut last = slot.lock().await;
+        let read_of_key = Arc::clone(self.0.lock().entry(key.to_owned()).or_default());
+        let mut last = read_of_key.lock().await;
         match &*last {
             Some((began, answer)) if *began > arrived => answer.clone(),
             _ => {
@@ -43,9 +43,9 @@ struct Cleanup<'a, V> {
 
 impl<V> Drop for Cleanup<'_, V> {
     fn drop(&mut self) {
-        let mut slots = self.shared_reads.0.lock();
-        if slots.get(self.key).is_some_and(|slot| Arc::strong_count(slot) == 1) {
-            slots.remove(self.key);
+        let mut reads = self.shared_reads.0.lock();
+        if reads.get(self.key).is_some_and(|read_of_key| Arc::strong_count(read_of_key) == 1) {
+            reads.remove(self.key);
         }
     }
 }

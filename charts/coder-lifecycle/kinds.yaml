@@ -7,6 +7,7 @@ coderprovisioners.coder.com:
   controlPlane: /spec/controlPlaneRef/name
   id: /status/provisionerKeyID
   recorded: [/status/provisionerKeyName, /status/organizationName, /status/controlPlaneURL]
+  replacedBy: [/spec/tags, /spec/key/secretName, /spec/key/secretKey]
   finalizer: coder.com/provisioner-key-cleanup
 coderworkspaceproxies.coder.com:
   kind: CoderWorkspaceProxy

@@ -26,6 +26,7 @@ spec:
                 controlPlaneRef: {type: object, properties: {name: {type: string}}}
                 key: {type: object, properties: {name: {type: string}}}
                 organizationName: {type: string}
+                tags: {type: object, additionalProperties: {type: string}}
             status:
               type: object
               properties:

@@ -31,6 +31,7 @@ fn main() {
     let _controller = demo.world.start_template_controller();
     demo.refusals_and_defaults();
     demo.a_retained_template_outlives_its_object();
+    demo.destructive_writes_are_warned_of();
     if std::env::args().any(|argument| argument == "--keep") {
         println!(
             "\nIt is still up. In another terminal:\n\n{}\nPress Enter or Ctrl-C to stop.",
@@ -94,6 +95,19 @@ impl Demo {
         self.apply("6-wrong-identity.yaml").refused("identity");
     }
 
+    fn destructive_writes_are_warned_of(&self) {
+        println!("\n# `retain` does not stop key rotation, so a write that rotates a key says so.");
+        self.shell(r#"kubectl -n team-a patch coderprovisioner ci --type=merge -p '{"spec":{"tags":{"size":"large"}}}'"#)
+            .ok()
+            .says("Warning: this replaces provisioner-key \"ci\"");
+        println!("\n# So does a delete that reaches Coder, on a dry run too.");
+        self.shell("kubectl -n team-a annotate workspace dev --overwrite coder.com/deletion-policy=delete")
+            .ok();
+        self.shell("kubectl -n team-a delete workspace dev --dry-run=server")
+            .ok()
+            .says("Warning: this deletes workspace \"dev\"");
+    }
+
     fn a_retained_template_outlives_its_object(&self) {
         let (world, team) = (&self.world, self.world.admin.within("team-a"));
         let id = || team.get("Template", "python").text("status/id").to_owned();
@@ -106,7 +120,7 @@ impl Demo {
         self.shell("kubectl -n team-a delete template python").ok();
         world.await_condition(("template", &id), "Bound", "False");
         assert!(world.coder.has(&id));
-        println!("\n# The template is still in Coder, and its record is released.");
+        println!("\n# The template is still in Coder, and its ownership is released.");
         self.shell("kubectl get coderownerships").ok();
         self.apply("7-successor.yaml").refused("exists");
         self.shell(

@@ -18,10 +18,10 @@ use crate::cluster::{Cluster, Live, WriteOutcome};
 use crate::coder::Coder;
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
-use crate::policy::{self, ClusterFacts, Evaluator, InMemoryCluster, Verdict, Write};
+use crate::policy::{self, ClusterFacts, Effect, Evaluator, InMemoryCluster, Verdict, Write};
 use crate::review::{self, Reply, Review, Subject};
 
-/// Losing the race for a record this often in a row means that it is changing without end.
+/// How often a write may lose the race for an ownership before it is told to try again.
 const MAX_ATTEMPTS: usize = 5;
 
 pub enum Backend {
@@ -54,24 +54,31 @@ impl Admission {
         if probe::asks_for_diagnosis(review) {
             return Box::pin(diagnosis::reply(&self.config, live, &coder)).await;
         }
-        let reply = decide(evaluator, live, review).await;
+        let Decision { reply, effect } = decide(evaluator, live, review).await;
         // The probe is denied on purpose every ten seconds, which would drown the real denials in the log.
         if !review.is_probe {
-            telemetry::decision(review, &reply, arrived.elapsed());
+            telemetry::decision(review, &reply, effect.as_ref(), arrived.elapsed());
         }
         reply
     }
 }
 
-/// `live` is where ownerships are taken. Without it none is.
-pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Reply {
+pub struct Decision {
+    pub reply: Reply,
+    /// What the request does to its target, if it is a governed object's and this is the validator.
+    pub effect: Option<Effect>,
+}
+
+/// `live` is the cluster in which to take ownerships. Without one, none is taken.
+pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Decision {
     if let Subject::Stamp { old, new, has_annotations, applier_says_delete } = &review.subject {
         let mut mutation = evaluator.mutate(old.as_ref(), new, *applier_says_delete).await;
         let warnings = std::mem::take(&mut mutation.warnings);
-        return Reply { warnings, patch: review::patch(mutation, *has_annotations), ..Reply::default() };
+        let reply = Reply { warnings, patch: review::patch(mutation, *has_annotations), ..Reply::default() };
+        return Decision { reply, effect: None };
     }
-    // Boxed, so that the mutator's path does not carry the validator's much larger state.
-    apply_mode(evaluator.config.mode, Box::pin(validate(evaluator, live, review)).await)
+    // The future is boxed so that the mutator's path does not carry the validator's much larger state.
+    apply_mode(evaluator.config.mode, review, Box::pin(validate(evaluator, live, review)).await)
 }
 
 async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
@@ -85,7 +92,7 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
             }
             verdict
         }
-        Subject::Delete(object) => evaluator.validate_delete(object).await,
+        Subject::Delete(object) => evaluator.validate_delete(object, &review.requester).await,
         Subject::NamespaceWrite { old, new } => policy::validate_namespace(old.as_ref(), new),
         Subject::NamespaceDelete => evaluator.validate_namespace_delete(&review.name).await,
         Subject::CrdDelete(kind) => evaluator.validate_crd_delete(kind).await,
@@ -93,8 +100,8 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
     }
 }
 
-/// The record is written only over the version that the verdict saw. Whoever loses that race is judged again,
-/// against the winner's record.
+/// The ownership is written only if it is still the version that the rules read. A write that loses that race is
+/// validated again, against the winner's ownership.
 async fn validate_and_claim(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, write: Write<'_>) -> Verdict {
     let mut attempts = 0;
     loop {
@@ -117,7 +124,7 @@ async fn validate_and_claim(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, w
     }
 }
 
-pub fn apply_mode(mode: Mode, verdict: Verdict) -> Reply {
+pub fn apply_mode(mode: Mode, review: &Review, verdict: Verdict) -> Decision {
     let mut codes: Vec<Code> = Vec::new();
     let mut reply = Reply { warnings: verdict.warnings, ..Reply::default() };
     for finding in verdict.findings {
@@ -130,5 +137,6 @@ pub fn apply_mode(mode: Mode, verdict: Verdict) -> Reply {
             reply.warnings.push(finding.to_string());
         }
     }
-    Reply { codes, ..reply }
+    let object = (!reply.allowed()).then(|| review.object_name());
+    Decision { reply: Reply { codes, object, ..reply }, effect: verdict.effect }
 }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use crate::metrics::{Decision, METRICS};
-use crate::model::Kind;
-use crate::review::{Reply, Review};
+use crate::model::{Annotations, Key, Kind, Object, Quoted};
+use crate::policy::Effect;
+use crate::review::{Reply, Review, Subject};
 
-pub fn decision(review: &Review, reply: &Reply, elapsed: Duration) {
+pub fn decision(review: &Review, reply: &Reply, effect: Option<&Effect>, elapsed: Duration) {
     let hook = review.hook.as_str();
     let outcome = match reply {
         _ if !reply.allowed() => "denied",
@@ -23,6 +24,10 @@ pub fn decision(review: &Review, reply: &Reply, elapsed: Duration) {
     }
     METRICS.duration.get_or_create(&[("hook", hook)]).observe(elapsed.as_secs_f64());
 
+    // A create that is refused never has a target.
+    let subject =
+        effect.filter(|it| reply.allowed() || **it != Effect::Create).and_then(|it| subject(review, it));
+    let target = subject.and_then(Object::declared);
     tracing::info!(
         hook,
         outcome,
@@ -31,6 +36,10 @@ pub fn decision(review: &Review, reply: &Reply, elapsed: Duration) {
         kind = review.kind_label,
         namespace = cut(&review.namespace),
         name = cut(&review.name),
+        effect = effect.map(Effect::as_str),
+        target = target.as_ref().map(|it| cut(&it.name)),
+        target_id = subject.and_then(Object::id).map(tracing::field::display),
+        changes = changes(&review.subject),
         user = cut(&review.requester.username),
         dry_run = review.dry_run.then_some(true),
         uid = review.uid,
@@ -40,7 +49,31 @@ pub fn decision(review: &Review, reply: &Reply, elapsed: Duration) {
     );
 }
 
-/// To the length of the longest Kubernetes name. Both log formats quote and escape what is left.
+/// The object that declares the affected target.
+fn subject<'a>(review: &'a Review, effect: &Effect) -> Option<&'a Object> {
+    match &review.subject {
+        Subject::Write { old, new, .. } => Some(effect.subject(old.as_ref(), new)),
+        Subject::Delete(object) => Some(object),
+        _ => None,
+    }
+}
+
+/// Which of our annotations a write changes, such as `coder.com/deletion-policy: "retain" -> "delete"`.
+fn changes(subject: &Subject) -> Option<String> {
+    let (old, new): (Option<&Annotations>, _) = match subject {
+        Subject::Write { old, new, .. } => (old.as_ref().map(|it| &it.annotations), &new.annotations),
+        Subject::NamespaceWrite { old, new } => (old.as_ref(), new),
+        _ => return None,
+    };
+    let show = |value: Option<&str>| value.map_or("absent".to_owned(), |it| Quoted(it).to_string());
+    let changed = Key::ALL.into_iter().filter_map(|key| {
+        let (before, after) = (old.and_then(|old| old.get(key)), new.get(key));
+        (before != after).then(|| format!("{key}: {} -> {}", show(before), show(after)))
+    });
+    Some(changed.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
+
+/// Shortens text to the length of the longest Kubernetes name. Both log formats quote and escape what is left.
 fn cut(text: &str) -> &str {
     &text[..text.floor_char_boundary(253)]
 }

@@ -64,12 +64,12 @@ pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
     };
     loop {
         ownership_cache.wait_until_synced().await;
-        while reconciler.listen().now_or_never().is_some() {}
+        while reconciler.enqueue_next_event().now_or_never().is_some() {}
         if std::mem::take(&mut reconciler.must_rescan) {
             reconciler.rescan();
         }
         let Some(key) = reconciler.urgent.pop_first().or_else(|| reconciler.backlog.pop_first()) else {
-            reconciler.listen().await;
+            reconciler.enqueue_next_event().await;
             continue;
         };
         if let Err(cause) = reconciler.reconcile(&key).await {
@@ -84,7 +84,7 @@ pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
 
 impl Reconciler<'_> {
     /// Waits for one change or tick, and queues the keys that it affects.
-    async fn listen(&mut self) {
+    async fn enqueue_next_event(&mut self) {
         tokio::select! {
             change = self.objects.recv() => match change {
                 Ok(Change::Object { old, new }) => {

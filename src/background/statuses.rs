@@ -131,7 +131,7 @@ async fn publish(
     let mut status = LifecycleStatus::new(NAME, LifecycleStatusSpec {});
     status.status =
         Some(summary::of(background, ownership_cache, namespace, &known.annotations, &objects).await);
-    if stored.as_ref().is_none_or(|(print, _)| *print != fingerprint(&status.status)) {
+    if stored.as_ref().is_none_or(|(hash, _)| *hash != fingerprint(&status.status)) {
         status.metadata.resource_version = stored.and_then(|(_, version)| version);
         live.put("write it", &api, &status).await?;
     }

@@ -147,7 +147,7 @@ impl Verifier<'_> {
         };
         match (outcome, next.as_ref().and_then(Ownership::unverified_reason)) {
             (Err(cause), _) => {
-                tracing::warn!(ownership = ownership.name(), %cause, "could not record a check")
+                tracing::warn!(ownership = ownership.name(), %cause, "could not store the result of a check")
             }
             (Ok(WriteOutcome::Written), Some(reason)) => {
                 tracing::warn!(ownership = ownership.name(), reason, "no longer verified")

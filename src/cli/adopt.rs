@@ -13,7 +13,7 @@ use crate::coder::{Coder, Session};
 use crate::config::Config;
 use crate::manifest::{self, File, Manifest};
 use crate::model::{Answer, Code, Finding, Key, Object, Place, TargetId, count};
-use crate::policy::{self, CoderFacts};
+use crate::policy::{self, Advice, CoderFacts, Effect};
 
 const DEPLOYMENT: &str = "CODER_URL";
 
@@ -103,15 +103,15 @@ async fn edit(config: &Config, coder: &Session<'_>, file: &File, tally: &mut Tal
         };
         match found {
             Ok((object, id)) => {
-                if let Some(finding) = policy::replacement(&object) {
+                let replaces = object.manages() && Effect::of_adoption(None, &object).destroys();
+                if let Some(finding) =
+                    policy::unaccepted_replacement(&object, None, Advice::unlocked(&object))
+                        .filter(|_| replaces)
+                {
                     tally.report(file, manifest, &finding);
                 } else if object.annotations.says_delete() {
-                    let fate = if policy::replaces_on_adoption(&object) {
-                        "adopting replaces"
-                    } else {
-                        "deleting it deletes"
-                    };
-                    notice(&format!("{}: {object} says \"delete\", so {fate} {id}", file.name()));
+                    let harm = if replaces { "adopting replaces" } else { "deleting it deletes" };
+                    notice(&format!("{}: {object} says \"delete\", so {harm} {id}", file.name()));
                 }
                 match object.annotations.adopt() {
                     Some(_) => tally.present += 1,

@@ -10,10 +10,10 @@ use serde_json::json;
 use super::connect::{self, Kubeconfig, Release};
 use super::output::{Format, PolicyView, cell};
 use super::{Out, Outcome};
-use crate::config::Config;
-use crate::model::{Answer, Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
+use crate::config::{Config, Mode};
+use crate::model::{Answer, Code, Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
 use crate::policy::audit::{Evidence, OwnershipLookup};
-use crate::policy::{ClusterFacts, Evaluator, Fate, Freshness, NoCoder, Tenancy, ownership_name};
+use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, NoCoder, Tenancy, Verdict, ownership_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let (declared, deployment) =
         (object.declared(), Tenancy::of(&config, &object).map(|tenancy| tenancy.deployment));
     let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
-    let (owner, (effect, sentence)) = (owner(&object, &ownership), on_delete(&object));
+    let (owner, (effect, sentence)) = (
+        owner(&object, &ownership),
+        on_delete(&object, &evaluator.predict_delete(&object).await, config.mode),
+    );
     if args.output == Format::Json {
         let target = declared.map(|it| {
             json!({
@@ -133,45 +136,34 @@ fn owner(object: &Object, ownership: &Answer<Option<Ownership>>) -> String {
     }
 }
 
-/// A word for programs, and the sentence.
-fn on_delete(object: &Object) -> (&'static str, String) {
-    let annotations = &object.annotations;
-    let target = object
-        .declared()
-        .map_or("its Coder object".to_owned(), |it| format!("the {} {}", it.target_type, Quoted(&it.name)));
-    let (effect, rest) = match Fate::of(object) {
-        Fate::Deleted if annotations.has(Key::Adopt) => (
-            "deletes",
-            format!("deletes {target} in Coder, if it still passes the tenant and identity checks"),
-        ),
-        Fate::Deleted => {
-            ("deletes", format!("deletes {target} in Coder, because its deletion policy is delete"))
+/// Returns the value of `onDelete.effect`, and a sentence for people.
+fn on_delete(object: &Object, verdict: &Verdict, mode: Mode) -> (&'static str, String) {
+    let (annotations, target) = (&object.annotations, object.target_name());
+    if let Some(finding) =
+        verdict.findings.iter().find(|it| mode.denies(it.code) && it.code != Code::Unavailable)
+    {
+        return ("refused", format!("Deleting this object is refused: {finding}"));
+    }
+    let keeps = |why: &str| ("keeps", format!("keeps {target} in Coder, {why}"));
+    let deletes = |why: &str| ("deletes", format!("deletes {target} in Coder, {why}"));
+    let (effect, rest) = match verdict.effect {
+        Some(Effect::Delete) if annotations.has(Key::Adopt) => {
+            deletes("if it still passes the tenant and identity checks")
         }
-        Fate::Kept if object.is_detached() => {
-            ("keeps", format!("keeps {target} in Coder, because it is detached"))
-        }
-        Fate::Kept if annotations.observes() => {
-            ("keeps", format!("keeps {target} in Coder, because it only observes"))
-        }
-        Fate::Kept => ("keeps", format!("keeps {target} in Coder, because its deletion policy is retain")),
-        Fate::Unguarded => (
+        Some(Effect::Delete) => deletes("because its deletion policy is delete"),
+        _ if annotations.has_detach() => keeps("because it is detached"),
+        _ if !object.kind.deletes_targets() => (
             "unguarded",
             format!(
-                "leaves {target} to its controller, since the kind has no finalizer to guard, and deletes its dependents by their own policies"
+                "leaves {target} to its controller, since the kind has no finalizer to guard, and deletes its \
+                 dependents by their own policies"
             ),
         ),
-        Fate::KeptWithoutFinalizer => (
-            "keeps",
-            format!("keeps {target} in Coder, but is refused once its controller has added its finalizer"),
-        ),
-        Fate::Refused => (
-            "refused",
-            format!(
-                "is refused, because its controller would delete {target} in Coder regardless: to keep that, set {}: \
-                 \"true\" beside \"retain\", and to let it go, write \"delete\"",
-                Key::Detach
-            ),
-        ),
+        _ if object.has_unheeded_policy() => {
+            keeps("but is refused once its controller has added its finalizer")
+        }
+        _ if annotations.observes() => keeps("because it only observes"),
+        _ => keeps("because its deletion policy is retain"),
     };
     (effect, format!("Deleting this object {rest}."))
 }

@@ -1,5 +1,6 @@
 //! The cluster's answers to one request. kube's client has no timeout of its own, so every call gets a deadline.
 
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use futures::TryStreamExt;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::api::{Api, DynamicObject, GetParams, ListParams, PostParams, Resource, ResourceExt};
 use kube::core::{ListMeta, Request};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
@@ -33,6 +35,8 @@ pub struct Live<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) arrived: Instant,
     pub(super) deadline: Instant,
+    /// The Namespaces that this request has read fresh already. Several rules may need the same one.
+    pub(super) namespaces: Mutex<HashMap<String, Answer<Arc<Annotations>>>>,
 }
 
 #[derive(Deserialize)]
@@ -136,8 +140,14 @@ impl ClusterFacts for Live<'_> {
         {
             return Ok(known.annotations);
         }
+        if let Some(known) = self.namespaces.lock().get(name) {
+            return known.clone();
+        }
         let read = self.cluster.namespace_reads.share(name, self.arrived, self.read_namespace(name));
-        timeout_at(self.deadline, read).await.map_err(|_| too_slow("read the Namespace"))?
+        let answer =
+            timeout_at(self.deadline, read).await.unwrap_or_else(|_| Err(too_slow("read the Namespace")));
+        self.namespaces.lock().insert(name.to_owned(), answer.clone());
+        answer
     }
 
     async fn object(

@@ -54,7 +54,7 @@ impl Cluster {
 
     /// Returns a client for a request that arrived at `arrived`. Its calls fail once `deadline` has passed.
     pub fn live(&self, arrived: Instant, deadline: Instant) -> Live<'_> {
-        Live { cluster: self, arrived, deadline }
+        Live { cluster: self, arrived, deadline, namespaces: Mutex::default() }
     }
 
     /// Returns a client with a deadline 20 s from now, for work that no admission request is waiting on.

@@ -97,9 +97,9 @@ impl Endpoint {
         };
         // Reject segments that are too long, or that URL normalization or Coder would drop or collapse, because the
         // call could then reach a different route.
-        let is_lost =
+        let changes_route =
             |it: &str| matches!(it, "" | "." | "..") || it.len() > 255 || it.contains(char::is_control);
-        if let Some(bad) = segments.iter().find(|segment| is_lost(segment)) {
+        if let Some(bad) = segments.iter().find(|segment| changes_route(segment)) {
             return Err(failed(&self.name, format_args!("cannot be asked about the name {}", Quoted(bad))));
         }
         let mut url = self.base.clone();

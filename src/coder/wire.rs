@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::model::{Principal, SystemMark, TargetId, TargetType};
+use crate::model::{Principal, SystemTarget, TargetId, TargetType};
 
 const PREBUILDS_USER: uuid::Uuid = uuid::uuid!("c42fdf75-3097-471c-8c33-fb52454d81c0");
 
@@ -76,22 +76,22 @@ impl TargetJson {
 
     /// Describes the target if it belongs to Coder itself or to another system.
     pub fn system(&self, target_type: TargetType) -> Option<&'static str> {
-        target_type.descriptor().system_marks.iter().find_map(|mark| match *mark {
-            SystemMark::Prebuild => self.is_prebuild.then_some("a prebuilt workspace"),
-            SystemMark::SystemOwner => (self.owner_id == Some(TargetId(PREBUILDS_USER))
+        target_type.descriptor().system_targets.iter().find_map(|mark| match *mark {
+            SystemTarget::Prebuild => self.is_prebuild.then_some("a prebuilt workspace"),
+            SystemTarget::SystemOwner => (self.owner_id == Some(TargetId(PREBUILDS_USER))
                 || matches!(self.owner_name.as_deref(), Some("prebuilds" | "coder-k8s-operator")))
             .then_some("a system user's workspace"),
-            SystemMark::GeneratedName(prefix, description) => {
+            SystemTarget::GeneratedName(prefix, description) => {
                 let hex = self.name().strip_prefix(prefix)?;
                 (hex.len() == 28 && hex.bytes().all(|it| it.is_ascii_hexdigit())).then_some(description)
             }
-            SystemMark::EveryoneGroup => {
+            SystemTarget::EveryoneGroup => {
                 (Some(self.id) == self.organization_id).then_some("the Everyone group")
             }
-            SystemMark::SyncedGroup => {
+            SystemTarget::SyncedGroup => {
                 (self.source.as_deref() == Some("oidc")).then_some("a group that identity-provider sync owns")
             }
-            SystemMark::PrimaryProxy => (self.name() == "primary").then_some("the built-in proxy"),
+            SystemTarget::PrimaryProxy => (self.name() == "primary").then_some("the built-in proxy"),
         })
     }
 }

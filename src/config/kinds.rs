@@ -26,6 +26,8 @@ struct KindEntry {
     create_attempt: Option<Pointer>,
     #[serde(default)]
     recorded: Vec<Pointer>,
+    #[serde(default)]
+    replaced_by: Vec<Pointer>,
     finalizer: Option<String>,
     #[serde(default)]
     honors: Vec<Honor>,
@@ -84,6 +86,7 @@ impl KindEntry {
                 id: self.id,
                 create_attempt: self.create_attempt,
                 recorded: self.recorded,
+                replaced_by: self.replaced_by,
             },
             finalizer: self.finalizer.filter(|finalizer| !finalizer.is_empty()),
             honored: self.honors,
@@ -116,6 +119,9 @@ impl KindEntry {
             if let Some(bad) = pointers.iter().find(|pointer| !pointer.is_under("status")) {
                 return Err(format!(".{key}: {bad} is not a status field; point under /status"));
             }
+        }
+        if let Some(bad) = self.replaced_by.iter().find(|pointer| !pointer.is_under("spec")) {
+            return Err(format!(".replacedBy: {bad} is not a field of the spec; point under /spec"));
         }
         let problem = if self.control_plane.is_some() && self.url.is_some() {
             ".url: a kind names its deployment by controlPlane or by url; remove one"

@@ -62,6 +62,7 @@ fn a_mistake_names_the_file_the_key_and_the_fix() {
         (kind("type: template"), "kinds.things.example.com.name", "/metadata/name"),
         (kind("name: [spec.name]"), "kinds.things.example.com.name[0]", "/spec/name"),
         (kind("id: /spec/id"), "kinds.things.example.com.id", "/status"),
+        (kind("replacedBy: [/status/tags]"), "kinds.things.example.com.replacedBy", "/spec"),
         (kind("createAttempt: /status/at"), "kinds.things.example.com.id", "createAttempt"),
         (kind("url: /spec/a, controlPlane: /spec/b"), "kinds.things.example.com.url", "remove one"),
         (kind("honours: [retain]"), "kinds.things.example.com.honours", "`honors`"),

@@ -13,11 +13,11 @@ use crate::model::Key;
 pub fn with_annotations(text: &str, key: Key, additions: &[(&Manifest, String)]) -> (String, Vec<usize>) {
     let editor =
         Editor { text, lines: Lines::new(text), newline: if text.contains("\r\n") { "\r\n" } else { "\n" } };
-    let (mut edits, mut left) = (Vec::new(), Vec::new());
+    let (mut edits, mut skipped) = (Vec::new(), Vec::new());
     for (position, (manifest, value)) in additions.iter().enumerate() {
         match editor.plan(&manifest.node, key.as_str(), value) {
             Some(edit) => edits.push(edit),
-            None => left.push(position),
+            None => skipped.push(position),
         }
     }
     edits.sort_by_key(|(range, _)| range.start);
@@ -28,7 +28,7 @@ pub fn with_annotations(text: &str, key: Key, additions: &[(&Manifest, String)])
     }
     edited.push_str(text.get(copied..).unwrap_or_default());
     match adds_only(text, &edited, key, edits.len()) {
-        true => (edited, left),
+        true => (edited, skipped),
         false => (text.to_owned(), (0..additions.len()).collect()),
     }
 }
@@ -74,14 +74,14 @@ impl Editor<'_> {
         let is_own = |entry: &Entry| !entry.is_merged && !entry.value.is_shared;
         let metadata = manifest.entry("metadata").filter(|entry| is_own(entry))?;
         let (block, flow) = (format!("{key}: {value}"), format!("\"{key}\": \"{value}\""));
-        let step = self.inner_column(metadata)?.saturating_sub(self.column(metadata)).max(1);
+        let indent = self.inner_column(metadata)?.saturating_sub(self.column(metadata)).max(1);
         match metadata.value.entry("annotations") {
             None if metadata.value.is_flow => {
                 self.in_brackets(&metadata.value, &format!("\"annotations\": {{{flow}}}"))
             }
             None => {
                 let column = self.inner_column(metadata)?;
-                Some(self.below(metadata, &[(column, "annotations:"), (column + step, &block)]))
+                Some(self.below(metadata, &[(column, "annotations:"), (column + indent, &block)]))
             }
             Some(annotations) if !is_own(annotations) => None,
             Some(annotations) if annotations.value.is_flow => self.in_brackets(&annotations.value, &flow),
@@ -90,7 +90,7 @@ impl Editor<'_> {
                     Some("~" | "null" | "Null" | "NULL") => {
                         Some((annotations.value.span.clone(), format!("{{{flow}}}")))
                     }
-                    _ => Some(self.below(annotations, &[(self.column(annotations) + step, &block)])),
+                    _ => Some(self.below(annotations, &[(self.column(annotations) + indent, &block)])),
                 }
             }
             Some(annotations) => Some(self.below(annotations, &[(self.inner_column(annotations)?, &block)])),

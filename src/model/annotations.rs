@@ -59,9 +59,9 @@ impl Annotations {
         key: &str,
         value: impl FnOnce() -> String,
         is_label: bool,
-        target_type: Option<Lookalike>,
+        meaning: Option<Lookalike>,
     ) {
-        let Some(meaning) = target_type else { return };
+        let Some(meaning) = meaning else { return };
         if self.lookalikes.iter().filter(|lookalike| lookalike.meaning == meaning).count()
             < Self::MAX_LOOKALIKES
         {
@@ -121,7 +121,7 @@ impl Annotations {
 
     /// What `policy-source` says about a policy, whether or not the policy is there.
     pub fn stated_source<P: Policy>(&self) -> Option<Source> {
-        Source::recorded(self.get(Key::Source)?, P::KEY)
+        Source::stated_in(self.get(Key::Source)?, P::KEY)
     }
 
     /// Where a present, valid policy came from.
@@ -129,7 +129,7 @@ impl Annotations {
         Some(match (self.stated_source::<P>(), self.policy::<P>()?) {
             // Only `retain` can be implied, so a `delete` with that source is treated as a default.
             (Some(Source::Implied), value) if value == P::LAX => Source::Default,
-            (claimed, _) => claimed.unwrap_or(Source::Object),
+            (stated, _) => stated.unwrap_or(Source::Object),
         })
     }
 

@@ -133,6 +133,13 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// The first five items, with commas between them.
+pub fn first_few(items: &[String]) -> String {
+    const MAX_ITEMS: usize = 5;
+    let more = if items.len() > MAX_ITEMS { ", ..." } else { "" };
+    items[..items.len().min(MAX_ITEMS)].join(", ") + more
+}
+
 /// The innermost cause of an error, which is the one that names what went wrong.
 pub fn describe(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {

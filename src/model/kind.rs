@@ -62,6 +62,7 @@ pub struct Fields {
     pub id: Option<Pointer>,
     pub create_attempt: Option<Pointer>,
     pub recorded: Vec<Pointer>,
+    pub replaced_by: Vec<Pointer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +97,11 @@ impl Kind {
 
     pub fn has_status_fields(&self) -> bool {
         self.fields.id.is_some() || !self.fields.recorded.is_empty()
+    }
+
+    /// Whether its controller ever deletes a target. One that has no finalizer and reads no policy most likely does not.
+    pub fn deletes_targets(&self) -> bool {
+        self.finalizer.is_some() || !self.honored.is_empty()
     }
 
     pub fn honors(&self, honor: Honor) -> bool {

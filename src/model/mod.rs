@@ -16,7 +16,7 @@ mod target_type;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
-pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe};
+pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe, first_few};
 pub use key::{Key, Lookalike};
 pub use kind::{Fields, Honor, Kind, Pointer};
 pub use mutation::Mutation;
@@ -26,7 +26,7 @@ pub use ownership_spec::{Holder, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
 pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};
-pub use target_type::{Route, SystemMark, TargetType};
+pub use target_type::{Route, SystemTarget, TargetType};
 
 /// The API group of the webhook's own kinds.
 pub const GROUP: &str = "lifecycle.coder.com";

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Annotations, Declared, Key, Kind, Quoted, Reference, TargetId};
+use super::{Annotations, Declared, Deletion, Honor, Key, Kind, Quoted, Reference, TargetId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -61,6 +61,8 @@ pub struct Object {
     pub attempt: Option<Box<str>>,
     /// The values of the kind's `recorded` fields, in order.
     pub recorded: Vec<Option<Box<str>>>,
+    /// Hashes of the values of the kind's `replacedBy` fields, in order.
+    pub replaced_by: Vec<u64>,
 }
 
 impl Object {
@@ -79,6 +81,7 @@ impl Object {
             recorded_id: None,
             attempt: None,
             recorded: Vec::new(),
+            replaced_by: Vec::new(),
         }
     }
 
@@ -106,6 +109,30 @@ impl Object {
         self.annotations.has_detach() && self.kind.finalizer.is_some()
     }
 
+    /// Whether its annotations ask, or were probably meant to ask, to keep a target that its controller would delete.
+    pub fn has_unheeded_policy(&self) -> bool {
+        let (annotations, kind) = (&self.annotations, &self.kind);
+        if annotations.retains() {
+            !kind.honors(Honor::Retain)
+        } else {
+            annotations.is_invalid::<Deletion>() || (annotations.observes() && !kind.honors(Honor::Observe))
+        }
+    }
+
+    /// Whether it stands for something in Coder. That can be so even if the configuration gives its kind no `type`.
+    pub fn has_target(&self) -> bool {
+        self.kind.deletes_targets() || self.kind.fields.id.is_some() || self.declared().is_some()
+    }
+
+    /// Names its target in a message.
+    pub fn target_name(&self) -> String {
+        self.declared().map_or_else(|| format!("the Coder object of {self}"), |declared| declared.to_string())
+    }
+
+    pub fn target_name_and_id(&self) -> String {
+        self.target_name() + &self.id().map(|id| format!(" (ID {id})")).unwrap_or_default()
+    }
+
     /// The stored object's ID. Keys rotate, so a recorded ID outranks `adopt`.
     pub fn id(&self) -> Option<TargetId> {
         match &self.recorded_id {
@@ -114,7 +141,7 @@ impl Object {
         }
     }
 
-    /// The ID that counts as owned even without an ownership record.
+    /// The ID that counts as owned even without a CoderOwnership.
     pub fn managed_id(&self) -> Option<TargetId> {
         self.id().filter(|_| self.manages() && self.recorded_id.is_some())
     }

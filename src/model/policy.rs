@@ -93,7 +93,7 @@ impl Source {
     }
 
     /// Reads one policy's source from a `policy-source` annotation. Returns `None` if it is missing or invalid.
-    pub fn recorded(annotation: &str, policy: Key) -> Option<Self> {
+    pub fn stated_in(annotation: &str, policy: Key) -> Option<Self> {
         let text =
             annotation.split(',').find_map(|pair| pair.strip_prefix(policy.name())?.strip_prefix('='))?;
         let source = Self::ALL.into_iter().find(|source| source.as_str() == text)?;

@@ -33,7 +33,7 @@ pub struct Descriptor {
     /// Names that `by_name` cannot find, because Coder has another route at that path.
     pub shadowed_names: &'static [&'static str],
     /// Recognizes the targets that belong to Coder itself or to another system, which nobody may adopt.
-    pub system_marks: &'static [SystemMark],
+    pub system_targets: &'static [SystemTarget],
 }
 
 /// Where a name has to be unique.
@@ -67,7 +67,7 @@ pub enum Route {
 }
 
 #[derive(Clone, Copy)]
-pub enum SystemMark {
+pub enum SystemTarget {
     Prebuild,
     SystemOwner,
     /// The name is this prefix and 28 hexadecimal digits. The second text describes such a target.
@@ -90,7 +90,7 @@ impl TargetType {
                 rbac_resources: &["template"],
                 unlisted: &[],
                 shadowed_names: &["examples"],
-                system_marks: &[],
+                system_targets: &[],
             },
             Self::Workspace => &Descriptor {
                 name: "workspace",
@@ -103,10 +103,10 @@ impl TargetType {
                 rbac_resources: &["workspace", "template"],
                 unlisted: &[],
                 shadowed_names: &[],
-                system_marks: &[
-                    SystemMark::Prebuild,
-                    SystemMark::SystemOwner,
-                    SystemMark::GeneratedName("kwp-", "a workspace pool's member"),
+                system_targets: &[
+                    SystemTarget::Prebuild,
+                    SystemTarget::SystemOwner,
+                    SystemTarget::GeneratedName("kwp-", "a workspace pool's member"),
                 ],
             },
             Self::Group => &Descriptor {
@@ -119,7 +119,7 @@ impl TargetType {
                 rbac_resources: &["group"],
                 unlisted: &[],
                 shadowed_names: &[],
-                system_marks: &[SystemMark::EveryoneGroup, SystemMark::SyncedGroup],
+                system_targets: &[SystemTarget::EveryoneGroup, SystemTarget::SyncedGroup],
             },
             Self::ProvisionerKey => &Descriptor {
                 name: "provisioner-key",
@@ -131,7 +131,7 @@ impl TargetType {
                 rbac_resources: &["provisioner_daemon"],
                 unlisted: &[("built-in", 1), ("user-auth", 2), ("psk", 3)],
                 shadowed_names: &[],
-                system_marks: &[],
+                system_targets: &[],
             },
             Self::WorkspaceProxy => &Descriptor {
                 name: "workspace-proxy",
@@ -145,7 +145,7 @@ impl TargetType {
                 rbac_resources: &[],
                 unlisted: &[],
                 shadowed_names: &[],
-                system_marks: &[SystemMark::PrimaryProxy],
+                system_targets: &[SystemTarget::PrimaryProxy],
             },
             Self::AiProvider => &Descriptor {
                 name: "ai-provider",
@@ -158,7 +158,7 @@ impl TargetType {
                 rbac_resources: &[],
                 unlisted: &[],
                 shadowed_names: &[],
-                system_marks: &[],
+                system_targets: &[],
             },
             Self::McpServer => &Descriptor {
                 name: "mcp-server",
@@ -170,7 +170,7 @@ impl TargetType {
                 rbac_resources: &["mcp_server_config"],
                 unlisted: &[],
                 shadowed_names: &[],
-                system_marks: &[],
+                system_targets: &[],
             },
         }
     }

@@ -2,12 +2,12 @@
 
 use super::{Access, Checked, Claim, Evaluator, Failure, Verdict, Write, ownership_name};
 use crate::model::{
-    Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
+    Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
     TargetKey, Unavailable,
 };
 
 impl Evaluator<'_> {
-    pub(super) async fn is_adopt_request(self, write: Write<'_>, from_controller: bool) -> Checked<bool> {
+    pub(super) async fn is_adopt_request(self, write: Write<'_>, from_controller: bool) -> Answer<bool> {
         let new = write.new;
         let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
         Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
@@ -16,9 +16,9 @@ impl Evaluator<'_> {
             || (write.starts_to_manage() && has_id && !self.resumes_own_target(write).await?))
     }
 
-    async fn resumes_own_target(self, write: Write<'_>) -> Checked<bool> {
+    async fn resumes_own_target(self, write: Write<'_>) -> Answer<bool> {
         let Some(old) = write.old.filter(|old| !old.is_detached()) else { return Ok(false) };
-        // No record can exist here and nothing can be adopted, so a recorded ID is the controller's own.
+        // Here no ownership can exist and nothing can be adopted, so a recorded ID is the controller's own.
         if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
             return Ok(!write.new.has_pending_adoption());
         }
@@ -49,7 +49,7 @@ impl Evaluator<'_> {
             })?;
         check_identity(&declared, &target)?;
         if new.id() != Some(id) {
-            let text = "status already records another ID; write that ID, or clear it from status first";
+            let text = "status already records another ID; write that ID, or remove this annotation";
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
         if new.manages() {

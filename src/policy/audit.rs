@@ -1,7 +1,7 @@
-//! Judges objects as they are stored, for `audit` and LifecycleStatus. Nothing here asks Coder.
+//! Checks objects as they are stored, for `audit` and LifecycleStatus. Nothing here asks Coder.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Evaluator, Failure, Freshness, adoption, honors, syntax};
+use super::{Advice, Evaluator, Failure, Freshness, adoption, advice, honors, syntax};
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Reconcile, Source, TargetKey,
     TargetKeys,
@@ -44,21 +44,22 @@ impl<'a> Evidence<'a> {
 }
 
 pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {
-    syntax::findings(Carrier::Namespace, namespace)
+    syntax::findings(Carrier::Namespace, namespace, Advice::for_namespace(namespace))
 }
 
 impl Evaluator<'_> {
     pub async fn audit(self, object: &Object, evidence: Evidence<'_>) -> Vec<Finding> {
-        let mut findings = syntax::findings(Carrier::Object, &object.annotations);
-        findings.extend(honors::unsupported_observe(object));
+        let advice = self.advice(object).await;
+        let mut findings = syntax::findings(Carrier::Object, &object.annotations, advice);
+        findings.extend(honors::unsupported_observe(object, advice));
         if object.annotations.has(Key::Adopt) && object.kind.target_type.is_none() {
             findings.push(adoption::unsupported(object));
         }
 
         let mut inheritance = Inheritance::new(self, object, Freshness::Cached);
-        findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance).await);
+        findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance, advice).await);
         inheritance.implies_retain |= object.annotations.observes();
-        findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance).await);
+        findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance, advice).await);
 
         if let Some(declared) = object.declared().filter(|_| !self.config.tenants.is_empty())
             && !object.is_detached()
@@ -75,6 +76,7 @@ impl Evaluator<'_> {
 async fn less_safe<P: Inheritable>(
     annotations: &Annotations,
     inheritance: &mut Inheritance<'_>,
+    advice: Advice<'_>,
 ) -> Option<Finding> {
     if annotations.effective::<P>() == P::SAFE || annotations.is_invalid::<P>() {
         return None;
@@ -89,7 +91,8 @@ async fn less_safe<P: Inheritable>(
         }
         format!("a new object would get {safe:?} (source: {})", source.as_str())
     };
-    Some(Code::LessSafe.at(P::KEY, format!("it is {lax:?}, but {why}; write {safe:?} on the object")))
+    let fix = advice.offer(P::SAFE).map(|it| format!("; write {it} on the object")).unwrap_or_default();
+    Some(Code::LessSafe.at(P::KEY, format!("it is {lax:?}, but {why}{fix}")))
 }
 
 fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
@@ -98,14 +101,16 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
     }
     let ownership = if let OwnershipLookup::Found(it) = evidence.ownership { Some(it) } else { None };
     let is_anothers = ownership.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
+    let release = advice::release(Some(&object.kind));
     if evidence.shares_id || is_anothers {
         return Some(
-            Code::AlreadyOwned.because("another object has the same ID; detach or delete one of them"),
+            Code::AlreadyOwned.because(format!("another object has the same ID; {release} one of them")),
         );
     }
     if evidence.shares_name {
         return Some(
-            Code::Exists.because("another managing object declares the same name; rename or detach one"),
+            Code::Exists
+                .because(format!("another managing object declares the same name; {release} one of them")),
         );
     }
     let text = match ownership.filter(|ownership| ownership.is_held_by(object)) {

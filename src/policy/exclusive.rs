@@ -1,10 +1,10 @@
-//! One owner: the Exclusive check, and the ownership record that makes it hold between concurrent writes.
+//! The Exclusive check, and the CoderOwnership that makes it hold between concurrent writes.
 
-use super::{Checked, Evaluator, Freshness, Write};
-use crate::model::{Answer, Code, Holder, Key, Object, Ownership, Phase, Quoted, TargetKey};
+use super::{Advice, Checked, Evaluator, Freshness, Write, advice};
+use crate::model::{Answer, Code, Holder, Key, Object, Ownership, Phase, Quoted, Reconcile, TargetKey};
 
 impl Evaluator<'_> {
-    /// Gives the record to write so that the object owns the target, or `None` if it does already.
+    /// Returns the ownership to store so that the object owns the target, or `None` if it does already.
     pub(super) async fn exclusive(
         self,
         write: Write<'_>,
@@ -13,11 +13,13 @@ impl Evaluator<'_> {
     ) -> Checked<Option<Ownership>> {
         let (new, target) = (write.new, &ownership.spec.target);
         let taken = |holder: &Holder| {
+            let release =
+                advice::release(self.config.kind_by_name(&holder.group, &holder.kind).map(|it| &**it));
             let (target_type, id, holder) = (target.target_type, target.id, name_for(new, holder));
-            let text = format!(
-                "{target_type} {id} belongs to {holder}; detach or delete that one first, or write {}: \"observe\"",
-                Key::Reconcile
-            );
+            let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
+            let observe =
+                observe.map(|it| format!(", or write {}: {it}", Key::Reconcile)).unwrap_or_default();
+            let text = format!("{target_type} {id} belongs to {holder}; {release} that one first{observe}");
             Code::AlreadyOwned.at(Key::Adopt, text)
         };
         let current = match self.cluster.ownership(&ownership.name()).await? {
@@ -36,7 +38,7 @@ impl Evaluator<'_> {
             return Err(taken(&Holder::of(&rival)).into());
         }
         Ok(match current {
-            // Held under this name: by this object, or by the one that will make this create fail.
+            // The holder has this name, so it is this object, or a stored one that will make this create fail.
             Some((Phase::Held, _)) => None,
             current => Some(ownership.claiming(
                 current.map(|(phase, it)| (it, phase)),

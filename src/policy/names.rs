@@ -1,8 +1,8 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
 use super::exclusive::name_for;
-use super::{Checked, Evaluator, Write, honors};
-use crate::model::{Code, Holder, Key, Object, Target, TargetKey};
+use super::{Checked, Effect, Evaluator, Write, check_identity, guards};
+use crate::model::{Code, Holder, Key, Target, TargetKey};
 
 impl Evaluator<'_> {
     pub(super) async fn check_name(self, write: Write<'_>) -> Checked {
@@ -32,20 +32,23 @@ impl Evaluator<'_> {
             (Some(_), Some(rival)) => format!("Coder already has {declared}, declared by {rival}"),
         };
         text += "; choose another name";
-        if let Some(target) =
-            target.filter(|it| tenancy.covers(target_type, &it.scope) && it.system.is_none() && !it.deleting)
-        {
-            text += &how_to_adopt(new, &target, rival.is_some());
+        let is_adoptable = |it: &Target| {
+            tenancy.covers(target_type, &it.scope) && !it.deleting && check_identity(&declared, it).is_ok()
+        };
+        // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
+        if let Some(target) = target.filter(|it| is_adoptable(it) && new.recorded_id.is_none()) {
+            text += &self.how_to_adopt(write, &target, rival.is_some()).await.unwrap_or_default();
         }
         Err(Code::Exists.because(text).into())
     }
-}
 
-fn how_to_adopt(object: &Object, target: &Target, has_rival: bool) -> String {
-    let when = if has_rival { "once that object lets go of it, " } else { "" };
-    let mut text = format!(", or {when}take it over with the annotation {}: {}", Key::Adopt, target.id);
-    if honors::replaces_on_adoption(object) {
-        text = format!("{text}. {}", honors::KEY_IS_REPLACED);
+    async fn how_to_adopt(self, write: Write<'_>, target: &Target, has_rival: bool) -> Option<String> {
+        let when = if has_rival { "once that object lets go of it, " } else { "" };
+        let text = format!(", or {when}take it over with the annotation {}: {}", Key::Adopt, target.id);
+        if !Effect::of_adoption(write.old, write.new).destroys() {
+            return Some(text);
+        }
+        let consent = guards::consent_to_replace(self.advice(write.new).await, write.old)?;
+        Some(format!("{text}. {} it, cutting off whatever uses it; {consent}", guards::WHY_ADOPTION_REPLACES))
     }
-    text
 }

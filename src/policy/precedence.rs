@@ -1,7 +1,7 @@
 //! Which policies a write must end up with. The mutator stamps them, and the validator checks that it did.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Checked, Evaluator, Freshness, Verdict, Write};
+use super::{Advice, Checked, Evaluator, Freshness, Verdict, Write};
 use crate::model::{
     Annotations, Code, Deletion, Key, Mutation, Object, Policy, Quoted, Reconcile, Source, Sources,
 };
@@ -22,7 +22,7 @@ impl Evaluator<'_> {
             reconcile: stamp(annotations, reconcile, &mut mutation),
             deletion: stamp(annotations, deletion, &mut mutation),
         };
-        // An object from before the installation gets no record until something is stamped on it.
+        // An object from before the installation gets no `policy-source` until a policy is stamped on it.
         let has_policy_source = old
             .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |it| {
                 it.has(Key::Source)
@@ -33,7 +33,8 @@ impl Evaluator<'_> {
         {
             mutation.annotations.push((Key::Source, policy_source));
         }
-        // Once only: stripping on every update makes the controller loop, so its return is refused instead.
+        // The finalizer is stripped only by the write that detaches. Stripping it from every update would make the
+        // controller loop, so the validator refuses its return instead.
         if annotations.has_detach() && old.is_some_and(|old| !old.has_detach()) {
             mutation.finalizers.clone_from(&new.finalizer_positions);
         }
@@ -43,7 +44,8 @@ impl Evaluator<'_> {
     /// Refuses a write that is less safe than the mutator would have left it, or than a lock allows.
     pub(super) async fn check_precedence(self, write: Write<'_>, verdict: &mut Verdict) {
         let annotations = &write.new.annotations;
-        // Where the mutator resolved every lax value, it has just read fresh, and a cache is enough to agree.
+        // The mutator has just read the Namespace fresh for every inherited value. If the cache agrees with it,
+        // there is no need to read again.
         if write.old.is_none() && is_settled::<Deletion>(annotations) && is_settled::<Reconcile>(annotations)
         {
             let outcomes = self.precedence_outcomes(write, Freshness::Cached).await;
@@ -60,7 +62,7 @@ impl Evaluator<'_> {
         let mut inheritance = Inheritance::new(self, write.new, freshness);
         inheritance.trust_stamped_defaults();
         let old = write.old.map(|old| &old.annotations);
-        // The mutator has weighed the applier's manifest, and put its finding in `policy-source`.
+        // The mutator has already looked at the applied manifest, and `policy-source` holds what it found.
         let annotations = &write.new.annotations;
         let (reconcile, deletion) =
             wanted_policies(&mut inheritance, old, annotations, annotations.says_delete()).await;
@@ -91,18 +93,22 @@ async fn check<P: Policy>(inheritance: &mut Inheritance<'_>, write: Write<'_>, w
     }
     let wanted = wanted?;
     let lowers = write.old.is_none_or(|old| old.annotations.effective::<P>() == P::SAFE);
+    let write_safe = || {
+        Advice::unlocked(write.new).offer(P::SAFE).map(|it| format!("write {it}, or ")).unwrap_or_default()
+    };
     if lowers && annotations.has(key) && inheritance.floor::<P>().await? == P::SAFE {
         let namespace = Quoted(&write.new.namespace);
         let text =
-            format!("Namespace {namespace} locks it at {safe:?}; write {safe:?}, or have the lock lifted");
+            format!("Namespace {namespace} locks it at {safe:?}; {}have the lock lifted", write_safe());
         return Err(Code::Locked.at(key, text).into());
     }
     match wanted {
         Some(Stamp { value, source }) if value == P::SAFE => {
             let text = format!(
-                "it resolves to {safe:?} (source: {}) but was not stamped; write {safe:?}, or try again. \
+                "it resolves to {safe:?} (source: {}) but was not stamped; {}try again. \
                  If this persists, the mutating webhook is not being called",
-                source.as_str()
+                source.as_str(),
+                write_safe()
             );
             Err(Code::Unstamped.at(key, text).into())
         }
@@ -110,7 +116,7 @@ async fn check<P: Policy>(inheritance: &mut Inheritance<'_>, write: Write<'_>, w
     }
 }
 
-/// Reconcile first, since `observe` implies `retain`.
+/// Resolves both policies. The reconcile policy comes first, because `observe` implies `retain`.
 async fn wanted_policies(
     inheritance: &mut Inheritance<'_>,
     old: Option<&Annotations>,

@@ -2,26 +2,29 @@
 
 use strsim::osa_distance;
 
+use super::Advice;
 use crate::model::{Deletion, Key, Locks, Policy, Reconcile, TargetId};
 
-/// `None` if `value` is fine, else the advice that follows "is not allowed; ".
-pub fn advice(key: Key, value: &str) -> Option<String> {
+/// Returns `None` if `value` is allowed, and otherwise the fix that follows "is not allowed; " in the message.
+pub fn correction(key: Key, value: &str, advice: Advice<'_>) -> Option<String> {
     let word = || value.trim().chars().take(64).collect::<String>().to_lowercase().replace(['_', ' '], "-");
     match key {
         Key::Deletion if Deletion::parse(value).is_none() => Some(match word().as_str() {
             "observe" => format!("that is a value of {}; here, write \"retain\"", Key::Reconcile),
             "orphan" | "abandon" | "keep" | "preserve" | "detach" | "detach-on-delete" | "skip"
-            | "read-only" | "readonly" => did_you_mean("retain"),
-            word => closest::<Deletion>(word),
+            | "read-only" | "readonly" => suggest(Some(Deletion::Retain), advice),
+            word => suggest(closest::<Deletion>(word), advice),
         }),
         Key::Reconcile if Reconcile::parse(value).is_none() => Some(match word().as_str() {
             "skip" | "read-only" | "readonly" | "observe-only" | "observeonly" | "pause" | "paused" => {
-                did_you_mean("observe")
+                suggest(Some(Reconcile::Observe), advice)
             }
-            "orphan" | "abandon" | "keep" | "retain" | "detach-on-delete" => {
+            "orphan" | "abandon" | "keep" | "retain" | "detach-on-delete"
+                if advice.offer(Reconcile::Manage).is_some() =>
+            {
                 format!("write \"manage\", and {}: \"retain\" to keep the Coder object", Key::Deletion)
             }
-            word => closest::<Reconcile>(word),
+            word => suggest(closest::<Reconcile>(word), advice),
         }),
         Key::Adopt if TargetId::parse(value).is_none() => {
             Some(match TargetId::parse_any_form(value.trim()) {
@@ -32,7 +35,10 @@ pub fn advice(key: Key, value: &str) -> Option<String> {
                 }
             })
         }
-        Key::Detach if value != "true" => Some("write \"true\", or remove the annotation".into()),
+        Key::Detach if value != "true" => Some(format!(
+            "write \"true\" on a stored object that has {}: \"retain\", or remove the annotation",
+            Key::Deletion
+        )),
         Key::Locks if Locks::parse(value).is_none() => {
             Some(match (word().contains("delet"), word().contains("reconcil")) {
                 (true, true) => did_you_mean("deletion-policy,reconcile-policy"),
@@ -47,15 +53,24 @@ pub fn advice(key: Key, value: &str) -> Option<String> {
     }
 }
 
-fn closest<P: Policy>(word: &str) -> String {
-    let (lax, safe) = (P::LAX.as_str(), P::SAFE.as_str());
-    if osa_distance(word, safe) <= 2 {
-        did_you_mean(safe)
-    } else if osa_distance(word, lax) <= 1 {
-        // Stricter, since "nodelete" is two edits from "delete".
-        did_you_mean(lax)
-    } else {
-        format!("write {lax:?} or {safe:?}")
+fn closest<P: Policy>(word: &str) -> Option<P> {
+    // The lax value has to be closer, because "nodelete" is two edits from "delete".
+    [(P::SAFE, 2), (P::LAX, 1)]
+        .into_iter()
+        .find(|(it, edits)| osa_distance(word, it.as_str()) <= *edits)
+        .map(|it| it.0)
+}
+
+/// Suggests the value that was probably meant, or else whichever values would be admitted.
+fn suggest<P: Policy>(meant: Option<P>, advice: Advice<'_>) -> String {
+    if let Some(value) = meant.and_then(|meant| advice.offer(meant)) {
+        return format!("did you mean {value}?");
+    }
+    let why = [P::LAX, P::SAFE].into_iter().find_map(|value| advice.obstacle(value)).unwrap_or_default();
+    match (advice.offer(P::LAX), advice.offer(P::SAFE)) {
+        (Some(lax), Some(safe)) => format!("write {lax} or {safe}"),
+        (Some(only), None) | (None, Some(only)) => format!("write {only}, because {why}"),
+        (None, None) => format!("no value would be admitted, because {why}"),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keys, values and conflicts: everything that the annotations alone decide.
 
-use super::{Verdict, spelling};
+use super::{Advice, Verdict, spelling};
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finding, Key, Lookalike, LookalikeKey, Place, Quoted, Reconcile,
     Source,
@@ -8,20 +8,27 @@ use crate::model::{
 
 pub fn validate_namespace(old: Option<&Annotations>, new: &Annotations) -> Verdict {
     let mut verdict = Verdict::default();
-    check(Carrier::Namespace, old, new, &mut verdict);
+    check(Carrier::Namespace, old, new, Advice::for_namespace(new), &mut verdict);
     verdict
 }
 
-/// Refuses the faults that this write brings, and only warns of those that it leaves as they were.
-pub fn check(carrier: Carrier, old: Option<&Annotations>, new: &Annotations, verdict: &mut Verdict) {
-    let found = findings(carrier, new);
-    let before = old.filter(|_| !found.is_empty()).map(|old| findings(carrier, old)).unwrap_or_default();
-    for fault in found {
-        let value = |annotations| value_at(annotations, &fault.place);
-        if before.contains(&fault) && old.map(value) == Some(value(new)) {
-            verdict.warnings.push(format!("already invalid: {fault}"));
+/// Refuses the mistakes that this write brings, and only warns of those that it leaves as they were.
+pub fn check(
+    carrier: Carrier,
+    old: Option<&Annotations>,
+    new: &Annotations,
+    advice: Advice<'_>,
+    verdict: &mut Verdict,
+) {
+    let found = findings(carrier, new, advice);
+    let before =
+        old.filter(|_| !found.is_empty()).map(|old| findings(carrier, old, advice)).unwrap_or_default();
+    for finding in found {
+        let value = |annotations| value_at(annotations, &finding.place);
+        if before.contains(&finding) && old.map(value) == Some(value(new)) {
+            verdict.warnings.push(format!("already invalid: {finding}"));
         } else {
-            verdict.add(fault);
+            verdict.add(finding);
         }
     }
     if carrier == Carrier::Object {
@@ -42,7 +49,7 @@ pub fn check(carrier: Carrier, old: Option<&Annotations>, new: &Annotations, ver
 }
 
 /// Everything that is wrong with these annotations and labels as they stand.
-pub fn findings(carrier: Carrier, annotations: &Annotations) -> Vec<Finding> {
+pub fn findings(carrier: Carrier, annotations: &Annotations, advice: Advice<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for key in Key::ALL {
         let Some(value) = annotations.get(key) else { continue };
@@ -53,13 +60,13 @@ pub fn findings(carrier: Carrier, annotations: &Annotations) -> Vec<Finding> {
                 text,
                 place: Place::AnnotationKey(key.to_string()),
             });
-        } else if let Some(advice) = spelling::advice(key, value) {
+        } else if let Some(fix) = spelling::correction(key, value, advice) {
             findings
-                .push(Code::InvalidValue.at(key, format_args!("{} is not allowed; {advice}", Quoted(value))));
+                .push(Code::InvalidValue.at(key, format_args!("{} is not allowed; {fix}", Quoted(value))));
         }
     }
     findings.extend(annotations.lookalikes().iter().filter_map(|lookalike| near_miss(carrier, lookalike)));
-    conflicts(carrier, annotations, &mut findings);
+    conflicts(carrier, annotations, advice, &mut findings);
     findings
 }
 
@@ -86,12 +93,20 @@ fn near_miss(carrier: Carrier, lookalike: &LookalikeKey) -> Option<Finding> {
     Some(Finding { code: Code::InvalidKey, text, place })
 }
 
-fn conflicts(carrier: Carrier, annotations: &Annotations, findings: &mut Vec<Finding>) {
+fn conflicts(carrier: Carrier, annotations: &Annotations, advice: Advice<'_>, findings: &mut Vec<Finding>) {
     if annotations.observes() && annotations.policy() == Some(Deletion::Delete) {
         let inherited = annotations.source::<Reconcile>().filter(|it| it.is_inherited()).map(Source::as_str);
         let from = inherited.map(|source| format!(" (from the {source})")).unwrap_or_default();
+        let retain = advice.obstacle(Reconcile::Observe).is_none().then(|| "write \"retain\"".to_owned());
+        let manage = advice.offer(Reconcile::Manage).map(|it| format!("set {}: {it}", Key::Reconcile));
+        let fixes: String = retain
+            .into_iter()
+            .chain(manage)
+            .zip(["; ", ", or "])
+            .map(|(fix, joint)| joint.to_owned() + &fix)
+            .collect();
         let text = format!(
-            "\"delete\" conflicts with {}: \"observe\"{from}, which never deletes; write \"retain\", or \"manage\" there",
+            "\"delete\" conflicts with {}: \"observe\"{from}, which never deletes{fixes}",
             Key::Reconcile
         );
         findings.push(Code::Conflict.at(Key::Deletion, text));

@@ -1,6 +1,6 @@
 //! The tenant check, and finding a target by ID inside a tenant.
 
-use super::{Checked, Evaluator, Tenancy};
+use super::{Checked, Evaluator, Failure, Tenancy};
 use crate::model::{
     Answer, Code, Declared, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
 };
@@ -34,7 +34,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn no_tenancy(self, object: &Object) -> super::Failure {
+    fn no_tenancy(self, object: &Object) -> Failure {
         let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
         let text = if self.config.tenants_of(&object.namespace).next().is_none() {
             format!(
@@ -83,7 +83,7 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> super::Failure {
+fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> Failure {
     let remedy = if declared.target_type.has_organization() {
         let own: Vec<String> = tenancy.organizations().take(8).map(ToString::to_string).collect();
         let and_owner = if declared.target_type.has_owner() { " and one of its owners" } else { "" };

@@ -1,40 +1,81 @@
-//! The order in which the rules judge a CREATE or an UPDATE.
+//! The order in which the rules check a CREATE or an UPDATE.
 
-use super::{Evaluator, Failure, Freshness, Verdict, Write, adoption, attempts, honors, status, syntax};
-use crate::config::Mode;
+use super::{
+    Advice, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, adoption, attempts, honors,
+    status, syntax,
+};
 use crate::model::{Carrier, Key, Object, Unavailable};
 
 impl Evaluator<'_> {
     pub async fn validate(self, write: Write<'_>) -> Verdict {
+        let Write { old, new, .. } = write;
         let mut verdict = Verdict::default();
         if !write.status_only {
             self.check_metadata(write, &mut verdict).await;
         }
         attempts::check(write, &mut verdict);
-        let from_controller = self.is_from_controller(write, &mut verdict).await.unwrap_or_else(|cause| {
+        let from_controller = self.check_status_writer(write, &mut verdict).await;
+        let is_adoption = self.is_adopt_request(write, from_controller).await.unwrap_or_else(|cause| {
             verdict.note(Err(cause.into()));
-            false
+            true
         });
-        if !from_controller {
-            status::guard(write, &mut verdict);
+        let effect = Effect::of_write(write, is_adoption);
+        verdict.effect = Some(effect.clone());
+        // What an adoption would destroy matters only once the adoption has passed its own checks.
+        let guards_last = effect == Effect::Replace(Replacement::Adoption);
+        if !guards_last {
+            verdict.note(self.guard(&effect, old, new).await);
         }
         if verdict.denies(self.config.mode) {
             return verdict;
         }
 
         let before_look_ups = verdict.findings.len();
-        self.check_target(write, from_controller, &mut verdict).await;
-        let stands_in_the_way = verdict.claim.is_some() || verdict.findings.len() > before_look_ups;
-        if write.old.is_none() && stands_in_the_way {
-            self.yield_to_already_exists(write.new, before_look_ups, &mut verdict).await;
+        if is_adoption {
+            self.check_adoption(write, &mut verdict).await;
+        } else {
+            self.check_target(write, from_controller, &mut verdict).await;
+        }
+        if guards_last && !verdict.denies(self.config.mode) {
+            verdict.note(self.guard(&effect, old, new).await);
+        }
+        if old.is_none()
+            && (verdict.claim.is_some() || verdict.findings.len() > before_look_ups || effect.destroys())
+        {
+            self.yield_to_already_exists(new, before_look_ups, &mut verdict).await;
+        }
+        if is_adoption && !verdict.denies(self.config.mode) {
+            honors::warn_of_adoption(write, &mut verdict);
+        }
+        if let Some(effect) = verdict.effect.clone() {
+            self.announce(&effect, effect.subject(old, new), write.requester, &mut verdict);
         }
         verdict
     }
 
+    /// The checks that need nothing but the object, its Namespace and its owners.
     async fn check_metadata(self, write: Write<'_>, verdict: &mut Verdict) {
         let Write { old, new, .. } = write;
-        syntax::check(Carrier::Object, old.map(|old| &old.annotations), &new.annotations, verdict);
-        honors::check(write, verdict);
+        let check_annotations = |advice: Advice<'_>| {
+            let mut verdict = Verdict::default();
+            syntax::check(
+                Carrier::Object,
+                old.map(|old| &old.annotations),
+                &new.annotations,
+                advice,
+                &mut verdict,
+            );
+            if old.is_none_or(|old| !old.annotations.observes()) {
+                verdict.findings.extend(honors::unsupported_observe(new, advice));
+            }
+            verdict
+        };
+        // Most writes are in order, so the Namespace's locks are read only when there is a fix to word.
+        *verdict = check_annotations(Advice::unlocked(new));
+        if !verdict.findings.is_empty() {
+            *verdict = check_annotations(self.advice(new).await);
+        }
+        honors::check_detached(write, verdict);
         if write.changes(Key::Adopt) && new.annotations.has(Key::Adopt) && new.kind.target_type.is_none() {
             verdict.add(adoption::unsupported(new));
         }
@@ -50,33 +91,35 @@ impl Evaluator<'_> {
         }
     }
 
-    /// The checks that ask RBAC, Coder or other objects.
-    async fn check_target(self, write: Write<'_>, from_controller: bool, verdict: &mut Verdict) {
-        let is_adopting = match self.is_adopt_request(write, from_controller).await {
-            Ok(is_adopting) => is_adopting,
-            Err(stop) => {
-                verdict.note(Err(stop));
-                return;
-            }
-        };
-        if is_adopting {
-            let mut outcome = self.adopt(write, verdict).await;
-            if outcome.is_ok() {
-                outcome = self.check_ambiguous_create(write).await;
-            }
-            // In warn mode a failed check admits the write, so what it would destroy still has to be judged.
-            if verdict.note(outcome) || self.config.mode == Mode::Warn {
-                honors::check_adoption(write, verdict);
-            }
-            return;
+    /// Applies the status guard, and returns whether the write counts as the controller's.
+    async fn check_status_writer(self, write: Write<'_>, verdict: &mut Verdict) -> bool {
+        let from_controller = self.is_from_controller(write, verdict).await.unwrap_or_else(|cause| {
+            verdict.note(Err(cause.into()));
+            false
+        });
+        if !from_controller {
+            status::guard(write, verdict);
         }
+        from_controller
+    }
+
+    async fn check_adoption(self, write: Write<'_>, verdict: &mut Verdict) {
+        let outcome = match self.adopt(write, verdict).await {
+            Ok(()) => self.check_ambiguous_create(write).await,
+            failed => failed,
+        };
+        verdict.note(outcome);
+    }
+
+    /// The checks that ask RBAC, Coder or other objects about a write that is no adopt request.
+    async fn check_target(self, write: Write<'_>, from_controller: bool, verdict: &mut Verdict) {
         if !verdict.note(self.check_undoing(write, from_controller).await)
             || !verdict.note(self.check_ambiguous_create(write).await)
         {
             return;
         }
         match self.check_name(write).await {
-            // Flux applies a deployment together with its objects, and dry-runs them all first.
+            // Flux dry-runs everything before it applies anything, so a refusal here would hold up a whole sync.
             Err(Failure::Unknown(Unavailable::Failed(cause))) if write.dry_run => {
                 verdict.warnings.push(format!("not checked on this dry run: {cause}"));
             }
@@ -88,8 +131,8 @@ impl Evaluator<'_> {
         }
     }
 
-    /// A create of a name that exists is reviewed before it fails. It must take nothing from the stored object,
-    /// and a copy of that object must get AlreadyExists rather than be called its rival.
+    /// The API server reviews a create before it finds that the name is taken. Such a create must take nothing from
+    /// the stored object, and a copy of that object must get AlreadyExists rather than be called its rival.
     async fn yield_to_already_exists(self, new: &Object, own_findings: usize, verdict: &mut Verdict) {
         match self.cluster.object(&new.kind, &new.namespace, &new.name, Freshness::Fresh).await {
             Ok(None) => {}
@@ -106,6 +149,7 @@ impl Evaluator<'_> {
                 if stored.identity == new.identity && adopts_the_same && manages_no_more && !is_leaving_target
                 {
                     verdict.findings.truncate(own_findings);
+                    verdict.effect = Some(Effect::None);
                 }
             }
             Err(cause) => {

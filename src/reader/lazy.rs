@@ -33,9 +33,9 @@ pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A value that can be large, such as `spec`. It is kept if `WHOLE` is true, and otherwise skipped, which is faster.
 #[derive(Default)]
-pub struct Large<'a, const WHOLE: bool>(pub Option<&'a RawValue>);
+pub struct Skippable<'a, const WHOLE: bool>(pub Option<&'a RawValue>);
 
-impl<'de: 'a, 'a, const WHOLE: bool> Deserialize<'de> for Large<'a, WHOLE> {
+impl<'de: 'a, 'a, const WHOLE: bool> Deserialize<'de> for Skippable<'a, WHOLE> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if WHOLE {
             Option::deserialize(deserializer)
@@ -62,13 +62,13 @@ impl<'a, const WHOLE: bool> Members<'a, WHOLE> {
 
 impl<'de: 'a, 'a, const WHOLE: bool> Deserialize<'de> for Members<'a, WHOLE> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Gather)
+        deserializer.deserialize_map(MembersVisitor)
     }
 }
 
-struct Gather<const WHOLE: bool>;
+struct MembersVisitor<const WHOLE: bool>;
 
-impl<'de, const WHOLE: bool> Visitor<'de> for Gather<WHOLE> {
+impl<'de, const WHOLE: bool> Visitor<'de> for MembersVisitor<WHOLE> {
     type Value = Members<'de, WHOLE>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

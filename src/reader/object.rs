@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::lazy::{LAST_APPLIED, Large, Members, Str, child, elements, text};
-use crate::model::{Annotations, Identity, Key, Kind, Object, OwnerRef, Pointer};
+use super::lazy::{LAST_APPLIED, Members, Skippable, Str, child, elements, text};
+use crate::model::{Annotations, Identity, Key, Kind, Object, OwnerRef, Pointer, fingerprint};
 
 /// Without `WHOLE`, the parts that can be large read as absent: spec, status, managedFields and the last-applied
 /// annotation. Skipping a value takes half the time of keeping it, and the mutator rarely needs these.
@@ -15,9 +15,9 @@ pub struct RawObject<'a, const WHOLE: bool = true> {
     #[serde(borrow, default)]
     metadata: Metadata<'a, WHOLE>,
     #[serde(borrow, default)]
-    spec: Large<'a, WHOLE>,
+    spec: Skippable<'a, WHOLE>,
     #[serde(borrow, default)]
-    status: Large<'a, WHOLE>,
+    status: Skippable<'a, WHOLE>,
 }
 
 #[derive(Default, Deserialize)]
@@ -36,7 +36,7 @@ struct Metadata<'a, const WHOLE: bool> {
     #[serde(borrow)]
     deletion_timestamp: Option<&'a RawValue>,
     #[serde(borrow, default)]
-    managed_fields: Large<'a, WHOLE>,
+    managed_fields: Skippable<'a, WHOLE>,
 }
 
 impl<'a> RawObject<'a> {
@@ -105,7 +105,10 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             let value = rest
                 .iter()
                 .try_fold(members.as_ref()?.get(first)?, |value, segment| child(value, segment))?;
-            Some(text(value)).filter(|text| !text.is_empty()).map(String::into_boxed_str)
+            // Controllers treat an empty map or list like an absent one.
+            Some(text(value))
+                .filter(|text| !text.is_empty() && !matches!(value.get(), "{}" | "[]"))
+                .map(String::into_boxed_str)
         };
         let optional = |pointer: &Option<Pointer>| pointer.as_ref().and_then(read);
         let fields = &kind.fields;
@@ -120,6 +123,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             recorded_id: optional(&fields.id),
             attempt: optional(&fields.create_attempt),
             recorded: fields.recorded.iter().map(read).collect(),
+            replaced_by: fields.replaced_by.iter().map(|pointer| fingerprint(read(pointer))).collect(),
             ..metadata_only
         }
     }

@@ -13,8 +13,10 @@ use crate::model::{Code, Finding, Mutation};
 pub struct Reply {
     /// Why the request is refused. Empty admits it.
     pub denials: Vec<Finding>,
+    /// Names the object in a denial, because kubectl does not with server-side apply.
+    pub object: Option<String>,
     pub warnings: Vec<String>,
-    /// Of the denials, and of those that `mode: warn` turned into warnings. Each stands once.
+    /// The distinct codes of the denials, and of the findings that `mode: warn` turned into warnings.
     pub codes: Vec<Code>,
     pub patch: Option<Patch>,
 }
@@ -62,7 +64,8 @@ impl Reply {
     }
 
     pub fn message(&self) -> String {
-        self.denials.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+        let findings = self.denials.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        self.object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default() + &findings
     }
 
     pub fn joined_codes(&self) -> String {

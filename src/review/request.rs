@@ -1,4 +1,4 @@
-//! From a request body to what the rules judge. The result owns its few fields, so the body can be freed
+//! From a request body to what the rules check. The result owns its few fields, so the body can be freed
 //! before any look-up.
 
 use std::borrow::Cow;
@@ -10,6 +10,9 @@ use super::nesting;
 use crate::config::Config;
 use crate::model::{Annotations, GROUP, Key, Kind, Object, Quoted, Requester};
 use crate::reader::RawObject;
+
+/// Stands for every kind that is not configured, so that a request cannot add labels to a metric.
+const OTHER_KIND: &str = "other";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -139,6 +142,18 @@ impl Review {
         Self::read::<true>(config, hook, json)
     }
 
+    /// Names the reviewed object in a message.
+    pub fn object_name(&self) -> String {
+        let kind = if self.kind_label == OTHER_KIND { "the object" } else { &self.kind_label };
+        let name = Quoted(&self.name);
+        match &self.subject {
+            Subject::Write { new: object, .. } | Subject::Delete(object) if !object.namespace.is_empty() => {
+                format!("{kind} {name} in namespace {}", Quoted(&object.namespace))
+            }
+            _ => format!("{kind} {name}"),
+        }
+    }
+
     fn read<const WHOLE: bool>(config: &Config, hook: Hook, json: &str) -> Result<Self, Malformed> {
         let Envelope::<WHOLE> { api_version, kind, request } =
             serde_json::from_str(json).map_err(unreadable)?;
@@ -194,7 +209,7 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
         let (group, name, plural) = (&*self.kind.group, &*self.kind.kind, &*self.resource.resource);
         let validates = hook == Hook::Validate;
         let subject = match (group, name, self.operation) {
-            (.., Operation::Connect) => return Ok(("other".into(), Subject::Other)),
+            (.., Operation::Connect) => return Ok((OTHER_KIND.into(), Subject::Other)),
             ("", "Namespace", _) if !validates => Subject::Other,
             ("", "Namespace", Operation::Delete) => self.old().map(|_| Subject::NamespaceDelete)?,
             ("", "Namespace", _) => {
@@ -214,7 +229,7 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
                     return Ok((kind.name.clone(), self.object_subject(kind, hook)?));
                 }
                 let kind = Arc::new(Kind::unconfigured(group, plural, name));
-                return Ok(("other".into(), self.object_subject(&kind, hook)?));
+                return Ok((OTHER_KIND.into(), self.object_subject(&kind, hook)?));
             }
         };
         Ok((name.to_owned(), subject))

@@ -26,7 +26,7 @@ pub struct Reader {
 }
 
 /// A complete request body. Its share of the memory budget stays reserved until it is dropped.
-pub struct Whole<'a> {
+pub struct BufferedBody<'a> {
     pub bytes: Bytes,
     _reserved: Option<SemaphorePermit<'a>>,
 }
@@ -39,7 +39,7 @@ impl Default for Reader {
 
 impl Reader {
     /// Reads the whole body. A large body, or one of unknown length, first waits for room in the memory budget.
-    pub async fn read(&self, body: &mut Body) -> Result<Whole<'_>, Rejection> {
+    pub async fn read(&self, body: &mut Body) -> Result<BufferedBody<'_>, Rejection> {
         let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         let size = announced.unwrap_or(MAX_BYTES);
         if size > MAX_BYTES {
@@ -56,12 +56,12 @@ impl Reader {
         let slow = |_| {
             Rejection::new(StatusCode::REQUEST_TIMEOUT, "slow-client", "the body did not arrive within 5 s")
         };
-        let bytes = timeout(READ_TIMEOUT, gather(body, announced)).await.map_err(slow)??;
-        Ok(Whole { bytes, _reserved: reserved })
+        let bytes = timeout(READ_TIMEOUT, collect(body, announced)).await.map_err(slow)??;
+        Ok(BufferedBody { bytes, _reserved: reserved })
     }
 }
 
-async fn gather(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Rejection> {
+async fn collect(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Rejection> {
     let mut whole = Vec::new();
     while let Some(frame) = body.frame().await {
         let broken = |_| Rejection::new(StatusCode::BAD_REQUEST, "malformed", "the body broke off");

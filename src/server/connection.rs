@@ -62,18 +62,18 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Ar
         }
         Err(_) => return count_rejection("slow-client"),
     };
-    let phase = Arc::new(AtomicU8::new(WAITING));
+    let state = Arc::new(AtomicU8::new(WAITING));
     let io = TokioIo::new(TimeoutStream {
         stream,
-        phase: Arc::clone(&phase),
+        state: Arc::clone(&state),
         head_timer: None,
         write_timer: None,
     });
     let routes = TowerToHyperService::new(router);
     let service = service_fn(|request| {
-        phase.store(ANSWERING, Relaxed);
+        state.store(ANSWERING, Relaxed);
         routes.call(request).map_ok(|mut response| {
-            phase.store(WAITING, Relaxed);
+            state.store(WAITING, Relaxed);
             if shutdown.is_draining() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -100,7 +100,7 @@ const ANSWERING: u8 = 2;
 struct TimeoutStream<S> {
     stream: S,
     /// Where the connection is in the current request: `WAITING`, `READING_HEAD` or `ANSWERING`.
-    phase: Arc<AtomicU8>,
+    state: Arc<AtomicU8>,
     head_timer: Option<Pin<Box<Sleep>>>,
     write_timer: Option<Pin<Box<Sleep>>>,
 }
@@ -118,10 +118,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for TimeoutStream<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        match (Pin::new(&mut self.stream).poll_read(context, buffer), self.phase.load(Relaxed)) {
+        match (Pin::new(&mut self.stream).poll_read(context, buffer), self.state.load(Relaxed)) {
             (Poll::Pending, READING_HEAD) => stalled(&mut self.head_timer, context),
             (read @ Poll::Ready(_), WAITING) => {
-                self.phase.store(READING_HEAD, Relaxed);
+                self.state.store(READING_HEAD, Relaxed);
                 self.head_timer = None;
                 read
             }

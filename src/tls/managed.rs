@@ -34,7 +34,7 @@ pub struct Managed<'a> {
 
 /// What this replica remembers between passes of the loop.
 #[derive(Default)]
-struct Known {
+struct State {
     authority: Option<Authority>,
     /// Whether the last sync published the bundle of `authority` to the webhook configurations.
     is_published: bool,
@@ -52,19 +52,19 @@ impl Managed<'_> {
             watch_forever(self.secrets(), Some(&secret_name), |_| changed.notify_one()),
             watch_forever(mutating, Some(name), |_| changed.notify_one()),
             watch_forever(validating, Some(name), |_| changed.notify_one()),
-            self.keep(&changed),
+            self.reconcile_forever(&changed),
         )
         .await;
     }
 
     /// Syncs the CA and renews the leaf, periodically and whenever `changed` is notified.
-    async fn keep(&self, changed: &Notify) {
+    async fn reconcile_forever(&self, changed: &Notify) {
         let period = (self.lifetimes.overlap / 4).min(self.lifetimes.leaf / 8).min(Duration::from_secs(30));
-        let mut known = Known::default();
+        let mut state = State::default();
         loop {
-            let synced = self.sync(&mut known).await;
+            let synced = self.sync(&mut state).await;
             // The leaf is signed by the CA in memory, so it is renewed even if the API server is unreachable.
-            let outcome = synced.and(self.renew_leaf(&mut known));
+            let outcome = synced.and(self.renew_leaf(&mut state));
             if let Err(error) = &outcome {
                 tracing::error!(error = format!("{error:#}"), "could not renew or publish the certificates");
             }
@@ -76,20 +76,20 @@ impl Managed<'_> {
     }
 
     /// Reads the CA Secret, creates or rotates the CA if needed, and publishes its bundle as `caBundle`.
-    async fn sync(&self, known: &mut Known) -> anyhow::Result<()> {
+    async fn sync(&self, state: &mut State) -> anyhow::Result<()> {
         let (cluster, release) = (self.cluster, &self.installation.name);
         let (secrets, name, now) = (self.secrets(), self.secret_name(), Timestamp::now());
         let live = self.cluster.with_default_timeout();
         let stored = live.call("read the CA Secret", secrets.get_opt(&name)).await?;
-        let next = match (&stored, &known.authority) {
+        let next = match (&stored, &state.authority) {
             (Some(secret), _) => {
                 let authority =
                     Authority::from_data(&secret.data.clone().unwrap_or_default()).with_context(|| {
                         format!("the Secret {name} is damaged; delete it to have a new CA made")
                     })?;
-                let is_published = known.is_published
-                    && known.authority.as_ref().map(Authority::bundle) == Some(authority.bundle());
-                known.authority.insert(authority).advanced(is_published, now, self.lifetimes)?
+                let is_published = state.is_published
+                    && state.authority.as_ref().map(Authority::bundle) == Some(authority.bundle());
+                state.authority.insert(authority).advanced(is_published, now, self.lifetimes)?
             }
             // An operator asks for a new CA by deleting the Secret. The remembered CA is written back with the new one,
             // so that it can keep signing during the overlap.
@@ -101,7 +101,7 @@ impl Managed<'_> {
                 Some(Authority::first(trusted, now, self.lifetimes)?)
             }
         };
-        known.is_published = false;
+        state.is_published = false;
         if let Some(next) = next {
             let mut secret = stored.unwrap_or_default();
             secret.metadata.name = Some(name);
@@ -111,28 +111,28 @@ impl Managed<'_> {
                 return Ok(());
             }
             tracing::info!("wrote the CA Secret");
-            known.authority = Some(next);
+            state.authority = Some(next);
         }
-        let bundle = known.authority.as_ref().map(Authority::bundle).unwrap_or_default();
+        let bundle = state.authority.as_ref().map(Authority::bundle).unwrap_or_default();
         registrations::publish::<MutatingWebhookConfiguration>(cluster, release, &bundle).await?;
         registrations::publish::<ValidatingWebhookConfiguration>(cluster, release, &bundle).await?;
-        known.is_published = true;
+        state.is_published = true;
         Ok(())
     }
 
-    fn renew_leaf(&self, known: &mut Known) -> anyhow::Result<()> {
-        let Some(Authority { signer, .. }) = &known.authority else { return Ok(()) };
+    fn renew_leaf(&self, state: &mut State) -> anyhow::Result<()> {
+        let Some(Authority { signer, .. }) = &state.authority else { return Ok(()) };
         let now = Timestamp::now();
-        let is_wanted = match &known.leaf {
+        let is_wanted = match &state.leaf {
             // The first leaf lets the replica become ready, so it is not issued until the CA is in `caBundle`.
-            None => known.is_published,
+            None => state.is_published,
             Some((leaf, signed_by)) => *signed_by != signer.certificate || issue::is_due(leaf, now),
         };
         if is_wanted {
             let Installation { name, namespace } = self.installation;
             let leaf = issue::leaf(signer, &[format!("{name}.{namespace}.svc")], now, self.lifetimes.leaf)?;
             self.serving.install(&leaf)?;
-            known.leaf = Some((leaf.certificate, signer.certificate.clone()));
+            state.leaf = Some((leaf.certificate, signer.certificate.clone()));
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod coder_client;
 mod coder_outage;
 mod defaults;
 mod example_controller;
+mod fail_closed;
 mod inspection;
 mod layers;
 mod outage;

@@ -34,6 +34,32 @@ fn a_typo_is_refused_with_403_and_its_code_reaches_the_audit_log_the_log_and_the
 }
 
 #[test]
+fn a_destructive_write_is_warned_of_and_logged_with_its_effect_target_and_changes() {
+    let (team, name) = (team(&[(DELETION, "retain")]), unique("logged"));
+    team.kubectl_with("apply --server-side", provisioner(&name)).ok();
+    let id = WORLD.coder.add("provisioner-key", &name, "acme");
+    team.by(CONTROLLER).set_status("CoderProvisioner", &name, json!({ "provisionerKeyID": id })).ok();
+    team.kubectl_with("apply --server-side", provisioner(&name).with(RECONCILE, "Manage"))
+        .refused("invalid-value")
+        .says(&format!("CoderProvisioner \"{name}\" in namespace \"{}\": ", team.namespace));
+    let changed = provisioner(&name).with(DELETION, "delete").set("spec/tags/only-in-the-body", "x");
+    for verb in ["apply --server-side --dry-run=server", "apply --server-side"] {
+        team.kubectl_with(verb, &changed)
+            .ok()
+            .says(&format!("Warning: this replaces provisioner-key \"{name}\""));
+    }
+    let is_logged = |line: &Value| {
+        (line.text("effect"), line.text("target"), line.text("target_id")) == ("replace", &name, &id)
+            && line.text("changes").starts_with("coder.com/deletion-policy: \"retain\" -> \"delete\"")
+    };
+    eventually("a replica logs it", || {
+        WORLD.replicas.lock().iter().any(|it| it.logged("decision").iter().any(is_logged))
+    });
+    let audit = WORLD.cli(&format!("audit -n {} -o json", team.namespace)).json();
+    assert_eq!(audit["onDelete"], json!({ "delete": 1, "keep": 0, "none": 0, "refused": 0 }));
+}
+
+#[test]
 fn a_refused_apply_with_force_deletes_nothing() {
     let (team, name) = (team(&[]), unique("forced"));
     team.apply(template(&name)).ok();

@@ -8,6 +8,8 @@ pub const ADOPT: &str = "coder.com/adopt";
 pub const DETACH: &str = "coder.com/detach";
 pub const LOCKS: &str = "coder.com/locked-policies";
 pub const SOURCE: &str = "coder.com/policy-source";
+/// The annotations of a Namespace that locks `retain`.
+pub const LOCKED: &[(&str, &str)] = &[(DELETION, "retain"), (LOCKS, "deletion-policy")];
 pub const CLEANUP: &str = "example.com/cleanup";
 pub const KEY_CLEANUP: &str = "coder.com/provisioner-key-cleanup";
 pub const NOBODYS_ID: &str = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a00f";
@@ -41,6 +43,15 @@ pub fn provisioner(name: &str) -> Value {
         name,
         json!({ "organizationName": "acme", "controlPlaneRef": { "name": "coder" } }),
     )
+}
+
+/// A provisioner that carries its controller's finalizer.
+pub fn finalized_provisioner(name: &str) -> Value {
+    provisioner(name).set("metadata/finalizers", json!([KEY_CLEANUP]))
+}
+
+pub fn proxy(name: &str, coder_url: &str) -> Value {
+    object("CoderWorkspaceProxy", name, json!({ "bootstrap": { "coderURL": coder_url } }))
 }
 
 pub fn namespace(name: &str, annotations: &[(&str, &str)]) -> Value {

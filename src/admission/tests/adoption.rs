@@ -99,8 +99,6 @@ fn a_tenant_limits_owners_control_planes_urls_and_deployment_wide_targets() {
         .create(workspace("dev", "bob").with(ADOPT, &alices))
         .refused("identity");
 
-    let proxy =
-        |name, url: &str| object("CoderWorkspaceProxy", name, json!({ "bootstrap": { "coderURL": url } }));
     sim.create(proxy("p", "https://coder.example.com")).refused("tenant").says("deploymentWide");
     let sim = &mut tenant(json!({ "deploymentWide": true }));
     sim.create(proxy("p", "https://CODER.example.com:443/")).ok();

@@ -45,7 +45,8 @@ fn the_message_is_the_contracts() {
     let message = Sim::new().create(template("a").with(DELETION, "Retain")).message;
     assert_eq!(
         message,
-        "coder.com/deletion-policy: \"Retain\" is not allowed; did you mean \"retain\"? [invalid-value]"
+        "Template \"a\" in namespace \"team-a\": \
+         coder.com/deletion-policy: \"Retain\" is not allowed; did you mean \"retain\"? [invalid-value]"
     );
 }
 

@@ -1,9 +1,11 @@
 //! The rules, through the real parser and patches, against an API server and a Coder held in memory.
 
 mod adoption;
+mod advice;
 mod annotations;
 mod attempts;
 mod deletion;
+mod effects;
 mod model;
 #[path = "../../../tests/support/objects.rs"]
 pub mod objects;
@@ -12,4 +14,4 @@ mod properties;
 mod sim;
 
 pub use objects::*;
-pub use sim::Sim;
+pub use sim::{Outcome, Sim};

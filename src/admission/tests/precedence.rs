@@ -3,7 +3,6 @@ use serde_json::{Value, json};
 use super::*;
 
 const RETAINING: &[(&str, &str)] = &[(DELETION, "retain")];
-const LOCKED: &[(&str, &str)] = &[(DELETION, "retain"), (LOCKS, "deletion-policy")];
 
 fn replaced(object: Value) -> Value {
     object.set("metadata/annotations", Value::Null)

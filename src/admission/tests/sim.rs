@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::*;
-use crate::admission::{apply_mode, decide};
+use crate::admission::{Decision, apply_mode, decide};
 use crate::config::Config;
 use crate::model::{Object, Ownership};
 use crate::policy::fake_coder::FakeCoder;
@@ -38,6 +38,7 @@ pub struct Sim {
 pub struct Outcome {
     pub codes: Vec<&'static str>,
     pub message: String,
+    pub effect: &'static str,
     pub warnings: Vec<String>,
     pub object: Value,
 }
@@ -58,6 +59,12 @@ impl Outcome {
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
         assert!(self.message.contains(text), "no {text:?} in {}", self.message);
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(&self, text: &str) -> &Self {
+        assert!(!self.message.contains(text), "{text:?} in {}", self.message);
         self
     }
 
@@ -92,6 +99,14 @@ impl Sim {
             now: Timestamp::constant(1_800_000_000, 0),
             writes: 0,
         }
+    }
+
+    /// Like [`Self::configured`], but team-a may also hold proxies and AI providers.
+    pub fn deployment_wide(changes: Value) -> Self {
+        let tenant = serde_json::json!({
+            "namespaces": ["team-a"], "deployment": "prod", "organizations": ["acme", "default"], "deploymentWide": true,
+        });
+        Self::configured(changes.set("tenants", vec![tenant]))
     }
 
     pub fn by(&mut self, user: &'static str) -> &mut Self {
@@ -155,7 +170,10 @@ impl Sim {
     /// The patched object, and the mutator's warnings. Every patch must apply, and a second pass must be empty.
     fn mutated(&self, old: Option<&Value>, mut new: Value) -> (Value, Vec<String>) {
         let pass = |new: &Value| {
-            decide(self.evaluator(), None, &self.review(Hook::Mutate, old, Some(new))).now_or_never().unwrap()
+            decide(self.evaluator(), None, &self.review(Hook::Mutate, old, Some(new)))
+                .now_or_never()
+                .unwrap()
+                .reply
         };
         let first = pass(&new);
         assert!(first.allowed());
@@ -173,7 +191,7 @@ impl Sim {
             new => (new, Vec::new()),
         };
         let review = self.review(Hook::Validate, old.as_ref(), new.as_ref());
-        let (reply, claim) = match &review.subject {
+        let (Decision { reply, effect }, claim) = match &review.subject {
             Subject::Write { old, new, .. } => {
                 let write = Write {
                     old: old.as_ref(),
@@ -184,7 +202,7 @@ impl Sim {
                 };
                 let mut verdict = self.evaluator().validate(write).now_or_never().unwrap();
                 let claim = verdict.claim.take();
-                (apply_mode(self.config.mode, verdict), claim)
+                (apply_mode(self.config.mode, &review, verdict), claim)
             }
             _ => (decide(self.evaluator(), None, &review).now_or_never().unwrap(), None),
         };
@@ -206,6 +224,7 @@ impl Sim {
         Outcome {
             codes: codes.map(|code| code.as_str()).collect(),
             message: reply.message(),
+            effect: effect.map_or("-", |it| it.as_str()),
             warnings,
             object: new.unwrap_or_default(),
         }

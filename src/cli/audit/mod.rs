@@ -1,4 +1,4 @@
-//! `audit`: judges every stored object, a page at a time. Across pages it keeps only hashes.
+//! `audit`: checks every stored object, a page at a time. Across pages it keeps only hashes.
 
 mod report;
 
@@ -46,7 +46,7 @@ struct Audit<'a> {
     context: InMemoryCluster,
     /// How many managing objects have each target key, by deployment.
     managers: HashMap<(&'a str, TargetKey), u32>,
-    /// Of each bound and verified record with its holder's UID. `None` if records may not be read.
+    /// A hash of each bound and verified ownership with its holder's UID, or `None` if the caller may not list them.
     verified_ownerships: Option<HashSet<u64>>,
 }
 
@@ -189,6 +189,7 @@ impl Audit<'_> {
                 coder: &NoCoder,
                 now: Timestamp::now(),
             };
+            report.on_delete.count(&evaluator.predict_delete(object).await, self.config.mode);
             for finding in evaluator.audit(object, evidence).await {
                 report.finding(&object.namespace, &object.kind.name, &object.name, &finding)?;
             }

@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 
 use indicatif::ProgressBar;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cli::Out;
 use crate::cli::output::{Format, cell};
+use crate::config::Mode;
 use crate::model::{Finding, Ownership, count};
+use crate::policy::{Effect, Verdict};
 
 /// Columns are aligned within this many rows, so that no more are ever held.
 const BLOCK: usize = 1000;
@@ -21,12 +24,33 @@ pub struct Report<'a> {
     rows: usize,
     retained: usize,
     pub objects: usize,
+    pub on_delete: OnDelete,
+}
+
+/// How many of the audited objects have each outcome if they are deleted.
+#[derive(Default, Serialize)]
+pub struct OnDelete {
+    delete: usize,
+    keep: usize,
+    none: usize,
+    refused: usize,
+}
+
+impl OnDelete {
+    pub fn count(&mut self, verdict: &Verdict, mode: Mode) {
+        *match verdict.effect {
+            _ if verdict.denies(mode) => &mut self.refused,
+            Some(Effect::Delete) => &mut self.delete,
+            Some(Effect::Keep) => &mut self.keep,
+            _ => &mut self.none,
+        } += 1;
+    }
 }
 
 impl<'a> Report<'a> {
     pub fn new(format: Format, out: &'a mut Out, progress: ProgressBar) -> Self {
         let held = if format == Format::Json { "{\n  \"retained\": [" } else { "" }.to_owned();
-        Self { format, out, progress, held, rows: 0, retained: 0, objects: 0 }
+        Self { format, out, progress, held, rows: 0, retained: 0, objects: 0, on_delete: OnDelete::default() }
     }
 
     pub fn retained(&mut self, ownership: &Ownership) -> io::Result<()> {
@@ -60,8 +84,19 @@ impl<'a> Report<'a> {
     /// Gives the number of findings.
     pub fn finish(mut self) -> io::Result<usize> {
         let findings = self.rows;
-        self.end_section(&format!("\n  ],\n  \"objects\": {}\n}}\n", self.objects))?;
+        self.end_section(&format!(
+            "\n  ],\n  \"onDelete\": {},\n  \"objects\": {}\n}}\n",
+            json!(self.on_delete),
+            self.objects
+        ))?;
         if self.format == Format::Text {
+            let OnDelete { delete, keep, refused, .. } = self.on_delete;
+            if self.objects > 0 {
+                writeln!(
+                    self.out,
+                    "If each object were deleted, {delete} would delete a target, {keep} would keep one, and {refused} would be refused."
+                )?;
+            }
             let (objects, retained) =
                 (count(self.objects, "governed object"), count(self.retained, "retained target"));
             writeln!(self.out, "{objects}: {}, {retained}", count(findings, "finding"))?;

@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 /// The index of a file among the input files, and one manifest in that file.
-type Source<'a> = (usize, &'a Manifest);
+type Located<'a> = (usize, &'a Manifest);
 
 struct Check<'a> {
     config: &'a Config,
@@ -71,7 +71,7 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
 impl Check<'_> {
     /// Validates a Namespace at once. A governed object is returned instead, because it can be evaluated only after
     /// every Namespace and owner has been read.
-    fn ingest(&mut self, source: Source<'_>, default_namespace: &str) -> Option<Object> {
+    fn ingest(&mut self, source: Located<'_>, default_namespace: &str) -> Option<Object> {
         let manifest = source.1;
         if manifest.is_namespace() {
             let annotations = self.readable(source, manifest.annotations())?;
@@ -97,13 +97,13 @@ impl Check<'_> {
     }
 
     /// Returns the value that was read, or adds its problems to the report.
-    fn readable<T>(&mut self, (file, manifest): Source<'_>, read: Result<T, Vec<Problem>>) -> Option<T> {
+    fn readable<T>(&mut self, (file, manifest): Located<'_>, read: Result<T, Vec<Problem>>) -> Option<T> {
         let entry = |problem| Entry::error(file, Some(manifest), problem);
         read.map_err(|problems| self.report.entries.extend(problems.into_iter().map(entry))).ok()
     }
 
     /// Mutates and validates the object as a create. If it is admitted, later objects can inherit policies from it.
-    async fn create(&mut self, source: Source<'_>, mut object: Object) {
+    async fn create(&mut self, source: Located<'_>, mut object: Object) {
         let evaluator =
             Evaluator { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
         let mutation = evaluator.mutate(None, &object, false).await;
@@ -124,7 +124,7 @@ impl Check<'_> {
         }
     }
 
-    fn report_verdict(&mut self, (file, manifest): Source<'_>, verdict: Verdict) {
+    fn report_verdict(&mut self, (file, manifest): Located<'_>, verdict: Verdict) {
         self.report.not_run.extend(verdict.not_run);
         for finding in verdict.findings {
             let problem = Problem {
@@ -147,12 +147,12 @@ fn owners_first<T>(config: &Config, objects: Vec<(T, Object)>) -> Vec<(T, Object
     let positions: HashMap<ObjectKey, usize> =
         objects.iter().enumerate().map(|(at, (_, it))| (it.key(), at)).collect();
     let mut waiting: Vec<_> = objects.into_iter().map(Some).collect();
-    let (mut ordered, mut opened) = (Vec::new(), BTreeSet::new());
+    let (mut ordered, mut visited) = (Vec::new(), BTreeSet::new());
     let mut stack: Vec<(usize, bool)> = (0..waiting.len()).rev().map(|at| (at, false)).collect();
     while let Some((at, owners_done)) = stack.pop() {
         if owners_done {
             ordered.extend(waiting[at].take());
-        } else if let Some((_, object)) = waiting[at].as_ref().filter(|_| opened.insert(at)) {
+        } else if let Some((_, object)) = waiting[at].as_ref().filter(|_| visited.insert(at)) {
             stack.push((at, true));
             stack.extend(
                 config.owner_keys(object).filter_map(|(_, key)| Some((*positions.get(&key)?, false))),

@@ -7,7 +7,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::json;
 
-use super::Source;
+use super::Located;
 use crate::cli::Out;
 use crate::cli::output::{PolicyView, cell};
 use crate::manifest::{File, Lines, Manifest, Problem};
@@ -79,7 +79,7 @@ impl Entry {
 }
 
 impl Report {
-    pub fn add_object(&mut self, (file, manifest): Source<'_>, object: &Object, is_admitted: bool) {
+    pub fn add_object(&mut self, (file, manifest): Located<'_>, object: &Object, is_admitted: bool) {
         self.rows.push(Row {
             file,
             offset: manifest.span(&Place::Object).start,

@@ -8,6 +8,7 @@ use std::io::Write;
 
 use clap::builder::styling::AnsiColor;
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -15,8 +16,8 @@ use super::output::Format;
 use super::{Out, Outcome};
 use crate::cluster::{Cluster, Installation};
 use crate::config::Config;
-use crate::model::count;
-use crate::policy::Fate;
+use crate::model::{Code, count};
+use crate::policy::{Evaluator, InMemoryCluster, NoCoder};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,14 +117,22 @@ impl Doctor {
     async fn exposed_objects(&self) -> CheckResult {
         const MAX_NAMED: usize = 50;
         let (mut named, mut total) = (Vec::new(), 0);
+        let cluster = &InMemoryCluster::default();
+        let evaluator = Evaluator { config: &self.config, cluster, coder: &NoCoder, now: Timestamp::now() };
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
-            for object in page.iter().filter(|object| Fate::of(object) == Fate::Refused) {
-                total += 1;
-                named.extend(
-                    (total <= MAX_NAMED)
-                        .then(|| format!("{}/{}/{}", object.namespace, object.kind.name, object.name)),
-                );
+            for object in page {
+                if evaluator
+                    .predict_delete(&object)
+                    .await
+                    .findings
+                    .iter()
+                    .any(|it| it.code == Code::WouldDelete)
+                {
+                    total += 1;
+                    let name = || format!("{}/{}/{}", object.namespace, object.kind.name, object.name);
+                    named.extend((total <= MAX_NAMED).then(name));
+                }
             }
         }
         if total == 0 {

@@ -1,0 +1,98 @@
+//! The fixes that a message may offer. A fix is offered only if the object would be admitted with it.
+
+use super::inheritance::Inheritance;
+use super::{Evaluator, Freshness};
+use crate::model::{Annotations, Deletion, Honor, Key, Kind, Object, Policy, Reconcile};
+
+/// Knows which policy values one object or Namespace may be given.
+#[derive(Clone, Copy)]
+pub struct Advice<'a> {
+    annotations: &'a Annotations,
+    /// `None` for a Namespace.
+    kind: Option<&'a Kind>,
+    locks_retain: bool,
+    locks_observe: bool,
+}
+
+impl Evaluator<'_> {
+    /// Reads the object's Namespace fresh, so call it only once there is something to advise on.
+    pub(super) async fn advice(self, object: &Object) -> Advice<'_> {
+        let mut inheritance = Inheritance::new(self, object, Freshness::Fresh);
+        // Lowering a policy is refused while the lock is unreadable or invalid, so that counts as a lock here.
+        Advice {
+            locks_retain: !matches!(inheritance.floor().await, Ok(Deletion::Delete)),
+            locks_observe: !matches!(inheritance.floor().await, Ok(Reconcile::Manage)),
+            ..Advice::unlocked(object)
+        }
+    }
+}
+
+impl<'a> Advice<'a> {
+    /// For advice that no lock can affect.
+    pub fn unlocked(object: &'a Object) -> Self {
+        Self { kind: Some(&object.kind), ..Self::for_namespace(&object.annotations) }
+    }
+
+    pub fn for_namespace(annotations: &'a Annotations) -> Self {
+        Self { annotations, kind: None, locks_retain: false, locks_observe: false }
+    }
+
+    /// Why writing this value would be refused, if it would.
+    pub fn obstacle<P: Policy>(self, value: P) -> Option<&'static str> {
+        const LOCKED: &str = "its Namespace locks this policy";
+        match (P::KEY, value == P::SAFE) {
+            (Key::Deletion, false) if self.locks_retain => Some(LOCKED),
+            (Key::Deletion, false) if self.annotations.observes() => Some("it only observes"),
+            (Key::Deletion, false) if self.annotations.has_detach() => Some("it is detached"),
+            (Key::Reconcile, false) if self.locks_observe => Some(LOCKED),
+            (Key::Reconcile, true) if self.kind.is_some_and(|kind| !kind.honors(Honor::Observe)) => {
+                Some("nothing can keep its controller from writing")
+            }
+            _ => None,
+        }
+    }
+
+    /// The value in quotes, with whatever has to be written beside it, or `None` if it would be refused.
+    pub fn offer<P: Policy>(self, value: P) -> Option<String> {
+        let needs_retain = P::KEY == Key::Reconcile && value == P::SAFE && self.annotations.says_delete();
+        let beside = if needs_retain {
+            format!(" together with {}: \"retain\"", Key::Deletion)
+        } else {
+            String::new()
+        };
+        self.obstacle(value).is_none().then(|| format!("{:?}{beside}", value.as_str()))
+    }
+
+    /// What to set so that deleting the object keeps its target.
+    pub fn keep(self) -> String {
+        let needs_detach =
+            self.kind.is_some_and(|kind| kind.finalizer.is_some() && !kind.honors(Honor::Retain));
+        let detach = needs_detach.then(|| format!("{}: \"true\"", Key::Detach));
+        let retain = (!self.annotations.retains()).then(|| format!("{}: \"retain\"", Key::Deletion));
+        format!("set {}", detach.into_iter().chain(retain).collect::<Vec<_>>().join(" and "))
+    }
+
+    /// What to write so that the target may be deleted, or `None` if a lock rules that out.
+    pub fn let_go(self) -> Option<String> {
+        let annotations = self.annotations;
+        if self.locks_retain || (annotations.observes() && self.locks_observe) {
+            return None;
+        }
+        let mut text = format!("set {}: \"delete\"", Key::Deletion);
+        if annotations.observes() {
+            text += &format!(" and {}: \"manage\"", Key::Reconcile);
+        }
+        if annotations.has_detach() {
+            text += &format!(" and remove {}", Key::Detach);
+        }
+        if annotations.has(Key::Adopt) || annotations.has_detach() {
+            text += ", as a user who may adopt";
+        }
+        Some(text)
+    }
+}
+
+/// How to make another object of this kind give up its target without harming the target.
+pub fn release(kind: Option<&Kind>) -> &'static str {
+    if kind.is_none_or(|kind| kind.finalizer.is_some()) { "retain and detach" } else { "retain and delete" }
+}

@@ -1,0 +1,91 @@
+//! The DELETE of a Namespace or of a governed CRD, which deletes every governed object in it.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::{Effect, Evaluator, Verdict};
+use crate::model::{Code, Finding, Kind, Object, Quoted, count, first_few};
+
+impl Evaluator<'_> {
+    /// This check fails open, because the DELETE of each object is still reviewed afterwards.
+    pub async fn validate_namespace_delete(self, namespace: &str) -> Verdict {
+        let lists = self.config.kinds.iter().map(|kind| self.cluster.objects(kind, Some(namespace)));
+        // This webhook has under a second, which a large namespace or a busy API server can use up.
+        let objects = try_join_all(lists)
+            .await
+            .map_or_else(|_| self.cluster.cached_objects(namespace), |lists| lists.concat());
+        let mut verdict = self.check_contents(&objects, |object| object.to_string()).await;
+        verdict.findings.retain(|finding| finding.code != Code::Unavailable);
+        verdict
+    }
+
+    /// This check fails closed, because the API server deletes a CRD's objects without admission.
+    pub async fn validate_crd_delete(self, kind: &Arc<Kind>) -> Verdict {
+        let mut verdict = match self.cluster.objects(kind, None).await {
+            Ok(objects) => {
+                self.check_contents(&objects, |it| format!("{it} in namespace {}", Quoted(&it.namespace)))
+                    .await
+            }
+            Err(cause) => Verdict { findings: vec![cause.into()], ..Verdict::default() },
+        };
+        // In warn mode `unavailable` is only a warning, so not knowing needs a code that still denies.
+        if verdict.findings.iter().any(|it| it.code == Code::Unavailable) && !verdict.denies(self.config.mode)
+        {
+            verdict.add(Code::WouldDelete.because("its objects may include retained ones"));
+        }
+        verdict
+    }
+
+    /// Sums up what each object's own DELETE would get, in one finding for each code.
+    async fn check_contents(self, objects: &[Arc<Object>], name: impl Fn(&Object) -> String) -> Verdict {
+        let (mut refusals, mut deleted) = (Vec::<Refusal>::new(), Vec::new());
+        for object in objects {
+            let own = self.predict_delete(object).await;
+            if own.effect == Some(Effect::Delete) {
+                deleted.push(object.target_name());
+            }
+            for finding in own.findings {
+                let code = match finding.code {
+                    Code::Locked | Code::Unavailable => finding.code,
+                    code if self.config.mode.denies(code) => Code::WouldDelete,
+                    code => code,
+                };
+                match refusals.iter_mut().find(|refusal| refusal.code == code) {
+                    Some(refusal) => refusal.objects.push(name(object)),
+                    None => refusals.push(Refusal {
+                        code,
+                        objects: vec![name(object)],
+                        first_reason: finding.text,
+                    }),
+                }
+            }
+        }
+        let mut verdict =
+            Verdict { findings: refusals.iter().map(Refusal::finding).collect(), ..Verdict::default() };
+        if !deleted.is_empty() && !verdict.denies(self.config.mode) {
+            let total = count(deleted.len(), "Coder object");
+            verdict.warnings.push(format!("this may delete {total}: {}", first_few(&deleted)));
+        }
+        verdict
+    }
+}
+
+/// The objects whose own DELETE would be refused with one code.
+struct Refusal {
+    code: Code,
+    objects: Vec<String>,
+    first_reason: String,
+}
+
+impl Refusal {
+    fn finding(&self) -> Finding {
+        let Self { code, objects, first_reason } = self;
+        code.because(format!(
+            "it holds {} that may not be deleted ({}), and `coder-lifecycle explain` says why for each. For the \
+             first: {first_reason}",
+            count(objects.len(), "object"),
+            first_few(objects),
+        ))
+    }
+}

@@ -1,0 +1,142 @@
+//! What a request makes the controller do to the target in Coder. This is the only place that works it out: the
+//! guards, the warnings, the log and the command line all read the result.
+
+use super::Write;
+use crate::model::{Honor, Object, Pointer};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing is created, removed or taken over.
+    None,
+    Create,
+    Adopt,
+    /// The controller deletes the target and makes another.
+    Replace(Replacement),
+    Delete,
+    /// The object lets go of its target, which stays in Coder.
+    Keep,
+}
+
+/// Why a target is replaced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    /// An identity field changes.
+    Identity,
+    /// This one of the kind's `replacedBy` fields changes.
+    Field(Pointer),
+    /// The target is adopted without the credential that only its creator was shown.
+    Adoption,
+}
+
+impl Effect {
+    pub fn of_delete(object: &Object) -> Self {
+        let (annotations, kind) = (&object.annotations, &object.kind);
+        let is_passive = object.is_detached() || (annotations.observes() && kind.honors(Honor::Observe));
+        if object.has_finalizer() && object.has_unheeded_policy() {
+            Self::Delete
+        } else if !object.has_target() || (is_passive && (annotations.retains() || !object.has_finalizer())) {
+            Self::None
+        } else if annotations.retains()
+            || annotations.observes()
+            || object.has_unheeded_policy()
+            || !kind.deletes_targets()
+        {
+            Self::Keep
+        } else {
+            Self::Delete
+        }
+    }
+
+    /// `is_adoption` says whether the write is an adopt request, which can depend on who sends it.
+    pub fn of_write(write: Write<'_>, is_adoption: bool) -> Self {
+        let Write { old, new, .. } = write;
+        if let Some(old) = old {
+            if write.changes_identity() && identity_change_replaces(old, new) {
+                return Self::Replace(Replacement::Identity);
+            }
+            if new.is_detached() && !old.is_detached() && old.manages() && old.has_target() {
+                return changed_field(old, new).map_or(Self::Keep, Self::Replace);
+            }
+            // The deletion is already under way, and this write decides how it ends.
+            if new.terminating
+                && new.has_finalizer()
+                && new.annotations.retains()
+                && !old.annotations.retains()
+            {
+                return Self::of_delete(new);
+            }
+        }
+        let manages = new.manages() && new.has_target();
+        match (old, old.and_then(|old| changed_field(old, new))) {
+            _ if manages && is_adoption && Self::of_adoption(old, new) != Self::Adopt => {
+                Self::of_adoption(old, new)
+            }
+            (_, Some(field)) => Self::Replace(field),
+            _ if !manages => Self::None,
+            _ if is_adoption => Self::Adopt,
+            (None, _) => Self::Create,
+            // A controller that finds its target by a recorded ID goes on with the same one.
+            (Some(_), _) if new.recorded_id.is_some() => Self::None,
+            (Some(_), _) if write.changes_identity() || write.starts_to_manage() => Self::Create,
+            (Some(_), _) => Self::None,
+        }
+    }
+
+    /// The effect of handing an existing target to a managing object.
+    pub fn of_adoption(old: Option<&Object>, new: &Object) -> Self {
+        let has_one_time_secret = new.kind.target_type.is_some_and(|it| it.descriptor().has_one_time_secret);
+        // An object that already had this ID in its status has the credential too, unless it only observed.
+        let has_credential = old.is_some_and(|old| {
+            old.recorded_id.is_some() && old.recorded_id == new.recorded_id && !old.annotations.observes()
+        });
+        if has_one_time_secret && !new.kind.honors(Honor::Adopt) && !has_credential {
+            Self::Replace(Replacement::Adoption)
+        } else {
+            Self::Adopt
+        }
+    }
+
+    /// Whether the target is gone afterwards.
+    pub fn destroys(&self) -> bool {
+        matches!(self, Self::Delete | Self::Replace(_))
+    }
+
+    /// Which of a write's two objects declares the target that is affected.
+    pub fn subject<'a>(&self, old: Option<&'a Object>, new: &'a Object) -> &'a Object {
+        old.filter(|_| *self == Self::Replace(Replacement::Identity)).unwrap_or(new)
+    }
+
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Create => "create",
+            Self::Adopt => "adopt",
+            Self::Replace(_) => "replace",
+            Self::Delete => "delete",
+            Self::Keep => "keep",
+        }
+    }
+}
+
+/// A controller that does not heed `retain` follows an identity change by deleting the old target.
+fn identity_change_replaces(old: &Object, new: &Object) -> bool {
+    if !new.has_unheeded_policy() {
+        return !new.kind.honors(Honor::Retain)
+            && new.kind.finalizer.is_some()
+            && old.manages()
+            && new.manages();
+    }
+    // Until the controller has taken the object up there is no target, so a mistyped name can still be corrected.
+    // `kubectl replace` drops the finalizer, but the controller adds it back before it acts.
+    (old.has_finalizer() || new.has_finalizer()) && !new.is_detached()
+}
+
+/// The first `replacedBy` field that changes. A detached object with an ID counts too, because its controller acts
+/// on the change as soon as `detach` is removed, and that write would show nothing.
+fn changed_field(old: &Object, new: &Object) -> Option<Replacement> {
+    let is_live =
+        (old.manages() && new.manages()) || (!new.annotations.observes() && old.recorded_id.is_some());
+    let mut fields = new.kind.fields.replaced_by.iter().zip(old.replaced_by.iter().zip(&new.replaced_by));
+    let (field, _) = fields.find(|(_, (before, after))| is_live && before != after)?;
+    Some(Replacement::Field(field.clone()))
+}

@@ -1,0 +1,45 @@
+//! A CREATE or an UPDATE of a governed object, and the questions that rules ask about what it changes.
+
+use crate::model::{Key, Object, Requester};
+
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    /// The stored object, which a CREATE does not have.
+    pub old: Option<&'a Object>,
+    pub new: &'a Object,
+    pub requester: &'a Requester,
+    pub dry_run: bool,
+    /// The write came through `/status`, so it cannot change annotations.
+    pub status_only: bool,
+}
+
+impl Write<'_> {
+    pub(super) fn changes(&self, key: Key) -> bool {
+        self.old.and_then(|old| old.annotations.get(key)) != self.new.annotations.get(key)
+    }
+
+    pub(super) fn changes_identity(&self) -> bool {
+        self.old.is_some_and(|old| old.identity != self.new.identity)
+    }
+
+    pub(super) fn changes_id(&self) -> bool {
+        self.old.and_then(|old| old.recorded_id.as_ref()) != self.new.recorded_id.as_ref()
+    }
+
+    pub(super) fn records_id(&self) -> bool {
+        self.changes_id() && self.new.recorded_id.is_some()
+    }
+
+    pub(super) fn changes_attempt(&self) -> bool {
+        self.old.and_then(|old| old.attempt.as_ref()) != self.new.attempt.as_ref()
+    }
+
+    pub(super) fn starts_attempt(&self) -> bool {
+        self.changes_attempt() && self.new.attempt.is_some()
+    }
+
+    /// Whether an object that observed or was detached now manages its target.
+    pub(super) fn starts_to_manage(&self) -> bool {
+        self.new.manages() && self.old.is_some_and(|old| !old.manages())
+    }
+}
