@@ -71,14 +71,20 @@ pub fn parse(yaml: &str) -> Result<Config, String> {
 
 /// The one document of a YAML text. An empty text is an empty map.
 pub fn yaml_value(yaml: &str) -> Result<Value, String> {
-    let documents = serde_saphyr::from_str_multiple::<Value, Vec<_>>(yaml).map_err(|error| {
-        let problem = match error.without_snippet() {
-            serde_saphyr::Error::DuplicateMappingKey { .. } => "this key is a duplicate; keep one".to_owned(),
-            other => format!("this is not valid YAML: {other}"),
-        };
-        let at = error.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
-        at.unwrap_or_default() + &problem
-    })?;
+    // Hundreds of tenant entries may well share one anchor, which the default budget takes for an attack.
+    let options =
+        serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
+    let documents =
+        serde_saphyr::from_str_multiple_with_options::<Value, Vec<_>>(yaml, options).map_err(|error| {
+            let problem = match error.without_snippet() {
+                serde_saphyr::Error::DuplicateMappingKey { .. } => {
+                    "this key is a duplicate; keep one".to_owned()
+                }
+                other => format!("this is not valid YAML: {other}"),
+            };
+            let at = error.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
+            at.unwrap_or_default() + &problem
+        })?;
     let mut documents = documents.into_iter().filter(|document| !document.is_null());
     match (documents.next(), documents.next()) {
         (only, None) => Ok(only.unwrap_or_else(|| Map::new().into())),

@@ -72,3 +72,11 @@ fn a_mistake_names_the_file_the_key_and_the_fix() {
         assert!(message.starts_with(&format!("config.yaml: {key}")) && message.contains(fix), "{message}");
     }
 }
+
+#[test]
+fn many_entries_may_share_one_anchor() {
+    let yaml = "deployments: {prod: {url: 'https://c.example.com', tokenFile: t}}\ntenants:\n\
+        - &base {namespaces: [a], deployment: prod, organizations: [x]}\n";
+    let config = Config::parse("file", &(yaml.to_owned() + &"- {<<: *base, namespaces: [b]}\n".repeat(1000)));
+    assert_eq!(config.unwrap().tenants.len(), 1001);
+}

@@ -49,7 +49,7 @@ impl Evaluator<'_> {
             })?;
         check_identity(&declared, &target)?;
         if new.id() != Some(id) {
-            let text = "status already records another ID; write that ID, or remove this annotation";
+            let text = "status already records another ID; remove this annotation, or first clear that ID, which leaves its target behind";
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
         if new.manages() {

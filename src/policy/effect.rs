@@ -50,30 +50,35 @@ impl Effect {
     /// `is_adoption` says whether the write is an adopt request, which can depend on who sends it.
     pub fn of_write(write: Write<'_>, is_adoption: bool) -> Self {
         let Write { old, new, .. } = write;
+        let manages = new.manages() && new.has_target();
+        let adoption = (manages && is_adoption).then(|| Self::of_adoption(old, new));
+        // An object without an ID has no target of its own yet, so the one that it adopts is the one at stake.
+        if adoption.as_ref().is_some_and(Self::destroys) && old.is_none_or(|old| old.recorded_id.is_none()) {
+            return Self::Replace(Replacement::Adoption);
+        }
         if let Some(old) = old {
             if write.changes_identity() && identity_change_replaces(old, new) {
                 return Self::Replace(Replacement::Identity);
             }
+            if let Some(field) =
+                changed_field(old, new).filter(|_| adoption.as_ref().is_none_or(|it| !it.destroys()))
+            {
+                return Self::Replace(field);
+            }
             if new.is_detached() && !old.is_detached() && old.manages() && old.has_target() {
-                return changed_field(old, new).map_or(Self::Keep, Self::Replace);
+                return Self::Keep;
             }
             // The deletion is already under way, and this write decides how it ends.
             if new.terminating
                 && new.has_finalizer()
-                && new.annotations.retains()
-                && !old.annotations.retains()
+                && new.annotations.retains() != old.annotations.retains()
             {
                 return Self::of_delete(new);
             }
         }
-        let manages = new.manages() && new.has_target();
-        match (old, old.and_then(|old| changed_field(old, new))) {
-            _ if manages && is_adoption && Self::of_adoption(old, new) != Self::Adopt => {
-                Self::of_adoption(old, new)
-            }
-            (_, Some(field)) => Self::Replace(field),
+        match (old, adoption) {
+            (_, Some(adoption)) => adoption,
             _ if !manages => Self::None,
-            _ if is_adoption => Self::Adopt,
             (None, _) => Self::Create,
             // A controller that finds its target by a recorded ID goes on with the same one.
             (Some(_), _) if new.recorded_id.is_some() => Self::None,
@@ -131,11 +136,10 @@ fn identity_change_replaces(old: &Object, new: &Object) -> bool {
     (old.has_finalizer() || new.has_finalizer()) && !new.is_detached()
 }
 
-/// The first `replacedBy` field that changes. A detached object with an ID counts too, because its controller acts
-/// on the change as soon as `detach` is removed, and that write would show nothing.
+/// The first `replacedBy` field that changes. A detached or paused object with an ID counts too, because its
+/// controller acts on the change as soon as it resumes, and the write that resumes it would show nothing.
 fn changed_field(old: &Object, new: &Object) -> Option<Replacement> {
-    let is_live =
-        (old.manages() && new.manages()) || (!new.annotations.observes() && old.recorded_id.is_some());
+    let is_live = (old.manages() && new.manages()) || old.recorded_id.is_some();
     let mut fields = new.kind.fields.replaced_by.iter().zip(old.replaced_by.iter().zip(&new.replaced_by));
     let (field, _) = fields.find(|(_, (before, after))| is_live && before != after)?;
     Some(Replacement::Field(field.clone()))

@@ -1,6 +1,6 @@
 //! The Exclusive check, and the CoderOwnership that makes it hold between concurrent writes.
 
-use super::{Advice, Checked, Evaluator, Freshness, Write, advice};
+use super::{Advice, Checked, Effect, Evaluator, Freshness, Write, advice};
 use crate::model::{Answer, Code, Holder, Key, Object, Ownership, Phase, Quoted, Reconcile, TargetKey};
 
 impl Evaluator<'_> {
@@ -19,7 +19,11 @@ impl Evaluator<'_> {
             let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
             let observe =
                 observe.map(|it| format!(", or write {}: {it}", Key::Reconcile)).unwrap_or_default();
-            let text = format!("{target_type} {id} belongs to {holder}; {release} that one first{observe}");
+            let fix = match Effect::of_adoption(write.old, new).destroys() {
+                true => "adopting it would replace it, so choose another name".to_owned(),
+                false => format!("{release} that one first{observe}"),
+            };
+            let text = format!("{target_type} {id} belongs to {holder}; {fix}");
             Code::AlreadyOwned.at(Key::Adopt, text)
         };
         let current = match self.cluster.ownership(&ownership.name()).await? {

@@ -85,7 +85,8 @@ pub fn consent_to_replace(advice: Advice<'_>, old: Option<&Object>) -> Option<St
     });
     // Writing a value that is already there changes nothing, so it would still count as inherited.
     let first = if inherits_delete { "set \"retain\" in a write of its own, and then " } else { "" };
-    Some(format!("to accept that, {first}{}", advice.let_go()?))
+    let source = if old.is_none() { format!(", and remove any {}", Key::Source) } else { String::new() };
+    Some(format!("to accept that, {first}{}{source}", advice.let_go()?))
 }
 
 fn why_unheeded(object: &Object) -> String {

@@ -122,6 +122,8 @@ fn loss_cases() -> Vec<Case> {
         Case("would-delete", plain, Edit(live().set("metadata/deletionTimestamp", "2026-01-01T00:00:00Z"), RETAIN),
             vec![Instead("also set coder.com/detach", DETACHING), Instead(SET_DELETE, DELETE)]),
         Case("would-delete", key_exists, Create(provisioner("a").with(ADOPT, ID)), vec![Instead(SET_DELETE, DELETE)]),
+        Case("would-delete", key_exists, Create(DELETE(provisioner("a")).with(ADOPT, ID).with(SOURCE, "deletion-policy=default")),
+            vec![Instead("remove any coder.com/policy-source", |it| it.without(SOURCE))]),
         Case("would-delete", key_exists_under_a_lock, Create(provisioner("a").with(ADOPT, ID)),
             vec![Never("\"delete\"", DELETE), Instead("another name", |it| RENAME(it.without(ADOPT)))]),
         Case("identity", |sim| { sim.coder.add(TargetType::ProvisionerKey, "renamed", "acme"); }, Delete(DELETE(live()).with(ADOPT, ID)),
@@ -144,11 +146,12 @@ fn adoption_cases() -> Vec<Case> {
         Case("exists", |sim| drop(sim.coder.add(TargetType::WorkspaceProxy, "A", "")), Create(proxy("a", "https://coder.example.com")),
             vec![Never(ADOPT, adopt)]),
         Case("identity", template_exists, Edit(recorded().set("spec/name", "a"), adopt),
-            vec![Instead("remove this annotation", |it| it.without(ADOPT))]),
+            vec![Instead("remove this annotation", |it| it.without(ADOPT)), First("clear that ID", |it| it.set("status/id", Value::Null))]),
         Case("already-owned", |sim| { sim.coder.template("a"); sim.create(adopter("first", "a", ID)).ok(); },
             Create(adopt(template("a"))), vec![Instead("\"observe\"", OBSERVE)]),
         Case("already-owned", |sim| { key_exists(sim); sim.preexisting(provisioner("first").set("spec/key/name", "a")); },
-            Create(DELETE(adopt(provisioner("a")))), vec![Never("observe", |it| RETAIN(OBSERVE(it)))]),
+            Create(DELETE(adopt(provisioner("a")))), 
+            vec![Never("observe", |it| RETAIN(OBSERVE(it))), Instead("another name", |it| RENAME(it.without(ADOPT)))]),
     ]
 }
 

@@ -97,3 +97,17 @@ fn deleting_a_namespace_names_the_targets_that_go() {
     sim.send(Some(namespace("team-a", &[])), None)
         .warned("2 Coder objects: provisioner-key \"key\" in organization \"acme\", template \"tpl\"");
 }
+
+#[test]
+fn the_warning_names_the_key_that_a_rename_adopts_and_the_one_that_a_deletion_under_way_now_takes() {
+    let sim = &mut Sim::new();
+    let id = sim.coder.add(TargetType::ProvisionerKey, "live", "acme");
+    sim.create(finalized_provisioner("a").with(DELETION, "delete")).ok();
+    sim.edit("a", |it| it.set("spec/key/name", "live").with(ADOPT, &id))
+        .warned("replaces provisioner-key \"live\"");
+
+    let metadata =
+        json!({ "name": "b", "finalizers": [CLEANUP], "deletionTimestamp": "2026-01-01T00:00:00Z" });
+    sim.preexisting(template("b").set("metadata", metadata).with(DELETION, "retain"));
+    sim.edit("b", |it| it.with(DELETION, "delete")).warned("this deletes template \"b\"");
+}
