@@ -1,4 +1,4 @@
-.PHONY: demo test test-1.33 lint crds bench fuzz install
+.PHONY: demo test test-1.33 model lint crds bench fuzz install
 
 demo:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm
@@ -12,6 +12,10 @@ test:
 
 test-1.33:
 	KUBERNETES_VERSION=1.33.4 TOOLS_DIR=$(CURDIR)/.tools/1.33 $(MAKE) test
+
+# The model test with many more histories than `make test` plays.
+model:
+	MODEL_SEQUENCES=$(or $(SEQUENCES),20000) cargo test --locked --lib no_history_loses_a_target
 
 lint:
 	@scripts/tools.sh helm shellcheck cargo-deny opa

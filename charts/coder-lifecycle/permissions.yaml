@@ -1,6 +1,6 @@
 # The webhook's own rights. The chart grants them and `coder-lifecycle doctor` checks them, both from this file.
 #
-# `scope` is Cluster or Namespace, which means the release's namespace.
+# `scope` is Cluster, Namespace for the release's namespace, or Operator for `operatorNamespace` if that is set.
 # `forEachKind: true` repeats a rule for each governed kind, and fills in {group}, {plural} and {resource}.
 # {release} is the release's name. A rule with `when` applies only to an installation that uses that feature.
 - {scope: Cluster, group: "", resources: [namespaces], verbs: [get, list, watch]}
@@ -22,6 +22,9 @@
   name: "{resource}"
   verbs: [get, list, watch]
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [get, list, watch]}
+- {scope: Cluster, group: coder.com, resources: [codercontrolplanes], verbs: [get, list]}
+# Cleanup records are named after UIDs, so this cannot be limited to them.
+- {scope: Operator, group: "", resources: [configmaps], verbs: [get]}
 # RBAC cannot limit `create` to one name, so it has a rule of its own.
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [create]}
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], name: "{release}", verbs: [get, update]}

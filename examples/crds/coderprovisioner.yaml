@@ -1,4 +1,4 @@
-# A stand-in for coder-k8s's CRD, with only the fields that the webhook reads. Don't install it beside the real one.
+# A stand-in for coder-k8s's CRD, which takes any fields. Don't install it beside the real one.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -22,15 +22,7 @@ spec:
           properties:
             spec:
               type: object
+              x-kubernetes-preserve-unknown-fields: true
               properties:
-                controlPlaneRef: {type: object, properties: {name: {type: string}}}
-                key: {type: object, properties: {name: {type: string}}}
                 organizationName: {type: string}
-                tags: {type: object, additionalProperties: {type: string}}
-            status:
-              type: object
-              properties:
-                provisionerKeyID: {type: string}
-                provisionerKeyName: {type: string}
-                organizationName: {type: string}
-                controlPlaneURL: {type: string}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}

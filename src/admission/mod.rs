@@ -18,7 +18,7 @@ use crate::cluster::{Cluster, Live, WriteOutcome};
 use crate::coder::Coder;
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
-use crate::policy::{self, ClusterFacts, Effect, Evaluator, InMemoryCluster, Verdict, Write};
+use crate::policy::{ClusterFacts, Effect, Evaluator, InMemoryCluster, Verdict, Write};
 use crate::review::{self, Reply, Review, Subject};
 
 /// How often a write may lose the race for an ownership before it is told to try again.
@@ -71,8 +71,8 @@ pub struct Decision {
 
 /// `live` is the cluster in which to take ownerships. Without one, none is taken.
 pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Decision {
-    if let Subject::Stamp { old, new, has_annotations, applier_says_delete } = &review.subject {
-        let mut mutation = evaluator.mutate(old.as_ref(), new, *applier_says_delete).await;
+    if let Subject::Stamp { old, new, has_annotations, applied } = &review.subject {
+        let mut mutation = evaluator.mutate(old.as_ref(), new, *applied).await;
         let warnings = std::mem::take(&mut mutation.warnings);
         let reply = Reply { warnings, patch: review::patch(mutation, *has_annotations), ..Reply::default() };
         return Decision { reply, effect: None };
@@ -83,17 +83,27 @@ pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &
 
 async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
     match &review.subject {
+        Subject::Write { new: object, .. } | Subject::Delete(object)
+            if review.is_fallback && evaluator.is_converted(&object.kind).await =>
+        {
+            Verdict::default()
+        }
         Subject::Write { old, new, status_only } => {
             let (requester, dry_run) = (&review.requester, review.dry_run);
             let write = Write { old: old.as_ref(), new, requester, dry_run, status_only: *status_only };
-            let verdict = validate_and_claim(evaluator, live.filter(|_| !dry_run), write).await;
+            let verdict =
+                validate_and_claim(evaluator, live.filter(|_| !dry_run), &review.version, write).await;
             if verdict.unguarded_status {
                 report_status_guard(&new.kind, false);
             }
             verdict
         }
-        Subject::Delete(object) => evaluator.validate_delete(object, &review.requester).await,
-        Subject::NamespaceWrite { old, new } => policy::validate_namespace(old.as_ref(), new),
+        Subject::Delete(object) => {
+            evaluator.validate_delete_in(&review.version, object, &review.requester).await
+        }
+        Subject::NamespaceWrite { old, new } => {
+            evaluator.validate_namespace(&review.name, old.as_ref(), new).await
+        }
         Subject::NamespaceDelete => evaluator.validate_namespace_delete(&review.name).await,
         Subject::CrdDelete(kind) => evaluator.validate_crd_delete(kind).await,
         Subject::Stamp { .. } | Subject::Other => Verdict::default(),
@@ -102,10 +112,15 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
 
 /// The ownership is written only if it is still the version that the rules read. A write that loses that race is
 /// validated again, against the winner's ownership.
-async fn validate_and_claim(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, write: Write<'_>) -> Verdict {
+async fn validate_and_claim(
+    evaluator: Evaluator<'_>,
+    live: Option<&Live<'_>>,
+    version: &str,
+    write: Write<'_>,
+) -> Verdict {
     let mut attempts = 0;
     loop {
-        let mut verdict = evaluator.validate(write).await;
+        let mut verdict = evaluator.validate_in(version, write).await;
         let claim = verdict.claim.take().filter(|_| !verdict.denies(evaluator.config.mode));
         let (Some(claim), Some(live)) = (claim, live) else { return verdict };
         attempts += 1;

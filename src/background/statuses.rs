@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Background, OwnershipCache, summary};
 use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec};
 use crate::cluster::{Change, watch_forever};
-use crate::model::{Answer, Key, fingerprint};
+use crate::model::{Answer, ControlPlanes, Key, fingerprint};
 
 const NAME: &str = "default";
 /// The pause between passes, which turns a burst of changes into one write.
@@ -64,6 +64,7 @@ impl State {
 async fn publish_changes(background: &Background, ownership_cache: &OwnershipCache, state: &Mutex<State>) {
     let cache = &background.cluster.cache;
     let (mut objects, mut ownerships) = (cache.changes(), ownership_cache.changes());
+    let mut control_planes = ControlPlanes::new();
     let mut next_full_pass = Instant::now();
     loop {
         tokio::time::sleep(PAUSE).await;
@@ -83,9 +84,19 @@ async fn publish_changes(background: &Background, ownership_cache: &OwnershipCac
             dirty.extend(cache.namespace_names());
             next_full_pass = Instant::now() + FULL_PASS;
         }
+        if !dirty.is_empty() {
+            match background.cluster.with_default_timeout().control_planes(None).await {
+                Ok(current) => control_planes = current,
+                Err(cause) => {
+                    tracing::warn!(%cause, "LifecycleStatus uses the control planes as they last were")
+                }
+            }
+        }
         for namespace in dirty {
             let stored = state.lock().stored.get(&namespace).cloned();
-            if let Err(cause) = publish(background, ownership_cache, &namespace, stored).await {
+            if let Err(cause) =
+                publish(background, ownership_cache, &control_planes, &namespace, stored).await
+            {
                 tracing::warn!(namespace, %cause, "could not publish the LifecycleStatus");
                 state.lock().dirty.insert(namespace);
             }
@@ -111,6 +122,7 @@ fn drain<T: Clone>(changes: &mut Receiver<T>, mut each: impl FnMut(T)) -> bool {
 async fn publish(
     background: &Background,
     ownership_cache: &OwnershipCache,
+    control_planes: &ControlPlanes,
     namespace: &str,
     stored: Option<(u64, Option<String>)>,
 ) -> Answer<()> {
@@ -129,8 +141,10 @@ async fn publish(
         return Ok(());
     }
     let mut status = LifecycleStatus::new(NAME, LifecycleStatusSpec {});
-    status.status =
-        Some(summary::of(background, ownership_cache, namespace, &known.annotations, &objects).await);
+    status.status = Some(
+        summary::of(background, ownership_cache, namespace, &known.annotations, &objects, control_planes)
+            .await,
+    );
     if stored.as_ref().is_none_or(|(hash, _)| *hash != fingerprint(&status.status)) {
         status.metadata.resource_version = stored.and_then(|(_, version)| version);
         live.put("write it", &api, &status).await?;

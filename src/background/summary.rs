@@ -10,7 +10,9 @@ use super::{Background, OwnershipCache};
 use crate::cluster::Cache;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
-use crate::model::{Annotations, Deletion, Finding, Object, Policy, Reconcile, Reference};
+use crate::model::{
+    Annotations, ControlPlanes, Deletion, Finding, Object, ObjectKey, Policy, Reconcile, Reference,
+};
 use crate::policy::audit::{self, Evidence};
 use crate::policy::{
     Evaluator, InMemoryCluster, NamespaceDefaults, NoCoder, Stamp, is_rival, ownership_name,
@@ -24,11 +26,21 @@ pub async fn of(
     namespace: &str,
     annotations: &Arc<Annotations>,
     objects: &[Arc<Object>],
+    control_planes: &ControlPlanes,
 ) -> Summary {
     let config = &*background.config;
     let mut memory = InMemoryCluster::default();
     memory.namespaces.insert(namespace.to_owned(), Arc::clone(annotations));
     objects.iter().for_each(|object| memory.store(Arc::clone(object)));
+    let cluster_scoped_owners = objects.iter().flat_map(|object| config.owner_keys(object));
+    let cluster_scoped_owners = cluster_scoped_owners.filter_map(|(_, key)| {
+        background.cluster.cache.object(&ObjectKey { namespace: String::new(), ..key })
+    });
+    memory.owners.extend(cluster_scoped_owners.map(|owner| (owner.key(), owner)));
+    let here = control_planes
+        .range((namespace.to_owned(), String::new())..)
+        .take_while(|((its, _), _)| its == namespace);
+    memory.control_planes.extend(here.map(|(key, control_plane)| (key.clone(), control_plane.clone())));
     let evaluator = Evaluator { config, cluster: &memory, coder: &NoCoder, now: Timestamp::now() };
     let findings =
         findings(evaluator, &background.cluster.cache, ownership_cache, namespace, annotations, objects)

@@ -44,6 +44,15 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         Some(name) => live.ownership(&name).await,
         None => Ok(None),
     };
+    // The DELETE guard looks for other objects with the same name, in as many namespaces as the caller may list.
+    for other in
+        config.kinds.iter().filter(|it| kind.target_type.is_some() && it.target_type == kind.target_type)
+    {
+        if cluster.load(other, None).await.is_err() {
+            let _ = cluster.load(other, Some(namespace)).await;
+        }
+    }
+    let namespace = object.namespace.as_str();
     let evaluator = Evaluator { config: &config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
     let lookup = ownership.as_ref().map_or(OwnershipLookup::Skipped, |it| it.as_ref().into());
     let findings = evaluator.audit(&object, Evidence::new(&object, lookup, |_| false)).await;
@@ -72,7 +81,8 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         }))?;
     } else {
         let mut table = out.table();
-        writeln!(table, "Object:\t{object} in namespace {namespace}")?;
+        let place = if namespace.is_empty() { String::new() } else { format!(" in namespace {namespace}") };
+        writeln!(table, "Object:\t{object}{place}")?;
         writeln!(table, "Deletion policy:\t{deletion}\nReconcile policy:\t{reconcile}")?;
         writeln!(
             table,
@@ -139,9 +149,8 @@ fn owner(object: &Object, ownership: &Answer<Option<Ownership>>) -> String {
 /// Returns the value of `onDelete.effect`, and a sentence for people.
 fn on_delete(object: &Object, verdict: &Verdict, mode: Mode) -> (&'static str, String) {
     let (annotations, target) = (&object.annotations, object.target_name());
-    if let Some(finding) =
-        verdict.findings.iter().find(|it| mode.denies(it.code) && it.code != Code::Unavailable)
-    {
+    let unanswered = verdict.findings.iter().find(|it| it.code == Code::Unavailable);
+    if let Some(finding) = verdict.findings.iter().find(|it| mode.denies(it.code) && unanswered.is_none()) {
         return ("refused", format!("Deleting this object is refused: {finding}"));
     }
     let keeps = |why: &str| ("keeps", format!("keeps {target} in Coder, {why}"));
@@ -165,5 +174,8 @@ fn on_delete(object: &Object, verdict: &Verdict, mode: Mode) -> (&'static str, S
         _ if annotations.observes() => keeps("because it only observes"),
         _ => keeps("because its deletion policy is retain"),
     };
-    (effect, format!("Deleting this object {rest}."))
+    let caveat = unanswered
+        .map(|it| format!(" It may be refused, since one check failed here: {it}"))
+        .unwrap_or_default();
+    (effect, format!("Deleting this object {rest}.{caveat}"))
 }

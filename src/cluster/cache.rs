@@ -85,6 +85,11 @@ impl Cache {
     }
 
     /// Whether a watch recently saw the object with this UID being deleted.
+    /// Whether nothing fills this cache, as in a command that runs no watches.
+    pub fn is_unused(&self) -> bool {
+        self.health.borrow().is_empty()
+    }
+
     pub fn was_deleted(&self, uid: &str) -> bool {
         self.index.read().deleted_uids.iter().any(|deleted| deleted == uid)
     }

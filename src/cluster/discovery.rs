@@ -1,25 +1,27 @@
-//! Whether a governed kind is installed, and in which version to read it.
+//! Whether a governed kind is installed, what its CRD says, and where its objects are read.
+
+use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, ApiResource, GroupVersionKind};
 
 use super::{Cluster, has_status};
-use crate::model::Kind;
+use crate::model::{Crd, Kind};
 
 impl Cluster {
     pub(super) fn crds(&self) -> Api<CustomResourceDefinition> {
         Api::all(self.client.clone())
     }
 
-    /// Finds the API version at which to read a kind, or `None` if the kind is not installed. `None` is never cached,
-    /// because the CRD may be installed at any moment.
-    pub(super) async fn locate(&self, kind: &Kind) -> kube::Result<Option<ApiResource>> {
-        if let Some(known) = self.served.lock().get(&kind.resource) {
-            return Ok(Some(known.clone()));
+    /// Returns `None` if the kind is not installed. That answer is never cached, because its CRD may be created at
+    /// any moment.
+    pub(super) async fn locate(&self, kind: &Kind) -> kube::Result<Option<Arc<Crd>>> {
+        if let Some(known) = self.known_crds.lock().get(&kind.resource) {
+            return Ok(Some(Arc::clone(known)));
         }
         let found = match self.crds().get_opt(&kind.resource).await {
-            Ok(crd) => crd.and_then(|crd| served_by(&crd, kind)),
-            // A command-line user may not be allowed to read CRDs, so fall back to API discovery.
+            Ok(crd) => crd.as_ref().and_then(established),
+            // A person at the command line may not be allowed to read CRDs.
             Err(error) if has_status(&error, &[403]) => self.discover(kind).await?,
             Err(error) => return Err(error),
         };
@@ -27,40 +29,51 @@ impl Cluster {
         Ok(found)
     }
 
-    pub(super) fn remember(&self, kind: &Kind, served: Option<&ApiResource>) {
-        match served {
-            Some(served) => self.served.lock().insert(kind.resource.clone(), served.clone()),
-            None => self.served.lock().remove(&kind.resource),
+    pub(super) fn remember(&self, kind: &Kind, crd: Option<&Arc<Crd>>) {
+        match crd {
+            Some(crd) => self.known_crds.lock().insert(kind.resource.clone(), Arc::clone(crd)),
+            None => self.known_crds.lock().remove(&kind.resource),
         };
     }
 
-    async fn discover(&self, kind: &Kind) -> kube::Result<Option<ApiResource>> {
+    /// Finds out as much as API discovery shows. It takes the preferred version for the stored one.
+    async fn discover(&self, kind: &Kind) -> kube::Result<Option<Arc<Crd>>> {
         let groups = self.client.list_api_groups().await?.groups;
+        let (mut served_versions, mut namespaced) = (Vec::new(), true);
         for version in
             groups.into_iter().filter(|group| group.name == kind.group).flat_map(|group| group.versions)
         {
             let resources = self.client.list_api_group_resources(&version.group_version).await?.resources;
-            if resources.iter().any(|resource| resource.name == kind.plural) {
-                return Ok(Some(at_version(kind, &version.version)));
+            if let Some(resource) = resources.iter().find(|resource| resource.name == kind.plural) {
+                namespaced = resource.namespaced;
+                served_versions.push(version.version);
             }
         }
-        Ok(None)
+        let Some(stored_version) = served_versions.first().cloned() else { return Ok(None) };
+        Ok(Some(Arc::new(Crd { namespaced, served_versions, stored_version, has_conversion_webhook: false })))
     }
 }
 
-/// Picks the version at which to read an established CRD. It prefers the storage version, because reading that needs no
-/// conversion webhook.
-pub(super) fn served_by(crd: &CustomResourceDefinition, kind: &Kind) -> Option<ApiResource> {
-    crd.status
+/// Returns `None` until the API server has established the CRD, since it can have no objects before that.
+pub(super) fn established(
+    CustomResourceDefinition { spec, status, .. }: &CustomResourceDefinition,
+) -> Option<Arc<Crd>> {
+    status
         .as_ref()?
         .conditions
         .iter()
         .flatten()
         .find(|it| it.type_ == "Established" && it.status == "True")?;
-    let version = crd.spec.versions.iter().filter(|it| it.served).max_by_key(|it| it.storage)?;
-    Some(at_version(kind, &version.name))
+    Some(Arc::new(Crd {
+        namespaced: spec.scope == "Namespaced",
+        served_versions: spec.versions.iter().filter(|it| it.served).map(|it| it.name.clone()).collect(),
+        stored_version: spec.versions.iter().find(|it| it.storage)?.name.clone(),
+        has_conversion_webhook: spec.conversion.as_ref().is_some_and(|it| it.strategy == "Webhook"),
+    }))
 }
 
-fn at_version(kind: &Kind, version: &str) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&kind.group, version, &kind.name), &kind.plural)
+/// Where to read the kind's objects, or `None` if its CRD serves no version that we can read.
+pub(super) fn api_resource(crd: &Crd, kind: &Kind) -> Option<ApiResource> {
+    let version = GroupVersionKind::gvk(&kind.group, crd.version_to_read(kind)?, &kind.name);
+    Some(ApiResource::from_gvk_with_plural(&version, &kind.plural))
 }

@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::pages::{Page, pages};
-use super::{Cluster, explain, has_status};
+use super::{Cluster, discovery, explain, has_status};
 use crate::model::{
-    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Quoted, Requester, TargetKey, TargetType,
-    Unavailable,
+    Annotations, Answer, ControlPlane, Crd, Kind, Object, ObjectKey, Ownership, Quoted, Requester, TargetKey,
+    TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness};
 use crate::reader::RawObject;
@@ -56,7 +56,19 @@ impl Live<'_> {
     }
 
     pub async fn is_installed(&self, kind: &Kind) -> Answer<bool> {
-        Ok(self.call("read a CRD", self.cluster.locate(kind)).await?.is_some())
+        Ok(self.crd(kind).await?.is_some())
+    }
+
+    /// The URL path of a kind's objects in a namespace, or in all. `None` means that there can be no such objects.
+    async fn collection(&self, kind: &Kind, namespace: Option<&str>) -> Answer<Option<String>> {
+        let Some(crd) = self.crd(kind).await? else { return Ok(None) };
+        let resource = discovery::api_resource(&crd, kind).ok_or_else(|| {
+            let why =
+                format!("its CRD does not serve {}; serve that version first", crd.described_version(kind));
+            could_not(&format!("read {}", kind.resource), &why)
+        })?;
+        let can_exist = namespace.is_none_or(|name| crd.namespaced && is_name(name));
+        Ok(can_exist.then(|| DynamicObject::url_path(&resource, namespace)))
     }
 
     pub(super) async fn page(
@@ -65,10 +77,11 @@ impl Live<'_> {
         namespace: Option<&str>,
         parameters: ListParams,
     ) -> Answer<Page<Arc<Object>>> {
+        let Some(collection) = self.collection(kind, namespace).await? else {
+            return Ok(Page { items: Vec::new(), continue_token: None });
+        };
         let list = async {
-            let served = self.cluster.locate(kind).await?.filter(|_| namespace.is_none_or(is_name));
-            let Some(served) = served else { return Ok(Page { items: Vec::new(), continue_token: None }) };
-            let request = Request::new(DynamicObject::url_path(&served, namespace)).list(&parameters);
+            let request = Request::new(collection).list(&parameters);
             let json = self.cluster.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
             let page: RawPage<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
             let items = page.items.iter().map(|raw| Arc::new(raw.reduce(kind, ""))).collect();
@@ -163,13 +176,12 @@ impl ClusterFacts for Live<'_> {
         {
             return Ok(Some(known));
         }
-        let get = async {
-            let namespace = Some(namespace).filter(|it| !it.is_empty());
-            let served = self.cluster.locate(kind).await?.filter(|_| namespace.is_none_or(is_name));
-            let Some(served) = served else { return Ok(None) };
-            self.get(&DynamicObject::url_path(&served, namespace), name, |raw| Arc::new(raw.reduce(kind, "")))
-                .await
+        // An owner reference has no namespace, so a cluster-scoped owner is asked for in its dependent's.
+        let is_namespaced = self.crd(kind).await?.is_none_or(|crd| crd.namespaced);
+        let Some(collection) = self.collection(kind, is_namespaced.then_some(namespace)).await? else {
+            return Ok(None);
         };
+        let get = self.get(&collection, name, |raw| Arc::new(raw.reduce(kind, "")));
         // The API server's message would name the object, which may be in another namespace.
         let doing = format!("read a {}", kind.name);
         let answer = timeout_at(self.deadline, get).await.map_err(|_| too_slow(&doing))?;
@@ -187,6 +199,9 @@ impl ClusterFacts for Live<'_> {
 
     async fn candidates(&self, target_type: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>> {
         let cache = &self.cluster.cache;
+        if cache.is_unused() {
+            return Err(Unavailable::Offline("other objects with the same target"));
+        }
         let behind = |_| could_not("look for other objects with the same target", "a watch is not synced");
         timeout_at(self.deadline, cache.wait_until_synced(Some(target_type))).await.map_err(behind)?;
         Ok(cache.candidates(key))
@@ -205,6 +220,26 @@ impl ClusterFacts for Live<'_> {
             .call("read the CoderOwnership", self.cluster.ownerships().get_opt(name))
             .await?
             .map(Ownership::from))
+    }
+
+    async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>> {
+        if !is_name(namespace) || !is_name(name) {
+            return Ok(None);
+        }
+        self.read_control_plane(namespace, name).await
+    }
+
+    async fn has_config_map(&self, namespace: &str, name: &str) -> Answer<bool> {
+        let collection = format!("/api/v1/namespaces/{namespace}/configmaps");
+        Ok(self.call("read the cleanup record", self.get(&collection, name, |_| ())).await?.is_some())
+    }
+
+    async fn crd(&self, kind: &Kind) -> Answer<Option<Arc<Crd>>> {
+        self.call("read a CRD", self.cluster.locate(kind)).await
+    }
+
+    fn is_terminating(&self, namespace: &str) -> bool {
+        self.cluster.cache.namespace(namespace).is_some_and(|known| known.terminating)
     }
 
     async fn allows(&self, requester: &Requester, access: Access<'_>) -> Answer<bool> {

@@ -1,6 +1,7 @@
 //! The Kubernetes side: fresh reads under a deadline, watches, and the objects that the webhook publishes.
 
 mod cache;
+mod control_planes;
 pub mod crds;
 mod discovery;
 mod live;
@@ -14,13 +15,12 @@ use std::time::Duration;
 
 pub use cache::{Cache, Change};
 use kube::Client;
-use kube::api::ApiResource;
 pub use live::{Live, WriteOutcome};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 pub use watch::watch_forever;
 
-use crate::model::{Annotations, Answer};
+use crate::model::{Annotations, Answer, Crd};
 use crate::shared_reads::SharedReads;
 
 /// The default name and namespace of an installation.
@@ -37,8 +37,8 @@ pub struct Cluster {
     pub client: Client,
     /// Empty unless [`Cluster::watch`] runs.
     pub cache: Cache,
-    /// The API version at which each installed kind is read, by resource name.
-    served: Mutex<HashMap<String, ApiResource>>,
+    /// The CRD of each installed kind, by its name.
+    known_crds: Mutex<HashMap<String, Arc<Crd>>>,
     namespace_reads: SharedReads<Answer<Arc<Annotations>>>,
 }
 
@@ -47,7 +47,7 @@ impl Cluster {
         Self {
             client,
             cache: Cache::default(),
-            served: Mutex::default(),
+            known_crds: Mutex::default(),
             namespace_reads: SharedReads::default(),
         }
     }

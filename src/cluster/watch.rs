@@ -18,7 +18,8 @@ use tokio::sync::watch;
 use super::cache::KnownNamespace;
 use super::pages::PAGE_SIZE;
 use super::{Cluster, discovery};
-use crate::model::{Kind, describe};
+use crate::model::{Answer, Kind, describe};
+use crate::policy::ClusterFacts;
 use crate::reader::RawObject;
 
 /// Watches a resource, or only the object called `name`, and passes each event to `on`. `None` means that the watch
@@ -57,6 +58,8 @@ where
 enum Presence {
     Unknown,
     Absent,
+    /// The CRD exists but serves no version that we can read. Its objects are still there, and cannot change.
+    Unreadable,
     Served(ApiResource),
 }
 
@@ -67,6 +70,15 @@ impl Cluster {
         kinds.iter().for_each(|kind| self.cache.set_health(&kind.resource, kind.target_type, false));
         let kinds: Vec<_> = kinds.iter().map(|kind| self.watch_kind(kind)).collect();
         join(self.watch_namespaces(), join_all(kinds)).await;
+    }
+
+    /// Fills the cache with one list of a kind, for a command that runs no watches.
+    pub async fn load(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<()> {
+        for object in self.with_default_timeout().objects(kind, namespace).await? {
+            self.cache.put(Arc::unwrap_or_clone(object), 0);
+        }
+        self.cache.set_health(&kind.resource, kind.target_type, true);
+        Ok(())
     }
 
     async fn watch_namespaces(&self) {
@@ -110,11 +122,11 @@ impl Cluster {
     async fn watch_crd(&self, kind: &Kind, presence: &watch::Sender<Presence>) {
         let mut listed = None;
         watch_forever(self.crds(), Some(&kind.resource), |event| {
-            let served = match event {
+            let crd = match event {
                 Some(Event::Init) => return listed = None,
-                Some(Event::InitApply(crd)) => return listed = discovery::served_by(&crd, kind),
+                Some(Event::InitApply(crd)) => return listed = discovery::established(&crd),
                 Some(Event::InitDone) => listed.take(),
-                Some(Event::Apply(crd)) => discovery::served_by(&crd, kind),
+                Some(Event::Apply(crd)) => discovery::established(&crd),
                 Some(Event::Delete(_)) => None,
                 // The CRD's watch broke, so a CRD that was absent may be installed unnoticed. A served kind needs no
                 // change, because the watch of its objects reports its own health.
@@ -123,8 +135,10 @@ impl Cluster {
                 }
                 None => return,
             };
-            self.remember(kind, served.as_ref());
-            let now = served.map_or(Presence::Absent, Presence::Served);
+            self.remember(kind, crd.as_ref());
+            let now = crd.map_or(Presence::Absent, |crd| {
+                discovery::api_resource(&crd, kind).map_or(Presence::Unreadable, Presence::Served)
+            });
             presence.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
         })
         .await;
@@ -133,10 +147,12 @@ impl Cluster {
     async fn watch_objects(&self, kind: &Arc<Kind>, presence: Presence, generation: &mut u64) {
         let cache = &self.cache;
         let set_health = |synced| cache.set_health(&kind.resource, kind.target_type, synced);
-        set_health(presence == Presence::Absent);
+        set_health(matches!(presence, Presence::Absent | Presence::Unreadable));
         let Presence::Served(served) = presence else {
-            *generation += 1;
-            cache.sweep(&kind.resource, *generation);
+            if presence != Presence::Unreadable {
+                *generation += 1;
+                cache.sweep(&kind.resource, *generation);
+            }
             return pending().await;
         };
         watch_forever(

@@ -11,7 +11,7 @@ use super::endpoint::Call::{Get, Post};
 use super::wire::{PrincipalJson, TargetJson, TargetList};
 use super::{Session, failed};
 use crate::model::{
-    Answer, Declared, Principal, Quoted, Reference, Route, Scope, Target, TargetId, TargetType,
+    Answer, Declared, Principal, Quoted, Reference, Right, Route, Scope, Target, TargetId, TargetType,
 };
 use crate::policy::CoderFacts;
 
@@ -83,7 +83,7 @@ impl Lookup<'_> {
 
     async fn principal(self, directory: Directory, reference: &Reference) -> Answer<Option<Principal>> {
         let Some(found) = self.fetch_principal(directory, reference).await? else {
-            return self.confirm_readable(&[directory.1], None).await.map(|()| None);
+            return self.confirm_readable(&[&[("read", directory.1)]], None).await.map(|()| None);
         };
         if !matches!(reference, Reference::Id(_)) || found.is_default {
             return Ok(Some(found));
@@ -159,8 +159,15 @@ impl Lookup<'_> {
         } else if let Some(target) = fetch(&Scope::default()).await? {
             return Ok(Some(target));
         }
-        let likeliest = organizations.first().filter(|_| target_type.has_organization());
-        self.confirm_absence(target_type, &self.scope(likeliest, None).await?).await.map(|()| None)
+        // Roles differ by organization, so the token has to be able to see into each one.
+        if target_type.has_organization() && !organizations.is_empty() {
+            for organization in organizations {
+                self.confirm_absence(target_type, &self.scope(Some(organization), None).await?).await?;
+            }
+        } else {
+            self.confirm_absence(target_type, &Scope::default()).await?;
+        }
+        Ok(None)
     }
 
     /// Calls a route with `key` as its name or ID, and returns the live target that `is_wanted` accepts.
@@ -253,33 +260,44 @@ impl Lookup<'_> {
     /// Fails unless the token may read every target of this type. A 404 can also mean "not permitted", and lists
     /// silently omit what the token may not see, so "not found" can be believed only after this check.
     async fn confirm_absence(self, target_type: TargetType, scope: &Scope) -> Answer<()> {
-        self.confirm_readable(target_type.descriptor().rbac_resources, scope.organization.as_ref()).await
+        self.confirm_readable(target_type.descriptor().required_rights, scope.organization.as_ref()).await
     }
 
-    async fn confirm_readable(self, resources: &[&str], organization: Option<&Principal>) -> Answer<()> {
-        if resources.is_empty() {
-            return Ok(());
-        }
-        let check = |resource: &str| {
+    async fn confirm_readable(
+        self,
+        alternatives: &[&[Right]],
+        organization: Option<&Principal>,
+    ) -> Answer<()> {
+        let label = |(action, resource): &Right| format!("{action} every {resource}");
+        let check = |right @ (action, resource): &Right| {
             let mut object = json!({ "resource_type": resource });
             if let Some(organization) = organization {
                 object["organization_id"] = json!(organization.id);
             }
-            json!({ "object": object, "action": "read" })
+            (label(right), json!({ "object": object, "action": action }))
         };
-        let checks: BTreeMap<_, _> = resources.iter().map(|resource| (resource, check(resource))).collect();
+        let checks: BTreeMap<_, _> = alternatives.iter().copied().flatten().map(check).collect();
+        if checks.is_empty() {
+            return Ok(());
+        }
         let call = Post(&["authcheck"], json!({ "checks": checks }).to_string());
         let granted: BTreeMap<String, bool> =
             self.session.ask(self.deployment, call).await?.unwrap_or_default();
-        match resources.iter().find(|resource| granted.get(**resource) != Some(&true)) {
-            Some(resource) => Err(failed(
-                self.deployment,
-                format_args!(
-                    "does not let the token read every {resource}, so it cannot tell what exists: give its user a role that can"
-                ),
-            )),
-            None => Ok(()),
-        }
+        let first_missing =
+            |rights: &&[Right]| rights.iter().map(label).find(|it| granted.get(it) != Some(&true));
+        let Some(missing) = alternatives.iter().map(first_missing).collect::<Option<Vec<_>>>() else {
+            return Ok(());
+        };
+        let place =
+            organization.map(|it| format!(" in organization {}", Quoted(&it.name))).unwrap_or_default();
+        Err(failed(
+            self.deployment,
+            format_args!(
+                "does not let the token {}{place}, so it cannot tell what exists: give its user a role that can, and \
+                 the token no scopes",
+                missing.join(" or ")
+            ),
+        ))
     }
 
     /// Fails for a name that parses as a UUID, because Coder would look it up as an ID.

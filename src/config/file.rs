@@ -20,6 +20,8 @@ struct File {
     defaults: Defaults,
     controllers: Option<Vec<String>>,
     check_names: Option<bool>,
+    stamp_defaults: Option<bool>,
+    operator_namespace: Option<String>,
     adoption_tolerance: Option<String>,
     deployments: Option<BTreeMap<String, DeploymentEntry>>,
     tenants: Option<Vec<TenantEntry>>,
@@ -49,6 +51,11 @@ pub fn parse(yaml: &str) -> Result<Config, String> {
             "controllers: {bad:?} is not an exact username; write one like system:serviceaccount:NAMESPACE:NAME"
         ));
     }
+    if let Some(bad) = file.operator_namespace.as_ref().filter(|name| !is_dns_label(name)) {
+        return Err(format!(
+            "operatorNamespace: {bad:?} is not a namespace's name; write one like coder-system"
+        ));
+    }
     let deployments = file.deployments.unwrap_or_default().into_iter().map(|(name, entry)| {
         let deployment = entry.check(&name).map_err(|problem| format!("deployments.{name}{problem}"))?;
         Ok((name, deployment))
@@ -61,6 +68,8 @@ pub fn parse(yaml: &str) -> Result<Config, String> {
         mode: file.mode,
         defaults: file.defaults,
         controllers,
+        stamp_defaults: file.stamp_defaults.unwrap_or(true),
+        operator_namespace: file.operator_namespace,
         check_names: file.check_names.unwrap_or(true),
         adoption_tolerance: tolerance(file.adoption_tolerance.as_deref().unwrap_or("10m"))?,
         tenants: tenants.collect::<Result<_, _>>()?,

@@ -1,12 +1,13 @@
 //! The `kinds` section, merged field by field over the built-in kinds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::file::{is_dns_label, typed, yaml_value};
-use crate::model::{Fields, Honor, Kind, Pointer, TargetType};
+use crate::model::{Fields, Honor, Kind, Mirror, Pointer, TargetType};
 
 const BUILT_IN: &str = include_str!("../../charts/coder-lifecycle/kinds.yaml");
 
@@ -14,6 +15,7 @@ const BUILT_IN: &str = include_str!("../../charts/coder-lifecycle/kinds.yaml");
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct KindEntry {
     kind: String,
+    version: Option<String>,
     #[serde(rename = "type")]
     target_type: Option<TargetType>,
     #[serde(default)]
@@ -31,7 +33,17 @@ struct KindEntry {
     finalizer: Option<String>,
     #[serde(default)]
     honors: Vec<Honor>,
+    #[serde(default)]
+    prunable: Vec<Pointer>,
+    #[serde(default)]
+    mirrors: BTreeMap<Pointer, Mirror>,
+    secret: Option<Pointer>,
+    cleanup_record: Option<String>,
+    #[serde(default)]
+    needs_allow_retain: bool,
+    retainable: Option<bool>,
     namespace_defaults: Option<bool>,
+    config_defaults: Option<bool>,
 }
 
 pub fn merged(overrides: Map<String, Value>) -> Result<Vec<Arc<Kind>>, String> {
@@ -87,9 +99,17 @@ impl KindEntry {
                 create_attempt: self.create_attempt,
                 recorded: self.recorded,
                 replaced_by: self.replaced_by,
+                prunable: self.prunable,
+                mirrors: self.mirrors,
+                secret: self.secret,
             },
             finalizer: self.finalizer.filter(|finalizer| !finalizer.is_empty()),
             honored: self.honors,
+            version: self.version,
+            cleanup_record: self.cleanup_record,
+            needs_allow_retain: self.needs_allow_retain,
+            retainable: self.retainable.unwrap_or(true),
+            config_defaults: self.config_defaults.unwrap_or(true),
             namespace_defaults: self.namespace_defaults.unwrap_or(true),
         })
     }
@@ -102,10 +122,13 @@ impl KindEntry {
             ("controlPlane", self.control_plane.as_slice()),
             ("url", self.url.as_slice()),
         ];
+        let mirrored: Vec<Pointer> = self.mirrors.keys().cloned().collect();
         let status = [
             ("id", self.id.as_slice()),
             ("createAttempt", self.create_attempt.as_slice()),
             ("recorded", &self.recorded),
+            ("prunable", &self.prunable),
+            ("mirrors", &mirrored),
         ];
         for (key, pointers) in identity {
             if let Some(bad) = pointers.iter().find(|pointer| !can_declare(pointer)) {
@@ -131,6 +154,16 @@ impl KindEntry {
             ".owner: a workspace is found by its owner; point at the field, such as /spec/owner"
         } else if self.create_attempt.is_some() && self.id.is_none() {
             ".id: createAttempt needs it; point at the status field that records the ID"
+        } else if self.version.as_ref().is_some_and(|version| !is_dns_label(version)) {
+            ".version: this is not an API version; write one of the CRD's, such as v1"
+        } else if self.secret.as_ref().is_some_and(|it| !it.is_under("status") && !it.is_under("spec")) {
+            ".secret: point at the field under /status or /spec that holds the Secret's name"
+        } else if self
+            .cleanup_record
+            .as_ref()
+            .is_some_and(|it| !format!("{it}0").split('.').all(is_dns_label))
+        {
+            ".cleanupRecord: this cannot start a ConfigMap's name; write a prefix such as ck8s-cleanup-"
         } else {
             return Ok(());
         };

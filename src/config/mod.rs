@@ -16,7 +16,7 @@ use serde::Deserialize;
 pub use tenants::Tenant;
 use url::Url;
 
-use crate::model::{Code, Deletion, Kind, Object, ObjectKey, Reconcile};
+use crate::model::{Code, Deletion, Kind, Object, ObjectKey, Reconcile, base_url};
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -50,12 +50,23 @@ pub struct Deployment {
     pub ca_file: Option<PathBuf>,
 }
 
+impl Deployment {
+    /// Whether `url` is this deployment's own URL or one of its aliases.
+    pub fn is_at(&self, url: &str) -> bool {
+        base_url(url).is_ok_and(|url| self.url == url || self.aliases.contains(&url))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub mode: Mode,
     pub defaults: Defaults,
     pub controllers: Vec<String>,
     pub check_names: bool,
+    /// Whether `delete` and `manage` are written onto an object that gets them only from `defaults`.
+    pub stamp_defaults: bool,
+    /// Where the operator keeps its cleanup records.
+    pub operator_namespace: Option<String>,
     pub adoption_tolerance: Duration,
     pub deployments: BTreeMap<String, Deployment>,
     pub tenants: Vec<Tenant>,

@@ -12,7 +12,7 @@ fn with_no_file_the_built_in_kinds_and_defaults_apply() {
         (config.defaults.deletion_policy, config.defaults.reconcile_policy),
         (Deletion::Delete, Reconcile::Manage)
     );
-    assert_eq!((config.kinds.len(), config.tenants.len(), config.controllers.len()), (7, 0, 0));
+    assert_eq!((config.kinds.len(), config.tenants.len(), config.controllers.len()), (9, 0, 0));
 }
 
 #[test]
@@ -63,6 +63,10 @@ fn a_mistake_names_the_file_the_key_and_the_fix() {
         (kind("name: [spec.name]"), "kinds.things.example.com.name[0]", "/spec/name"),
         (kind("id: /spec/id"), "kinds.things.example.com.id", "/status"),
         (kind("replacedBy: [/status/tags]"), "kinds.things.example.com.replacedBy", "/spec"),
+        ("operatorNamespace: a/b".into(), "operatorNamespace", "coder-system"),
+        (kind("version: example.com/v1"), "kinds.things.example.com.version", "such as v1"),
+        (kind("cleanupRecord: a/"), "kinds.things.example.com.cleanupRecord", "ck8s-cleanup-"),
+        (kind("mirrors: {/status/a: id}"), "kinds.things.example.com.mirrors", "`name`"),
         (kind("createAttempt: /status/at"), "kinds.things.example.com.id", "createAttempt"),
         (kind("url: /spec/a, controlPlane: /spec/b"), "kinds.things.example.com.url", "remove one"),
         (kind("honours: [retain]"), "kinds.things.example.com.honours", "`honors`"),

@@ -105,7 +105,8 @@ impl Manifest {
     pub fn has_lifecycle_keys(&self) -> bool {
         let mut annotations = self.metadata("annotations").into_iter().flat_map(Node::entries);
         annotations.any(|it| {
-            Key::exact(&it.key).is_some() || matches!(Lookalike::of(&it.key), Some(Lookalike::NearMiss(_)))
+            Key::exact(&it.key).is_some()
+                || matches!(Lookalike::of(&it.key), Some(Lookalike::NearMiss(_) | Lookalike::Bare(_)))
         })
     }
 

@@ -111,6 +111,11 @@ impl Annotations {
         self.get(Key::Detach) == Some("true")
     }
 
+    /// Whether a Namespace with these annotations locks the policy at its safe value.
+    pub fn locks_safe<P: Policy>(&self) -> bool {
+        self.policy() == Some(P::SAFE) && self.locks().is_some_and(|locks| locks.keys().contains(&P::KEY))
+    }
+
     pub fn adopt(&self) -> Option<TargetId> {
         self.get(Key::Adopt).and_then(TargetId::parse)
     }

@@ -19,6 +19,8 @@ pub enum Key {
 pub enum Lookalike {
     /// A misspelling of this key, or this key used as a label.
     NearMiss(Key),
+    /// A name like one of ours with no sign of Coder in it, which may well be somebody else's.
+    Bare(Key),
     /// Another tool's lifecycle annotation, such as `helm.sh/resource-policy`, which a Coder controller ignores.
     Foreign,
 }
@@ -71,7 +73,8 @@ impl Display for Key {
 impl Lookalike {
     /// Classifies a key that is not exactly one of ours.
     pub fn of(key: &str) -> Option<Self> {
-        let near = |name: &str| Key::ALL.into_iter().find(|key| key.resembles(name)).map(Self::NearMiss);
+        let resembled = |name: &str| Key::ALL.into_iter().find(|key| key.resembles(name));
+        let near = |name: &str| resembled(name).map(Self::NearMiss);
         match key.split_once('/') {
             Some((domain, name)) if is_coders(domain) => near(&squash(name)),
             Some((_, "deletion-policy" | "reconcile-policy")) | Some(("helm.sh", "resource-policy")) => {
@@ -83,7 +86,9 @@ impl Lookalike {
                 let name = squash(key);
                 match name.strip_prefix("codercom") {
                     Some(rest) => near(rest),
-                    None if name.ends_with("policy") || name.ends_with("policies") => near(&name),
+                    None if name.ends_with("policy") || name.ends_with("policies") => {
+                        resembled(&name).map(Self::Bare)
+                    }
                     None => None,
                 }
             }

@@ -1,5 +1,6 @@
 //! A governed kind: where its objects declare and record their target, and what its controller implements.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use json_patch::jsonptr::PointerBuf;
@@ -15,8 +16,21 @@ pub enum Honor {
     Adopt,
 }
 
+/// The property of a target that a status field repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mirror {
+    Name,
+    Organization,
+    Owner,
+    /// A URL of the target's deployment.
+    Url,
+    /// Nothing that could point the controller at another target.
+    Any,
+}
+
 /// A JSON pointer, split into its unescaped segments.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pointer {
     text: String,
@@ -62,7 +76,13 @@ pub struct Fields {
     pub id: Option<Pointer>,
     pub create_attempt: Option<Pointer>,
     pub recorded: Vec<Pointer>,
+    /// The `recorded` lists from which an adopter may remove entries.
+    pub prunable: Vec<Pointer>,
+    /// What each of these `recorded` fields says about the target.
+    pub mirrors: BTreeMap<Pointer, Mirror>,
     pub replaced_by: Vec<Pointer>,
+    /// The name of the Secret that holds the only copy of the target's credential.
+    pub secret: Option<Pointer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,11 +92,20 @@ pub struct Kind {
     pub plural: String,
     pub group: String,
     pub name: String,
+    /// The API version that `fields` describes.
+    pub version: Option<String>,
     pub target_type: Option<TargetType>,
     pub fields: Fields,
     pub finalizer: Option<String>,
     pub honored: Vec<Honor>,
+    /// Its controller honours `retain` only where the object's CoderControlPlane allows it.
+    pub needs_allow_retain: bool,
+    /// If this is `false`, its controller deletes these objects itself, so a refused DELETE would stall it.
+    pub retainable: bool,
+    /// A ConfigMap with this name followed by an object's UID makes the operator's sweeper delete the target.
+    pub cleanup_record: Option<String>,
     pub namespace_defaults: bool,
+    pub config_defaults: bool,
 }
 
 impl Kind {
@@ -91,7 +120,12 @@ impl Kind {
             fields: Fields::default(),
             finalizer: None,
             honored: vec![Honor::Retain, Honor::Observe],
+            version: None,
+            needs_allow_retain: false,
+            retainable: true,
+            cleanup_record: None,
             namespace_defaults: true,
+            config_defaults: true,
         }
     }
 

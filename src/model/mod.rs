@@ -2,6 +2,7 @@
 
 mod annotations;
 mod base_url;
+mod cluster_objects;
 mod finding;
 mod key;
 mod kind;
@@ -16,17 +17,18 @@ mod target_type;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
+pub use cluster_objects::{ControlPlane, ControlPlanes, Crd};
 pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe, first_few};
 pub use key::{Key, Lookalike};
-pub use kind::{Fields, Honor, Kind, Pointer};
-pub use mutation::Mutation;
+pub use kind::{Fields, Honor, Kind, Mirror, Pointer};
+pub use mutation::{Applied, Mutation};
 pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
 pub use ownership::{Ownership, Phase, Verification};
 pub use ownership_spec::{Holder, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
 pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};
-pub use target_type::{Route, SystemTarget, TargetType};
+pub use target_type::{Right, Route, SystemTarget, TargetType};
 
 /// The API group of the webhook's own kinds.
 pub const GROUP: &str = "lifecycle.coder.com";

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Annotations, Declared, Deletion, Honor, Key, Kind, Quoted, Reference, TargetId};
+use super::{Annotations, Declared, Deletion, Honor, Key, Kind, Mirror, Quoted, Reference, Source, TargetId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
     pub name: Box<str>,
+    /// Empty for the default organization, whether or not the object spells that out.
     pub organization: Box<str>,
     pub owner: Box<str>,
     pub control_plane: Box<str>,
@@ -100,7 +101,41 @@ impl Object {
 
     /// Whether its controller will write the target.
     pub fn manages(&self) -> bool {
-        !self.annotations.observes() && !self.is_detached()
+        !self.observes() && !self.is_detached()
+    }
+
+    /// Whether it says `observe` to a controller that honours it.
+    pub fn observes(&self) -> bool {
+        self.annotations.observes() && self.kind.honors(Honor::Observe)
+    }
+
+    /// Whether it says `retain`. An inherited `retain` does not count on a kind that cannot be retained.
+    pub fn retains(&self) -> bool {
+        let is_chosen =
+            || matches!(self.annotations.source::<Deletion>(), Some(Source::Object | Source::Implied));
+        self.annotations.retains() && (self.kind.retainable || is_chosen())
+    }
+
+    /// Whether anything in its annotations asks for the target to outlive it.
+    pub fn means_to_keep(&self) -> bool {
+        self.retains()
+            || self.annotations.observes()
+            || self.is_detached()
+            || self.annotations.is_invalid::<Deletion>()
+    }
+
+    /// Whether its status tells its controller which target it has, by an ID or by any `recorded` field.
+    pub fn has_recorded_target(&self) -> bool {
+        self.recorded_id.is_some() || self.recorded.iter().any(Option::is_some)
+    }
+
+    /// The values of the `recorded` fields that `mirrors` says repeat this property of the target.
+    pub fn mirrored(&self, property: Mirror) -> impl Iterator<Item = &str> {
+        let fields = &self.kind.fields;
+        let values = fields.recorded.iter().zip(&self.recorded);
+        values
+            .filter(move |(field, _)| fields.mirrors.get(field) == Some(&property))
+            .filter_map(|(_, value)| value.as_deref())
     }
 
     /// Whether `detach` has stopped its controller. That works by refusing the controller's finalizer, so on a kind
@@ -112,7 +147,7 @@ impl Object {
     /// Whether its annotations ask, or were probably meant to ask, to keep a target that its controller would delete.
     pub fn has_unheeded_policy(&self) -> bool {
         let (annotations, kind) = (&self.annotations, &self.kind);
-        if annotations.retains() {
+        if self.retains() {
             !kind.honors(Honor::Retain)
         } else {
             annotations.is_invalid::<Deletion>() || (annotations.observes() && !kind.honors(Honor::Observe))
@@ -127,6 +162,15 @@ impl Object {
     /// Names its target in a message.
     pub fn target_name(&self) -> String {
         self.declared().map_or_else(|| format!("the Coder object of {self}"), |declared| declared.to_string())
+    }
+
+    /// Names another object in a message to this one's author, who may not be allowed to see other namespaces.
+    pub fn name_for_author(&self, kind: &str, namespace: &str, name: &str) -> String {
+        if namespace == self.namespace {
+            format!("{kind} {}", Quoted(name))
+        } else {
+            "an object in another namespace".to_owned()
+        }
     }
 
     pub fn target_name_and_id(&self) -> String {

@@ -24,10 +24,12 @@ pub struct Descriptor {
     pub case: NameCase,
     /// Coder shows the credential only once. A controller that lacks it deletes the target and makes another.
     pub has_one_time_secret: bool,
+    /// Its names may hold any character, because another system chooses them.
+    pub allows_any_name: bool,
     pub by_name: Route,
     pub by_id: Route,
-    /// The RBAC resources that a token must be able to read before Coder's "not found" can be believed.
-    pub rbac_resources: &'static [&'static str],
+    /// What a token must be allowed before Coder's "not found" can be believed. Any one of these sets is enough.
+    pub required_rights: &'static [&'static [Right]],
     /// Targets that every deployment has and no list shows, each with its ID as a number.
     pub unlisted: &'static [(&'static str, u128)],
     /// Names that `by_name` cannot find, because Coder has another route at that path.
@@ -35,6 +37,9 @@ pub struct Descriptor {
     /// Recognizes the targets that belong to Coder itself or to another system, which nobody may adopt.
     pub system_targets: &'static [SystemTarget],
 }
+
+/// An action and a resource type of Coder's RBAC.
+pub type Right = (&'static str, &'static str);
 
 /// Where a name has to be unique.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,9 +90,10 @@ impl TargetType {
                 unique_within: UniqueWithin::Organization,
                 case: NameCase::Ignored,
                 has_one_time_secret: false,
+                allows_any_name: false,
                 by_name: Route::Get("organizations/{organization}/templates/{name}"),
                 by_id: Route::Get("templates/{id}"),
-                rbac_resources: &["template"],
+                required_rights: &[&[("read", "template")]],
                 unlisted: &[],
                 shadowed_names: &["examples"],
                 system_targets: &[],
@@ -97,16 +103,23 @@ impl TargetType {
                 unique_within: UniqueWithin::Owner,
                 case: NameCase::Ignored,
                 has_one_time_secret: false,
+                allows_any_name: false,
                 by_name: Route::Get("users/{owner}/workspace/{name}"),
                 by_id: Route::Get("workspaces/{id}"),
-                // Asked for by name, a workspace whose template is unreadable is "not found".
-                rbac_resources: &["workspace", "template"],
+                // A dormant workspace is a resource of its own, and one whose template is unreadable is "not found".
+                required_rights: &[&[
+                    ("read", "workspace"),
+                    ("read", "workspace_dormant"),
+                    ("read", "template"),
+                    ("read", "user"),
+                ]],
                 unlisted: &[],
                 shadowed_names: &[],
                 system_targets: &[
                     SystemTarget::Prebuild,
                     SystemTarget::SystemOwner,
                     SystemTarget::GeneratedName("kwp-", "a workspace pool's member"),
+                    SystemTarget::GeneratedName("ktt-", "a template test's workspace"),
                 ],
             },
             Self::Group => &Descriptor {
@@ -114,9 +127,10 @@ impl TargetType {
                 unique_within: UniqueWithin::Organization,
                 case: NameCase::Exact,
                 has_one_time_secret: false,
+                allows_any_name: true,
                 by_name: Route::Get("organizations/{organization}/groups/{name}"),
                 by_id: Route::Get("groups/{id}?exclude_members=true"),
-                rbac_resources: &["group"],
+                required_rights: &[&[("read", "group")]],
                 unlisted: &[],
                 shadowed_names: &[],
                 system_targets: &[SystemTarget::EveryoneGroup, SystemTarget::SyncedGroup],
@@ -126,9 +140,10 @@ impl TargetType {
                 unique_within: UniqueWithin::Organization,
                 case: NameCase::Ignored,
                 has_one_time_secret: true,
+                allows_any_name: false,
                 by_name: Route::List("organizations/{organization}/provisionerkeys"),
                 by_id: Route::List("organizations/{organization}/provisionerkeys"),
-                rbac_resources: &["provisioner_daemon"],
+                required_rights: &[&[("read", "provisioner_daemon")]],
                 unlisted: &[("built-in", 1), ("user-auth", 2), ("psk", 3)],
                 shadowed_names: &[],
                 system_targets: &[],
@@ -139,10 +154,11 @@ impl TargetType {
                 case: NameCase::ExactInLookups,
                 // A proxy's token can be generated again without replacing the proxy.
                 has_one_time_secret: false,
+                allows_any_name: false,
                 // The route for one name would miss a proxy whose name differs only in case.
                 by_name: Route::List("workspaceproxies"),
                 by_id: Route::Get("workspaceproxies/{id}"),
-                rbac_resources: &[],
+                required_rights: &[&[("read", "workspace_proxy")]],
                 unlisted: &[],
                 shadowed_names: &[],
                 system_targets: &[SystemTarget::PrimaryProxy],
@@ -152,10 +168,11 @@ impl TargetType {
                 unique_within: UniqueWithin::Deployment,
                 case: NameCase::ExactInLookups,
                 has_one_time_secret: false,
+                allows_any_name: false,
                 by_name: Route::GetByIdOrName("ai/providers/{name}"),
                 by_id: Route::Get("ai/providers/{id}"),
                 // A token that may not read providers gets 403, which is never taken for "not found".
-                rbac_resources: &[],
+                required_rights: &[&[]],
                 unlisted: &[],
                 shadowed_names: &[],
                 system_targets: &[],
@@ -163,11 +180,17 @@ impl TargetType {
             Self::McpServer => &Descriptor {
                 name: "mcp-server",
                 unique_within: UniqueWithin::Organization,
-                case: NameCase::ExactInLookups,
+                case: NameCase::Exact,
                 has_one_time_secret: false,
+                allows_any_name: false,
                 by_name: Route::List("organizations/{organization}/mcp-servers"),
-                by_id: Route::Get("organizations/{organization}/mcp-servers/{id}"),
-                rbac_resources: &["mcp_server_config"],
+                // An auditor can list every server, but may be refused the route for one.
+                by_id: Route::List("organizations/{organization}/mcp-servers"),
+                // A disabled server is shown only to those who may update it, and to auditors.
+                required_rights: &[
+                    &[("read", "mcp_server_config"), ("update", "mcp_server_config")],
+                    &[("read", "audit_log")],
+                ],
                 unlisted: &[],
                 shadowed_names: &[],
                 system_targets: &[],

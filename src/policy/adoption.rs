@@ -1,6 +1,8 @@
 //! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
 
-use super::{Access, Checked, Claim, Evaluator, Failure, Verdict, Write, ownership_name};
+use super::{
+    Access, Checked, Claim, Evaluator, Failure, Verdict, Write, deployment_of, ownership_name, status,
+};
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
     TargetKey, Unavailable,
@@ -17,7 +19,7 @@ impl Evaluator<'_> {
     }
 
     async fn resumes_own_target(self, write: Write<'_>) -> Answer<bool> {
-        let Some(old) = write.old.filter(|old| !old.is_detached()) else { return Ok(false) };
+        let Some(old) = write.old else { return Ok(false) };
         // Here no ownership can exist and nothing can be adopted, so a recorded ID is the controller's own.
         if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
             return Ok(!write.new.has_pending_adoption());
@@ -35,10 +37,17 @@ impl Evaluator<'_> {
             Err(Failure::Unknown(Unavailable::Offline(check))) => verdict.not_run.push(check),
             outcome => outcome?,
         }
+        if self.is_taking_back(write).await? {
+            return self.take_back(write, verdict).await;
+        }
         let declared = new.declared().ok_or_else(|| no_target(new))?;
-        let tenancy = self.check_tenant(new, &declared).await?;
+        let tenancy = self.check_tenant(new, &declared, verdict).await?;
         let id = requested_id(write)?;
         let target = self.find(&tenancy, &declared, id).await?;
+        // Coder no longer has the detached object's own target, so the controller starts afresh under its name.
+        if target.is_none() && undoes_detach(write) {
+            return self.check_name(write, verdict).await;
+        }
         let target =
             target.filter(|target| tenancy.covers(declared.target_type, &target.scope)).ok_or_else(|| {
                 let target_type = declared.target_type;
@@ -62,6 +71,30 @@ impl Evaluator<'_> {
         Ok(())
     }
 
+    /// Whether the write undoes a detach, and nobody else has held the target since.
+    async fn is_taking_back(self, write: Write<'_>) -> Answer<bool> {
+        let Some(name) = ownership_name(self.config, write.new).filter(|_| undoes_detach(write)) else {
+            return Ok(false);
+        };
+        Ok(self.cluster.ownership(&name).await?.is_some_and(|it| it.spec.holder.uid == write.new.uid))
+    }
+
+    /// The object only gets back what it had, so all that is checked is that no other object wants the target now.
+    async fn take_back(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
+        let new = write.new;
+        let deployment = deployment_of(self.config, new);
+        let ownership =
+            deployment.and_then(|it| Ownership::recorded(new, it, &write.requester.username, self.now));
+        let (Some(ownership), Some(declared), Some(deployment)) = (ownership, new.declared(), deployment)
+        else {
+            return Ok(());
+        };
+        let scope = self.coder.scope(deployment, &declared).await.unwrap_or_default();
+        let ownership = self.exclusive(write, ownership, &TargetKey::spellings(&declared, &scope)).await?;
+        verdict.claim = ownership.map(|ownership| Claim { ownership, required: true });
+        Ok(())
+    }
+
     /// The edits that undo an adoption's protection need the right to adopt, and nothing more.
     pub(super) async fn check_undoing(self, write: Write<'_>, from_controller: bool) -> Checked {
         let (Some(old), new) = (write.old, write.new) else { return Ok(()) };
@@ -73,6 +106,8 @@ impl Evaluator<'_> {
             "clear a recorded ID"
         } else if !from_controller && write.changes_attempt() && new.attempt.is_none() {
             "clear a create attempt"
+        } else if !from_controller && status::prunes(write) {
+            "remove an entry from a recorded list"
         } else {
             return Ok(());
         };
@@ -101,6 +136,13 @@ impl Evaluator<'_> {
         );
         Err(Code::AdoptForbidden.at(Key::Adopt, text).into())
     }
+}
+
+/// Whether the write hands a detached object back to its controller with the ID and the identity that it had.
+fn undoes_detach(write: Write<'_>) -> bool {
+    write.old.is_some_and(|old| old.is_detached() && old.recorded_id.is_some())
+        && write.starts_to_manage()
+        && !(write.changes_id() || write.changes_identity() || write.changes(Key::Adopt))
 }
 
 pub fn unsupported(object: &Object) -> Finding {

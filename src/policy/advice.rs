@@ -44,6 +44,9 @@ impl<'a> Advice<'a> {
             (Key::Deletion, false) if self.locks_retain => Some(LOCKED),
             (Key::Deletion, false) if self.annotations.observes() => Some("it only observes"),
             (Key::Deletion, false) if self.annotations.has_detach() => Some("it is detached"),
+            (Key::Deletion, true) if self.kind.is_some_and(|kind| !kind.retainable) => {
+                Some("its kind cannot be retained")
+            }
             (Key::Reconcile, false) if self.locks_observe => Some(LOCKED),
             (Key::Reconcile, true) if self.kind.is_some_and(|kind| !kind.honors(Honor::Observe)) => {
                 Some("nothing can keep its controller from writing")
@@ -63,13 +66,18 @@ impl<'a> Advice<'a> {
         self.obstacle(value).is_none().then(|| format!("{:?}{beside}", value.as_str()))
     }
 
-    /// What to set so that deleting the object keeps its target.
-    pub fn keep(self) -> String {
+    /// What to set so that deleting the object keeps its target. It is `None` if that is set already, or cannot be.
+    pub fn keep(self, must_detach: bool) -> Option<String> {
+        let controller_deletes = |kind: &Kind| {
+            kind.finalizer.is_some() && (!kind.honors(Honor::Retain) || kind.cleanup_record.is_some())
+        };
         let needs_detach =
-            self.kind.is_some_and(|kind| kind.finalizer.is_some() && !kind.honors(Honor::Retain));
-        let detach = needs_detach.then(|| format!("{}: \"true\"", Key::Detach));
-        let retain = (!self.annotations.retains()).then(|| format!("{}: \"retain\"", Key::Deletion));
-        format!("set {}", detach.into_iter().chain(retain).collect::<Vec<_>>().join(" and "))
+            (must_detach || self.kind.is_some_and(controller_deletes)) && !self.annotations.has_detach();
+        let mut settings = Vec::from_iter(needs_detach.then(|| format!("{}: \"true\"", Key::Detach)));
+        if !self.annotations.retains() {
+            settings.push(format!("{}: {}", Key::Deletion, self.offer(Deletion::Retain)?));
+        }
+        (!settings.is_empty()).then(|| format!("set {}", settings.join(" and ")))
     }
 
     /// What to write so that the target may be deleted, or `None` if a lock rules that out.

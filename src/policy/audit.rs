@@ -1,7 +1,7 @@
 //! Checks objects as they are stored, for `audit` and LifecycleStatus. Nothing here asks Coder.
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
-use super::{Advice, Evaluator, Failure, Freshness, adoption, advice, honors, syntax};
+use super::{Advice, Evaluator, Failure, Freshness, adoption, advice, honors, plain_names, syntax};
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Reconcile, Source, TargetKey,
     TargetKeys,
@@ -52,6 +52,12 @@ impl Evaluator<'_> {
         let advice = self.advice(object).await;
         let mut findings = syntax::findings(Carrier::Object, &object.annotations, advice);
         findings.extend(honors::unsupported_observe(object, advice));
+        findings.extend(honors::unsupported_retain(object));
+        findings.extend(plain_names::offenders(object).last().map(plain_names::finding));
+        if let Some(finding) = self.unsupported_scope(object).await {
+            findings.push(finding);
+            return findings;
+        }
         if object.annotations.has(Key::Adopt) && object.kind.target_type.is_none() {
             findings.push(adoption::unsupported(object));
         }
@@ -63,9 +69,14 @@ impl Evaluator<'_> {
 
         if let Some(declared) = object.declared().filter(|_| !self.config.tenants.is_empty())
             && !object.is_detached()
-            && let Err(Failure::Denied(finding)) = self.check_tenant_offline(object, &declared)
         {
-            findings.push(finding);
+            let outcome = async {
+                self.check_control_plane(object, self.check_tenant_offline(object, &declared)?.0.deployment)
+                    .await
+            };
+            if let Ok(Some(finding)) | Err(Failure::Denied(finding)) = outcome.await {
+                findings.push(finding);
+            }
         }
         findings.extend(target_finding(object, &evidence));
         findings

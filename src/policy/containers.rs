@@ -10,14 +10,19 @@ use crate::model::{Code, Finding, Kind, Object, Quoted, count, first_few};
 impl Evaluator<'_> {
     /// This check fails open, because the DELETE of each object is still reviewed afterwards.
     pub async fn validate_namespace_delete(self, namespace: &str) -> Verdict {
-        let lists = self.config.kinds.iter().map(|kind| self.cluster.objects(kind, Some(namespace)));
-        // This webhook has under a second, which a large namespace or a busy API server can use up.
-        let objects = try_join_all(lists)
-            .await
-            .map_or_else(|_| self.cluster.cached_objects(namespace), |lists| lists.concat());
+        let objects = self.objects_in(namespace).await;
         let mut verdict = self.check_contents(&objects, |object| object.to_string()).await;
         verdict.findings.retain(|finding| finding.code != Code::Unavailable);
         verdict
+    }
+
+    /// Lists a namespace fresh, or else takes the watches' view. A webhook that fails open has under a second,
+    /// which a large namespace or a busy API server can use up.
+    pub(super) async fn objects_in(self, namespace: &str) -> Vec<Arc<Object>> {
+        let lists = self.config.kinds.iter().map(|kind| self.cluster.objects(kind, Some(namespace)));
+        try_join_all(lists)
+            .await
+            .map_or_else(|_| self.cluster.cached_objects(namespace), |lists| lists.concat())
     }
 
     /// This check fails closed, because the API server deletes a CRD's objects without admission.
@@ -29,10 +34,8 @@ impl Evaluator<'_> {
             }
             Err(cause) => Verdict { findings: vec![cause.into()], ..Verdict::default() },
         };
-        // In warn mode `unavailable` is only a warning, so not knowing needs a code that still denies.
-        if verdict.findings.iter().any(|it| it.code == Code::Unavailable) && !verdict.denies(self.config.mode)
-        {
-            verdict.add(Code::WouldDelete.because("its objects may include retained ones"));
+        if verdict.has(Code::Unavailable) {
+            verdict.deny_in_any_mode(self.config.mode, "its objects may include retained ones");
         }
         verdict
     }
@@ -45,7 +48,11 @@ impl Evaluator<'_> {
             if own.effect == Some(Effect::Delete) {
                 deleted.push(object.target_name());
             }
-            for finding in own.findings {
+            // The caller decides what an unanswered question means for the whole Namespace or CRD.
+            let is_unanswered = own.has(Code::Unavailable);
+            for finding in
+                own.findings.into_iter().filter(|it| !is_unanswered || it.code == Code::Unavailable)
+            {
                 let code = match finding.code {
                     Code::Locked | Code::Unavailable => finding.code,
                     code if self.config.mode.denies(code) => Code::WouldDelete,

@@ -1,22 +1,29 @@
 //! The DELETE of a governed object.
 
+use std::borrow::Cow;
+
 use super::{Advice, Checked, Effect, Evaluator, Failure, NoCoder, Verdict, adoption};
 use crate::model::{Code, Key, Object, Requester};
 
 impl Evaluator<'_> {
     pub async fn validate_delete(self, object: &Object, requester: &Requester) -> Verdict {
-        let (effect, mut verdict) = (Effect::of_delete(object), Verdict::default());
-        verdict.note(self.guard(&effect, None, object).await);
-        let is_adopted = object.annotations.has(Key::Adopt) && !object.annotations.retains();
+        let mut verdict = Verdict::default();
+        let object = &*self.with_actual_honors(object).await.unwrap_or_else(|cause| {
+            verdict.add(cause.into());
+            verdict.deny_in_any_mode(self.config.mode, "its controller may ignore \"retain\"");
+            Cow::Borrowed(object)
+        });
+        let effect = Effect::of_delete(object);
+        self.guard_delete(&effect, object, &mut verdict).await;
+        let is_adopted = object.annotations.has(Key::Adopt) && !object.retains();
         if is_adopted && object.manages() && !verdict.denies(self.config.mode) {
-            verdict.note(self.check_adopted_target(object).await.map_err(|failure| match failure {
-                Failure::Denied(mut finding) => {
-                    let keep = Advice::unlocked(object).keep();
-                    finding.text += &format!(". To delete the object and keep the target, first {keep}");
-                    finding.into()
-                }
-                unknown @ Failure::Unknown(_) => unknown,
-            }));
+            let mut outcome = self.check_adopted_target(object, &mut verdict).await;
+            if let (Err(Failure::Denied(finding)), Some(keep)) =
+                (&mut outcome, Advice::unlocked(object).keep(false))
+            {
+                finding.text += &format!(". To delete the object and keep the target, first {keep}");
+            }
+            verdict.note(outcome);
         }
         self.announce(&effect, object, requester, &mut verdict);
         Verdict { effect: Some(effect), ..verdict }
@@ -28,9 +35,9 @@ impl Evaluator<'_> {
     }
 
     /// Checks the adoption again, because the target may have become somebody else's since it was admitted.
-    async fn check_adopted_target(self, object: &Object) -> Checked {
+    async fn check_adopted_target(self, object: &Object, verdict: &mut Verdict) -> Checked {
         let (Some(declared), Some(id)) = (object.declared(), object.id()) else { return Ok(()) };
-        let tenancy = self.check_tenant(object, &declared).await?;
+        let tenancy = self.check_tenant(object, &declared, verdict).await?;
         let Some(target) = self.find(&tenancy, &declared, id).await? else { return Ok(()) };
         if !tenancy.covers(declared.target_type, &target.scope) {
             let text = format!("{} {id} is no longer inside this namespace's tenant", declared.target_type);

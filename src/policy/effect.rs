@@ -30,17 +30,12 @@ pub enum Replacement {
 
 impl Effect {
     pub fn of_delete(object: &Object) -> Self {
-        let (annotations, kind) = (&object.annotations, &object.kind);
-        let is_passive = object.is_detached() || (annotations.observes() && kind.honors(Honor::Observe));
+        let is_passive = object.is_detached() || object.observes();
         if object.has_finalizer() && object.has_unheeded_policy() {
             Self::Delete
-        } else if !object.has_target() || (is_passive && (annotations.retains() || !object.has_finalizer())) {
+        } else if !object.has_target() || (is_passive && (object.retains() || !object.has_finalizer())) {
             Self::None
-        } else if annotations.retains()
-            || annotations.observes()
-            || object.has_unheeded_policy()
-            || !kind.deletes_targets()
-        {
+        } else if (object.means_to_keep() && !object.is_detached()) || !object.kind.deletes_targets() {
             Self::Keep
         } else {
             Self::Delete
@@ -69,10 +64,7 @@ impl Effect {
                 return Self::Keep;
             }
             // The deletion is already under way, and this write decides how it ends.
-            if new.terminating
-                && new.has_finalizer()
-                && new.annotations.retains() != old.annotations.retains()
-            {
+            if new.terminating && new.has_finalizer() && new.retains() != old.retains() {
                 return Self::of_delete(new);
             }
         }
@@ -92,7 +84,7 @@ impl Effect {
         let has_one_time_secret = new.kind.target_type.is_some_and(|it| it.descriptor().has_one_time_secret);
         // An object that already had this ID in its status has the credential too, unless it only observed.
         let has_credential = old.is_some_and(|old| {
-            old.recorded_id.is_some() && old.recorded_id == new.recorded_id && !old.annotations.observes()
+            old.recorded_id.is_some() && old.recorded_id == new.recorded_id && !old.observes()
         });
         if has_one_time_secret && !new.kind.honors(Honor::Adopt) && !has_credential {
             Self::Replace(Replacement::Adoption)
@@ -125,21 +117,22 @@ impl Effect {
 
 /// A controller that does not heed `retain` follows an identity change by deleting the old target.
 fn identity_change_replaces(old: &Object, new: &Object) -> bool {
-    if !new.has_unheeded_policy() {
-        return !new.kind.honors(Honor::Retain)
-            && new.kind.finalizer.is_some()
-            && old.manages()
-            && new.manages();
-    }
-    // Until the controller has taken the object up there is no target, so a mistyped name can still be corrected.
-    // `kubectl replace` drops the finalizer, but the controller adds it back before it acts.
-    (old.has_finalizer() || new.has_finalizer()) && !new.is_detached()
+    let heeds_retain = new.kind.honors(Honor::Retain) && !new.has_unheeded_policy();
+    // `kubectl replace` drops the finalizer, but the controller adds it back before it acts. It also acts on what is
+    // in the status of a detached object as soon as `detach` is removed.
+    let is_held =
+        old.has_recorded_target() || ((old.has_finalizer() || new.has_finalizer()) && !new.is_detached());
+    // An object that the controller has not taken up has no target, so a retained one can still have its name
+    // corrected. Any other only gets a warning, which is better given needlessly than missed.
+    let may_be_held =
+        new.kind.finalizer.is_some() && old.manages() && new.manages() && !new.has_unheeded_policy();
+    !heeds_retain && (is_held || may_be_held)
 }
 
 /// The first `replacedBy` field that changes. A detached or paused object with an ID counts too, because its
 /// controller acts on the change as soon as it resumes, and the write that resumes it would show nothing.
 fn changed_field(old: &Object, new: &Object) -> Option<Replacement> {
-    let is_live = (old.manages() && new.manages()) || old.recorded_id.is_some();
+    let is_live = (old.manages() && new.manages()) || old.has_recorded_target();
     let mut fields = new.kind.fields.replaced_by.iter().zip(old.replaced_by.iter().zip(&new.replaced_by));
     let (field, _) = fields.find(|(_, (before, after))| is_live && before != after)?;
     Some(Replacement::Field(field.clone()))

@@ -1,7 +1,7 @@
 //! The Exclusive check, and the CoderOwnership that makes it hold between concurrent writes.
 
 use super::{Advice, Checked, Effect, Evaluator, Freshness, Write, advice};
-use crate::model::{Answer, Code, Holder, Key, Object, Ownership, Phase, Quoted, Reconcile, TargetKey};
+use crate::model::{Answer, Code, Holder, Key, Ownership, Phase, Reconcile, TargetKey};
 
 impl Evaluator<'_> {
     /// Returns the ownership to store so that the object owns the target, or `None` if it does already.
@@ -15,7 +15,11 @@ impl Evaluator<'_> {
         let taken = |holder: &Holder| {
             let release =
                 advice::release(self.config.kind_by_name(&holder.group, &holder.kind).map(|it| &**it));
-            let (target_type, id, holder) = (target.target_type, target.id, name_for(new, holder));
+            let (target_type, id, holder) = (
+                target.target_type,
+                target.id,
+                new.name_for_author(&holder.kind, &holder.namespace, &holder.name),
+            );
             let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
             let observe =
                 observe.map(|it| format!(", or write {}: {it}", Key::Reconcile)).unwrap_or_default();
@@ -63,14 +67,5 @@ impl Evaluator<'_> {
         };
         let stored = self.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
         Ok(ownership.phase(stored.as_deref(), self.cluster.was_deleted(&holder.uid)))
-    }
-}
-
-/// How to speak of `other` to the author of `object`, who may not see other namespaces.
-pub fn name_for(object: &Object, other: &Holder) -> String {
-    if other.namespace == object.namespace {
-        format!("{} {}", other.kind, Quoted(&other.name))
-    } else {
-        "an object in another namespace".to_owned()
     }
 }

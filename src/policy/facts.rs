@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::model::{
-    Annotations, Answer, Declared, Kind, Object, Ownership, Reference, Requester, Scope, Target, TargetId,
-    TargetKey, TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, Crd, Declared, Kind, Object, Ownership, Reference, Requester, Scope,
+    Target, TargetId, TargetKey, TargetType, Unavailable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,18 @@ pub trait ClusterFacts: Sync {
 
     /// Read fresh.
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>>;
+
+    /// Read fresh. `None` also means that its kind is not installed.
+    async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>>;
+
+    /// Read fresh.
+    async fn has_config_map(&self, namespace: &str, name: &str) -> Answer<bool>;
+
+    /// `None` if the kind is not installed, or if there is no cluster.
+    async fn crd(&self, kind: &Kind) -> Answer<Option<Arc<Crd>>>;
+
+    /// Whether the watches have seen that this Namespace is being deleted.
+    fn is_terminating(&self, namespace: &str) -> bool;
 
     async fn allows(&self, requester: &Requester, access: Access<'_>) -> Answer<bool>;
 }

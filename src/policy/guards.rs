@@ -1,35 +1,197 @@
-//! Refuses an effect that would destroy a target which is meant to stay, and warns of any other that destroys one.
+//! The guards. They refuse a request that would destroy a target which is meant to stay, or somebody else's, and
+//! warn of any other that destroys one.
 
-use super::{Advice, Checked, Effect, Evaluator, Replacement, Verdict};
+use super::inheritance::Inheritance;
+use super::{
+    Advice, Checked, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, cleanup_records,
+    control_plane, plain_names,
+};
 use crate::model::{Code, Deletion, Finding, Key, Object, Quoted, Requester, Source};
 
+/// A request as the guards see it.
+#[derive(Clone, Copy)]
+struct Guarded<'a> {
+    effect: &'a Effect,
+    /// The stored object of an UPDATE.
+    old: Option<&'a Object>,
+    /// The object that is deleted, or the one that a write leaves.
+    object: &'a Object,
+    /// The object that declares the affected target.
+    subject: &'a Object,
+}
+
 impl Evaluator<'_> {
-    /// `object` is the object as the request leaves it, and `old` is the stored one in an UPDATE.
-    pub(super) async fn guard(self, effect: &Effect, old: Option<&Object>, object: &Object) -> Checked {
-        let text = match effect {
-            Effect::Replace(Replacement::Adoption) => {
+    pub(super) async fn guard_delete(self, effect: &Effect, object: &Object, verdict: &mut Verdict) {
+        let request = Guarded { effect, old: None, object, subject: object };
+        let outcome = async {
+            if !object.annotations.has_detach() {
+                self.guard_plain_name(request)?;
+            }
+            self.guard_destruction(request).await
+        };
+        self.conclude(outcome.await, verdict);
+        if !verdict.denies(self.config.mode) {
+            self.conclude(self.guard_cleanup_record(request).await, verdict);
+        }
+        if !verdict.denies(self.config.mode) && !object.is_detached() {
+            verdict.note(self.guard_lock(request, "deleted").await);
+        }
+    }
+
+    pub(super) async fn guard_write(self, effect: &Effect, write: Write<'_>, verdict: &mut Verdict) {
+        let Write { old, new, .. } = write;
+        let request = Guarded { effect, old, object: new, subject: effect.subject(old, new) };
+        let outcome = async {
+            if effect.destroys() && old.is_some() {
+                self.guard_plain_name(request)?;
+            }
+            self.guard_destruction(request).await
+        };
+        self.conclude(outcome.await, verdict);
+        // Detaching a terminating object strips its finalizer, so it goes without another DELETE.
+        if new.terminating && *effect == Effect::Keep {
+            self.conclude(self.guard_cleanup_record(request).await, verdict);
+        }
+        if write.changes_identity() && !verdict.has(Code::WouldDelete) {
+            verdict.note(self.guard_lock(request, "renamed").await);
+        }
+    }
+
+    /// A guard that gets no answer refuses the request in warn mode too.
+    fn conclude(self, outcome: Checked, verdict: &mut Verdict) {
+        if !verdict.note(outcome) {
+            verdict.deny_in_any_mode(self.config.mode, "a target that is meant to stay may be at risk");
+        }
+    }
+
+    fn guard_plain_name(self, request: Guarded<'_>) -> Checked {
+        let Some((field, value)) = plain_names::offenders(request.subject).next() else { return Ok(()) };
+        let keep = match request.old {
+            None => self.how_to_keep(request, true),
+            Some(_) => ". Leave it as it is, or retain and detach the object, delete it and create another"
+                .to_owned(),
+        };
+        let text = format!(
+            "its controller puts the {field} {} into a URL unescaped, so it could delete another Coder object{keep}",
+            Quoted(value)
+        );
+        Err(Code::WouldDelete.because(text).into())
+    }
+
+    async fn guard_destruction(self, request: Guarded<'_>) -> Checked {
+        if !request.effect.destroys() {
+            return Ok(());
+        }
+        // An unanswered search for twins must not hide a refusal that needs no search.
+        match self.guard_twins(request).await {
+            Err(Failure::Denied(finding)) => Err(finding.into()),
+            passed_or_unanswered => self.guard_own_policy(request).await.and(passed_or_unanswered),
+        }
+    }
+
+    async fn guard_twins(self, request: Guarded<'_>) -> Checked {
+        let Guarded { object, subject, .. } = request;
+        // A rename destroys the target under the old name, and can replace one that already has the new name.
+        for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
+            if let Some(twin) = self.retaining_twin(declarer).await? {
+                let text = format!(
+                    "this would delete {}, which {} retains under the same name{}",
+                    declarer.target_name(),
+                    object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name),
+                    self.how_to_keep(request, false)
+                );
+                return Err(Code::WouldDelete.because(text).into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn guard_own_policy(self, request: Guarded<'_>) -> Checked {
+        let Guarded { effect, old, object, subject } = request;
+        let harm = match (effect, old) {
+            (Effect::Replace(Replacement::Adoption), _) => {
                 return unaccepted_replacement(object, old, self.advice(object).await)
                     .map_or(Ok(()), |it| Err(it.into()));
             }
-            Effect::Delete | Effect::Replace(Replacement::Identity) if object.has_unheeded_policy() => {
-                let advice = self.advice(object).await;
-                let (harm, keep) = match (effect, old) {
-                    (Effect::Delete, None) => {
-                        ("deleting the object would delete", format!("first {}", advice.keep()))
-                    }
-                    (Effect::Delete, Some(_)) => (
-                        "it is already terminating, which is about to delete",
-                        format!("also {}", advice.keep()),
-                    ),
-                    _ => ("changing its identity fields would delete", KEEP_IDENTITY.to_owned()),
-                };
-                let let_go = advice.let_go().map(|fix| format!("; to let it go, {fix}")).unwrap_or_default();
-                let target = effect.subject(old, object).target_name();
-                format!("{}, and {harm} {target}. To keep it, {keep}{let_go}", why_unheeded(object))
-            }
-            _ => return Ok(()),
+            // `retain` does not stop key rotation.
+            (Effect::Replace(Replacement::Field(_)), _) => return Ok(()),
+            _ if !object.has_unheeded_policy() => return Ok(()),
+            (Effect::Replace(_), _) => "changing its identity fields would delete",
+            (_, Some(_)) => "it is already terminating, which is about to delete",
+            (_, None) => "deleting the object would delete",
         };
-        Err(Code::WouldDelete.at(Key::Deletion, text).into())
+        let (why, target, keep) =
+            (why_unheeded(object), subject.target_name(), self.how_to_keep(request, false));
+        let let_go = self
+            .advice(object)
+            .await
+            .let_go()
+            .map(|fix| format!(". To let it go, {fix}"))
+            .unwrap_or_default();
+        Err(Code::WouldDelete.at(Key::Deletion, format!("{why}, and {harm} {target}{keep}{let_go}")).into())
+    }
+
+    async fn guard_cleanup_record(self, request: Guarded<'_>) -> Checked {
+        if !request.object.means_to_keep() || !self.may_have_cleanup_record(request.object).await? {
+            return Ok(());
+        }
+        let (target, keep) = (request.subject.target_name(), self.how_to_keep(request, false));
+        let text = format!("the operator's sweeper would delete {target} once the object is gone{keep}");
+        Err(Code::WouldDelete.because(text).into())
+    }
+
+    /// A lock also covers the objects that were stored before it was set. This check fails open.
+    async fn guard_lock(self, request: Guarded<'_>, action: &str) -> Checked {
+        let object = request.object;
+        if object.retains() {
+            return Ok(());
+        }
+        let floor =
+            |freshness| async move { Inheritance::new(self, object, freshness).floor::<Deletion>().await };
+        let floor = match floor(Freshness::Fresh).await {
+            Err(Failure::Unknown(_)) => floor(Freshness::Cached).await,
+            answered => answered,
+        };
+        if !matches!(floor, Ok(Deletion::Retain)) {
+            return Ok(());
+        }
+        let text = format!(
+            "Namespace {} locks \"retain\", so the object for {} may not be {action} while it is not retained{}, or \
+             have the lock lifted",
+            Quoted(&object.namespace),
+            request.subject.target_name(),
+            self.how_to_keep(request, false)
+        );
+        Err(Code::Locked.at(Key::Deletion, text).into())
+    }
+
+    /// A sentence, with the full stop before it, on how to reach the request's aim and keep the target.
+    fn how_to_keep(self, Guarded { effect, old, object, .. }: Guarded<'_>, must_detach: bool) -> String {
+        let is_leaving = old.is_none() || (object.terminating && !matches!(effect, Effect::Replace(_)));
+        let steps = match effect {
+            Effect::Replace(Replacement::Adoption) => "choose another name".to_owned(),
+            Effect::Replace(Replacement::Field(field)) => format!("leave {field} as it is"),
+            _ if !is_leaving => {
+                "leave these fields as they are, and create another object for the new name".to_owned()
+            }
+            _ => {
+                let (settings, removal) = (
+                    Advice::unlocked(object).keep(must_detach),
+                    cleanup_records::removal(self.config, object),
+                );
+                match (old, settings, removal) {
+                    (_, None, None) => return String::new(),
+                    // The controller writes the record back for as long as it has its finalizer.
+                    (None, Some(settings), Some(removal)) => format!("first {settings}, then {removal}"),
+                    (None, Some(step), None) | (_, None, Some(step)) => format!("first {step}"),
+                    (Some(_), Some(settings), Some(removal)) => {
+                        format!("first {removal}, then also {settings}")
+                    }
+                    (Some(_), Some(settings), None) => format!("also {settings}"),
+                }
+            }
+        };
+        format!(". To keep it, {steps}")
     }
 
     /// Adds the warning for an admitted request that destroys a target. A controller is not warned of its own work.
@@ -62,8 +224,6 @@ impl Evaluator<'_> {
     }
 }
 
-const KEEP_IDENTITY: &str = "leave these fields as they are, and create another object for the new name";
-
 /// The start of a sentence that ends with the target.
 pub const WHY_ADOPTION_REPLACES: &str = "Coder never shows a key's secret again, so this controller would delete the key and create another in place of";
 
@@ -92,7 +252,10 @@ pub fn consent_to_replace(advice: Advice<'_>, old: Option<&Object>) -> Option<St
 fn why_unheeded(object: &Object) -> String {
     let (annotations, kind) = (&object.annotations, &object.kind.name);
     match annotations.get(Key::Deletion) {
-        _ if annotations.retains() => format!("the {kind} controller ignores \"retain\""),
+        _ if object.retains() && object.kind.needs_allow_retain => {
+            format!("the {kind} controller ignores \"retain\" {}", control_plane::UNLESS_ALLOWED)
+        }
+        _ if object.retains() => format!("the {kind} controller ignores \"retain\""),
         Some(value) if annotations.is_invalid::<Deletion>() => {
             format!("controllers do not read {} as \"retain\"", Quoted(value))
         }

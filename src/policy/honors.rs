@@ -1,7 +1,7 @@
 //! Keeps a policy from being a false promise where the kind's controller does not implement it.
 
 use super::{Advice, Effect, Verdict, Write};
-use crate::model::{Code, Finding, Honor, Key, Object, Quoted, Reconcile, Source};
+use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, Source};
 
 /// Refuses the finalizer on a detached object. The controller does nothing without it, so this is what stops it.
 pub fn check_detached(write: Write<'_>, verdict: &mut Verdict) {
@@ -35,6 +35,15 @@ pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Findin
     })
 }
 
+pub fn unsupported_retain(object: &Object) -> Option<Finding> {
+    let is_own = object.annotations.source::<Deletion>() == Some(Source::Object);
+    (object.annotations.retains() && is_own && !object.kind.retainable).then(|| {
+        let kind = &object.kind.name;
+        let text = format!("a {kind} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\"");
+        Code::Unsupported.at(Key::Deletion, text)
+    })
+}
+
 /// Says what the controller may do to a target that this write takes over.
 pub fn warn_of_adoption(write: Write<'_>, verdict: &mut Verdict) {
     let new = write.new;
@@ -46,8 +55,9 @@ pub fn warn_of_adoption(write: Write<'_>, verdict: &mut Verdict) {
     if !new.kind.honors(Honor::Adopt) && !is_handed_back {
         let kind = &new.kind.name;
         verdict.warnings.push(format!(
-            "the {kind} controller ignores {}: it may refuse or rewrite the target",
-            Key::Adopt
+            "the {kind} controller ignores {}: it may refuse or rewrite {}",
+            Key::Adopt,
+            new.target_name()
         ));
     }
     if write.changes(Key::Adopt) && new.annotations.source::<Reconcile>().is_none_or(Source::is_inherited) {

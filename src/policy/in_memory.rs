@@ -1,14 +1,14 @@
 //! A cluster held in memory: for the offline check, the audit, `--standalone` and tests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{Access, ClusterFacts, Freshness};
 use crate::model::{
-    Annotations, Answer, Kind, Object, ObjectKey, Ownership, Requester, TargetKey, TargetKeys, TargetType,
-    Unavailable,
+    Annotations, Answer, ControlPlane, ControlPlanes, Crd, Kind, Object, ObjectKey, Ownership, Requester,
+    TargetKey, TargetKeys, TargetType, Unavailable,
 };
 
 pub struct InMemoryCluster {
@@ -18,6 +18,11 @@ pub struct InMemoryCluster {
     /// Objects that can be inherited from but hold no name: manifests, which may or may not be applied yet.
     pub owners: BTreeMap<ObjectKey, Arc<Object>>,
     pub ownerships: BTreeMap<String, Ownership>,
+    pub control_planes: ControlPlanes,
+    /// The names of the ConfigMaps in the operator's namespace, or why they are not known.
+    pub config_maps: Answer<BTreeSet<String>>,
+    /// By the CRD's name.
+    pub crds: BTreeMap<String, Arc<Crd>>,
     /// The users who may do anything, or why RBAC cannot be asked.
     pub privileged: Answer<Vec<String>>,
 }
@@ -29,6 +34,9 @@ impl Default for InMemoryCluster {
             objects: BTreeMap::new(),
             owners: BTreeMap::new(),
             ownerships: BTreeMap::new(),
+            control_planes: ControlPlanes::new(),
+            config_maps: Err(Unavailable::Offline("cleanup records (would-delete)")),
+            crds: BTreeMap::new(),
             privileged: Err(Unavailable::Offline("who may adopt (adopt-forbidden)")),
         }
     }
@@ -58,8 +66,12 @@ impl ClusterFacts for InMemoryCluster {
         name: &str,
         _: Freshness,
     ) -> Answer<Option<Arc<Object>>> {
-        let key = ObjectKey::new(kind, namespace, name);
-        Ok(self.objects.get(&key).or(self.owners.get(&key)).cloned())
+        let find = |namespace| {
+            let key = ObjectKey::new(kind, namespace, name);
+            self.objects.get(&key).or(self.owners.get(&key)).cloned()
+        };
+        // An object of a cluster-scoped kind has no namespace, and is found from any.
+        Ok(find(namespace).or_else(|| find("")))
     }
 
     async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>> {
@@ -82,6 +94,22 @@ impl ClusterFacts for InMemoryCluster {
 
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {
         Ok(self.ownerships.get(name).cloned())
+    }
+
+    async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>> {
+        Ok(self.control_planes.get(&(namespace.to_owned(), name.to_owned())).cloned())
+    }
+
+    async fn has_config_map(&self, _: &str, name: &str) -> Answer<bool> {
+        self.config_maps.as_ref().map(|names| names.contains(name)).map_err(Clone::clone)
+    }
+
+    async fn crd(&self, kind: &Kind) -> Answer<Option<Arc<Crd>>> {
+        Ok(self.crds.get(&kind.resource).cloned())
+    }
+
+    fn is_terminating(&self, _: &str) -> bool {
+        false
     }
 
     async fn allows(&self, requester: &Requester, _: Access<'_>) -> Answer<bool> {

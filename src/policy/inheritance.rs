@@ -1,4 +1,5 @@
-//! What an object would get if it said nothing itself: implied, owner, namespace, default, over a lock's floor.
+//! The policy that an object gets if it sets none. It is implied, or comes from its owners, its Namespace or the
+//! configuration, in that order. A Namespace's lock is a floor: it raises any value that is less safe.
 
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ impl Inheritable for Reconcile {
     }
 }
 
-/// One object's surroundings. Each is read at most once, and only if a value is needed from it.
+/// Resolves policies for one object. Its Namespace and its owners are each read at most once, and only if needed.
 pub struct Inheritance<'a> {
     evaluator: Evaluator<'a>,
     object: &'a Object,
@@ -47,7 +48,8 @@ pub struct Inheritance<'a> {
 impl<'a> Inheritance<'a> {
     pub fn new(evaluator: Evaluator<'a>, object: &'a Object, freshness: Freshness) -> Self {
         let implies_retain = object.annotations.has(Key::Adopt);
-        let defaults = evaluator.config.defaults;
+        let defaults =
+            if object.kind.config_defaults { evaluator.config.defaults } else { Defaults::default() };
         Self {
             evaluator,
             object,
@@ -71,9 +73,17 @@ impl<'a> Inheritance<'a> {
         trust(&self.object.annotations, &mut self.defaults.reconcile_policy);
     }
 
+    /// A kind that cannot be retained takes its deletion policy from nowhere, and no lock holds it.
+    pub fn may_inherit<P: Policy>(&self) -> bool {
+        P::KEY != Key::Deletion || self.object.kind.retainable
+    }
+
     pub async fn resolve<P: Inheritable>(&mut self) -> Checked<Stamp<P>> {
         if P::KEY == Key::Deletion && self.implies_retain {
             return Ok(Stamp { value: P::SAFE, source: Source::Implied });
+        }
+        if !self.may_inherit::<P>() {
+            return Ok(Stamp { value: P::LAX, source: Source::Default });
         }
         if let Some(value) = self.of_owners::<P>().await? {
             let raised = value == P::LAX && self.floor::<P>().await? == P::SAFE;
@@ -87,7 +97,7 @@ impl<'a> Inheritance<'a> {
         }
         let value = P::default_in(self.defaults);
         if value == P::LAX {
-            // A lock on a policy that is not set was meant to hold something.
+            // This fails if the Namespace locks the policy without setting it. Whoever wrote that wanted the safe value.
             self.floor::<P>().await?;
         }
         Ok(Stamp { value, source: Source::Default })
@@ -95,6 +105,9 @@ impl<'a> Inheritance<'a> {
 
     /// The least safe value that the Namespace's lock allows.
     pub async fn floor<P: Policy>(&mut self) -> Checked<P> {
+        if !self.may_inherit::<P>() {
+            return Ok(P::LAX);
+        }
         let Some(namespace) = self.namespace().await? else { return Ok(P::LAX) };
         match (namespace.get(Key::Locks), namespace.locks()) {
             (Some(bad), None) => Err(self.bad_namespace(format!("{}: {}", Key::Locks, Quoted(bad)))),
@@ -116,7 +129,7 @@ impl<'a> Inheritance<'a> {
                 let bad = || self.bad_namespace(format!("{}: {}", P::KEY, Quoted(text)));
                 P::parse(text).map(Some).ok_or_else(bad)
             }
-            // Falling through to the default would be a typo that means "delete".
+            // Going on to the default would turn a misspelt key into `delete`.
             None => match misspelt() {
                 Some(lookalike) => Err(self.bad_namespace(format!(
                     "{} in place of the annotation {}",

@@ -1,18 +1,16 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
-use super::exclusive::name_for;
-use super::{Checked, Effect, Evaluator, Write, check_identity, guards};
-use crate::model::{Code, Holder, Key, Target, TargetKey};
+use super::{Checked, Effect, Evaluator, Verdict, Write, check_identity, guards};
+use crate::model::{Code, Key, Target, TargetKey};
 
 impl Evaluator<'_> {
-    pub(super) async fn check_name(self, write: Write<'_>) -> Checked {
+    pub(super) async fn check_name(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
         let new = write.new;
-        let takes_a_name = write.old.is_none() || write.changes_identity() || write.starts_to_manage();
-        if self.config.tenants.is_empty() || !takes_a_name || new.has_pending_adoption() {
+        if self.config.tenants.is_empty() || !write.takes_a_name() || new.has_pending_adoption() {
             return Ok(());
         }
         let Some(declared) = new.declared() else { return Ok(()) };
-        let tenancy = self.check_tenant(new, &declared).await?;
+        let tenancy = self.check_tenant(new, &declared, verdict).await?;
         if !new.manages() || !self.config.check_names {
             return Ok(());
         }
@@ -23,7 +21,7 @@ impl Evaluator<'_> {
         let scope = self.coder.scope(tenancy.deployment, &declared).await?;
         let target_type = declared.target_type;
         let rival = self.rival(new, &TargetKey::spellings(&declared, &scope)).await?;
-        let rival = rival.map(|rival| name_for(new, &Holder::of(&rival)));
+        let rival = rival.map(|rival| new.name_for_author(&rival.kind.name, &rival.namespace, &rival.name));
 
         let mut text = match (&target, &rival) {
             (None, None) => return Ok(()),

@@ -3,24 +3,22 @@
 use super::inheritance::{Inheritable, Inheritance, Stamp};
 use super::{Advice, Checked, Evaluator, Freshness, Verdict, Write};
 use crate::model::{
-    Annotations, Code, Deletion, Key, Mutation, Object, Policy, Quoted, Reconcile, Source, Sources,
+    Annotations, Applied, Code, Deletion, Key, Mutation, Object, Policy, Quoted, Reconcile, Source, Sources,
 };
 
 /// `Ok(None)` leaves the annotation as it is: absent on an older object, or with a value that is not allowed.
 type Wanted<P> = Checked<Option<Stamp<P>>>;
 
 impl Evaluator<'_> {
-    /// `applier_says_delete`: the manifest being applied has its own `delete`, even if the value did not change.
-    pub async fn mutate(self, old: Option<&Object>, new: &Object, applier_says_delete: bool) -> Mutation {
+    pub async fn mutate(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
         let mut inheritance = Inheritance::new(self, new, Freshness::Fresh);
         let (old, annotations) = (old.map(|old| &old.annotations), &new.annotations);
-        let (reconcile, deletion) =
-            wanted_policies(&mut inheritance, old, annotations, applier_says_delete).await;
+        let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
 
         let mut mutation = Mutation { warnings: inheritance.warnings, ..Mutation::default() };
         let sources = Sources {
-            reconcile: stamp(annotations, reconcile, &mut mutation),
-            deletion: stamp(annotations, deletion, &mut mutation),
+            reconcile: self.stamp(annotations, reconcile, &mut mutation),
+            deletion: self.stamp(annotations, deletion, &mut mutation),
         };
         // An object from before the installation gets no `policy-source` until a policy is stamped on it.
         let has_policy_source = old
@@ -39,6 +37,27 @@ impl Evaluator<'_> {
             mutation.finalizers.clone_from(&new.finalizer_positions);
         }
         mutation
+    }
+
+    /// Adds the wanted value to the mutation, and returns the source to put into `policy-source`.
+    fn stamp<P: Policy>(
+        self,
+        annotations: &Annotations,
+        wanted: Wanted<P>,
+        mutation: &mut Mutation,
+    ) -> Source {
+        let Ok(Some(Stamp { value, source })) = wanted else {
+            let unstamped = if annotations.has(P::KEY) { Source::Object } else { Source::Default };
+            return annotations.source::<P>().unwrap_or(unstamped);
+        };
+        // An absent policy means the lax value anyway, and leaving it absent lets a later mutating webhook add its own.
+        let stays_absent = !self.config.stamp_defaults
+            && (value, source) == (P::LAX, Source::Default)
+            && !annotations.has(P::KEY);
+        if annotations.policy() != Some(value) && !stays_absent {
+            mutation.annotations.push((P::KEY, value.as_str().to_owned()));
+        }
+        source
     }
 
     /// Refuses a write that is less safe than the mutator would have left it, or than a lock allows.
@@ -64,26 +83,14 @@ impl Evaluator<'_> {
         let old = write.old.map(|old| &old.annotations);
         // The mutator has already looked at the applied manifest, and `policy-source` holds what it found.
         let annotations = &write.new.annotations;
-        let (reconcile, deletion) =
-            wanted_policies(&mut inheritance, old, annotations, annotations.says_delete()).await;
+        let applied = Applied { sets_deletion_policy: annotations.says_delete(), ..Applied::default() };
+        let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
         [check(&mut inheritance, write, reconcile).await, check(&mut inheritance, write, deletion).await]
     }
 }
 
 fn is_settled<P: Policy>(annotations: &Annotations) -> bool {
     annotations.effective::<P>() == P::SAFE || annotations.source::<P>().is_some_and(Source::is_inherited)
-}
-
-/// Adds the wanted value to the mutation, and gives the source to record.
-fn stamp<P: Policy>(annotations: &Annotations, wanted: Wanted<P>, mutation: &mut Mutation) -> Source {
-    let Ok(Some(Stamp { value, source })) = wanted else {
-        let unstamped = if annotations.has(P::KEY) { Source::Object } else { Source::Default };
-        return annotations.source::<P>().unwrap_or(unstamped);
-    };
-    if annotations.policy() != Some(value) {
-        mutation.annotations.push((P::KEY, value.as_str().to_owned()));
-    }
-    source
 }
 
 async fn check<P: Policy>(inheritance: &mut Inheritance<'_>, write: Write<'_>, wanted: Wanted<P>) -> Checked {
@@ -121,12 +128,12 @@ async fn wanted_policies(
     inheritance: &mut Inheritance<'_>,
     old: Option<&Annotations>,
     new: &Annotations,
-    applier_says_delete: bool,
+    applied: Applied,
 ) -> (Wanted<Reconcile>, Wanted<Deletion>) {
-    let reconcile = wanted::<Reconcile>(inheritance, old, new).await;
+    let reconcile = wanted::<Reconcile>(inheritance, old, new, applied).await;
     let observes = matches!(reconcile, Ok(Some(Stamp { value: Reconcile::Observe, .. })));
     inheritance.implies_retain |= observes;
-    let mut deletion = wanted::<Deletion>(inheritance, old, new).await;
+    let mut deletion = wanted::<Deletion>(inheritance, old, new, applied).await;
 
     let inherits_delete = match &deletion {
         Ok(Some(stamp)) => stamp.value == Deletion::Delete && stamp.source.is_inherited(),
@@ -137,7 +144,7 @@ async fn wanted_policies(
         (observes && !old.observes()) || (new.has(Key::Adopt) && new.get(Key::Adopt) != old.get(Key::Adopt))
     });
     if inherits_delete && newly_implied {
-        deletion = Ok(Some(match applier_says_delete && new.has(Key::Deletion) {
+        deletion = Ok(Some(match applied.sets_deletion_policy && new.has(Key::Deletion) {
             true => Stamp { value: Deletion::Delete, source: Source::Object },
             false => Stamp { value: Deletion::Retain, source: Source::Implied },
         }));
@@ -171,7 +178,7 @@ enum Case<P> {
 }
 
 impl<P: Policy> Case<P> {
-    fn of(old: Option<&Annotations>, new: &Annotations) -> Self {
+    fn of(old: Option<&Annotations>, new: &Annotations, is_copied: bool) -> Self {
         if new.is_invalid::<P>() {
             return Self::Invalid;
         }
@@ -188,7 +195,7 @@ impl<P: Policy> Case<P> {
             (Some(before), Some(after)) if before.value == after.value => Self::Unchanged { before, after },
             (before, Some(after))
                 if after.source.is_inherited()
-                    && !looks_edited(old, new.stated_source::<P>(), after.value) =>
+                    && (is_copied || !looks_edited(old, new.stated_source::<P>(), after.value)) =>
             {
                 Self::ChangedToInherited { before, after }
             }
@@ -201,23 +208,40 @@ async fn wanted<P: Inheritable>(
     inheritance: &mut Inheritance<'_>,
     old: Option<&Annotations>,
     new: &Annotations,
+    applied: Applied,
 ) -> Wanted<P> {
-    let stamp = match Case::<P>::of(old, new) {
+    let is_copied = applied.is_copied(P::KEY);
+    let stamp = match Case::<P>::of(old, new, is_copied) {
         Case::Invalid | Case::StillAbsent => return Ok(None),
         Case::CreatedWithout => inheritance.resolve().await?,
         Case::CreatedWithOwn(stamp) => stamp,
+        Case::CreatedWithInherited(stamp)
+            if stamp.source != Source::Implied && !inheritance.may_inherit::<P>() =>
+        {
+            inheritance.resolve().await?
+        }
         Case::CreatedWithInherited(stamp) => safer_of(stamp, inheritance).await?,
         Case::Dropped { before } => dropped(before, inheritance).await?,
         Case::Unchanged { before, after } => unchanged(before, after, inheritance).await?,
-        Case::ChangedToInherited { before, after } => {
-            let stamp = safer_of(after, inheritance).await?;
-            before.filter(|before| before.value == stamp.value).unwrap_or(stamp)
+        // Only an own value lowers a policy, so one that is marked as inherited counts as left out.
+        Case::ChangedToInherited { before: Some(before), after } if after.value == P::LAX => {
+            let stamp = dropped(Some(before), inheritance).await?;
+            if stamp.value == P::SAFE {
+                inheritance.warnings.push(format!(
+                    "{} stays {:?}, because the manifest's {} marks its value as inherited; remove that to change it",
+                    P::KEY, P::SAFE.as_str(), Key::Source
+                ));
+            }
+            stamp
         }
+        Case::ChangedToInherited { after, .. } => safer_of(after, inheritance).await?,
         Case::Edited(value) => Stamp { value, source: Source::Object },
     };
     // The API server may call the mutator again with the patched object, and that call must change nothing. If it
     // would take this stamp for a person's edit and mark it `object`, it is marked so now.
-    let is_own = old.is_some_and(|old| looks_edited(old, Some(stamp.source), stamp.value));
+    let is_still_copied = is_copied && new.policy() == Some(stamp.value);
+    let is_own =
+        !is_still_copied && old.is_some_and(|old| looks_edited(old, Some(stamp.source), stamp.value));
     Ok(Some(if is_own { Stamp { source: Source::Object, ..stamp } } else { stamp }))
 }
 

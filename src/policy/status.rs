@@ -1,8 +1,10 @@
 //! The status guard: only a controller may write the fields by which it finds its target.
 
+use serde_json::Value;
+
 use super::{Access, ClusterFacts, Evaluator, Verdict, Write};
 use crate::config::Config;
-use crate::model::{Answer, Code, Kind, Requester};
+use crate::model::{Answer, Code, Kind, Pointer, Requester};
 
 impl Evaluator<'_> {
     /// Whether the write counts as the controller's. RBAC is asked only if the answer matters.
@@ -11,7 +13,8 @@ impl Evaluator<'_> {
         if controllers.is_empty() || controllers.contains(&write.requester.username) {
             return Ok(true);
         }
-        if !write.changes_id() && !write.changes_attempt() && changed_recorded_fields(write).is_empty() {
+        if !write.changes_id() && !write.changes_attempt() && changed_recorded_fields(write).next().is_none()
+        {
             return Ok(false);
         }
         let new = write.new;
@@ -55,24 +58,52 @@ pub async fn has_controller(
 
 /// For a write that is not the controller's.
 pub fn guard(write: Write<'_>, verdict: &mut Verdict) {
-    let mut fields = changed_recorded_fields(write);
+    let changes = changed_recorded_fields(write).filter(|change| !change.is_pruning(&write.new.kind));
+    let mut fields: Vec<String> = changes.map(|change| change.field.to_string()).collect();
     if write.starts_attempt() {
         fields.extend(write.new.kind.fields.create_attempt.as_ref().map(ToString::to_string));
     }
     if !fields.is_empty() {
         verdict.add(Code::StatusForbidden.because(format!(
-            "only the controller may change {}, which decides what it creates and deletes in Coder; leave that \
+            "only the controller may change {}, which decides what it does to {}; leave that \
              out of the write, or add a controller's username to `controllers`",
-            fields.join(", ")
+            fields.join(", "),
+            write.new.target_name()
         )));
     }
 }
 
-fn changed_recorded_fields(write: Write<'_>) -> Vec<String> {
-    let before = |index: usize| write.old.and_then(|old| old.recorded.get(index)?.as_ref());
+/// Whether the write removes entries from a `prunable` list, which is a repair that an adopter may make.
+pub fn prunes(write: Write<'_>) -> bool {
+    changed_recorded_fields(write).any(|change| change.is_pruning(&write.new.kind))
+}
+
+struct FieldChange<'a> {
+    field: &'a Pointer,
+    before: Option<&'a str>,
+    after: Option<&'a str>,
+}
+
+impl FieldChange<'_> {
+    fn is_pruning(&self, kind: &Kind) -> bool {
+        let entries = |json: Option<&str>| serde_json::from_str::<Vec<Value>>(json.unwrap_or("[]")).ok();
+        kind.fields.prunable.contains(self.field)
+            && entries(self.before)
+                .zip(entries(self.after))
+                .is_some_and(|(before, after)| after.len() < before.len() && is_subsequence(&after, &before))
+    }
+}
+
+fn is_subsequence(part: &[Value], whole: &[Value]) -> bool {
+    let mut rest = whole.iter();
+    part.iter().all(|entry| rest.any(|it| it == entry))
+}
+
+fn changed_recorded_fields(write: Write<'_>) -> impl Iterator<Item = FieldChange<'_>> {
     let fields = write.new.kind.fields.recorded.iter().zip(&write.new.recorded).enumerate();
-    fields
-        .filter(|(index, (_, after))| before(*index) != after.as_ref())
-        .map(|(_, (at, _))| at.to_string())
-        .collect()
+    let changes = fields.map(move |(index, (field, after))| {
+        let before = write.old.and_then(|old| old.recorded.get(index)?.as_deref());
+        FieldChange { field, before, after: after.as_deref() }
+    });
+    changes.filter(|change| change.before != change.after)
 }

@@ -6,12 +6,6 @@ use crate::model::{
     Source,
 };
 
-pub fn validate_namespace(old: Option<&Annotations>, new: &Annotations) -> Verdict {
-    let mut verdict = Verdict::default();
-    check(Carrier::Namespace, old, new, Advice::for_namespace(new), &mut verdict);
-    verdict
-}
-
 /// Refuses the mistakes that this write brings, and only warns of those that it leaves as they were.
 pub fn check(
     carrier: Carrier,
@@ -31,21 +25,34 @@ pub fn check(
             verdict.add(finding);
         }
     }
-    if carrier == Carrier::Object {
-        if old.is_none() && new.has_detach() {
-            let why = "only an existing object has a target to give up; remove it from the manifest";
-            verdict.add(Code::Conflict.at(Key::Detach, why));
-        }
-        let is_new = |lookalike: &&LookalikeKey| old.is_none_or(|old| !old.lookalikes().contains(lookalike));
-        for foreign in
-            new.lookalikes().iter().filter(|lookalike| lookalike.meaning == Lookalike::Foreign).filter(is_new)
-        {
-            let key = Quoted(&foreign.key);
-            verdict
-                .warnings
-                .push(format!("{key} is another tool's key; Coder controllers read {}", Key::Deletion));
-        }
+    if carrier == Carrier::Object && old.is_none() && new.has_detach() {
+        let why = "only an existing object has a target to give up; remove it from the manifest";
+        verdict.add(Code::Conflict.at(Key::Detach, why));
     }
+    let added = new.lookalikes().iter().filter(|it| old.is_none_or(|old| !old.lookalikes().contains(it)));
+    verdict.warnings.extend(added.filter_map(|lookalike| warning(carrier, lookalike)));
+}
+
+/// The warning for a key that is not ours, but that its author may expect to have an effect on Coder.
+fn warning(carrier: Carrier, LookalikeKey { key, value, meaning, .. }: &LookalikeKey) -> Option<String> {
+    match (carrier, *meaning) {
+        (Carrier::Object, Lookalike::Foreign) => {
+            Some(format!("{} is another tool's key; Coder controllers read {}", Quoted(key), Key::Deletion))
+        }
+        (Carrier::Namespace, Lookalike::Bare(ours))
+            if key == ours.name() && carrier.takes(ours) && is_valid(ours, value) =>
+        {
+            Some(format!(
+                "{} has no effect on Coder objects; for that, write the annotation {ours}",
+                Quoted(key)
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn is_valid(key: Key, value: &str) -> bool {
+    spelling::correction(key, value, Advice::for_namespace(&Annotations::default())).is_none()
 }
 
 /// Everything that is wrong with these annotations and labels as they stand.
@@ -78,7 +85,22 @@ fn wrong_carrier(carrier: Carrier) -> &'static str {
 }
 
 fn near_miss(carrier: Carrier, lookalike: &LookalikeKey) -> Option<Finding> {
-    let Lookalike::NearMiss(meant) = lookalike.meaning else { return None };
+    let meant = match lookalike.meaning {
+        Lookalike::NearMiss(meant) => meant,
+        // Every Namespace in the cluster is reviewed, so there a bare key is never ours to refuse. On a governed
+        // object it is, if its first letters or its value show that it is no other tool's `retention-policy`.
+        Lookalike::Bare(meant)
+            if carrier == Carrier::Object
+                && (lookalike
+                    .key
+                    .get(..3)
+                    .is_some_and(|start| start.eq_ignore_ascii_case(&meant.name()[..3]))
+                    || is_valid(meant, &lookalike.value)) =>
+        {
+            meant
+        }
+        Lookalike::Bare(_) | Lookalike::Foreign => return None,
+    };
     let key = Quoted(&lookalike.key);
     let (mut text, place) = if lookalike.is_label {
         let text = format!("{key} is set as a label, where nothing reads it; write the annotation {meant}");

@@ -1,7 +1,7 @@
 //! Which tenant entries apply to an object, and which Coder objects they cover.
 
 use crate::config::{Config, Tenant};
-use crate::model::{Declared, Object, Ownership, Principal, Reference, Scope, TargetType, base_url};
+use crate::model::{Declared, Object, Ownership, Principal, Reference, Scope, TargetType};
 
 /// The entries that apply to one object. They all name the same deployment.
 pub struct Tenancy<'a> {
@@ -18,11 +18,9 @@ impl<'a> Tenancy<'a> {
     /// Returns `None` if no entry matches the object, or if those that match name two deployments.
     pub fn of(config: &'a Config, object: &Object) -> Option<Self> {
         let identity = &object.identity;
-        let url = object.kind.fields.url.as_ref().map(|_| base_url(&identity.url).ok());
-        let is_at_url = |tenant: &Tenant| match (&url, config.deployments.get(&tenant.deployment)) {
-            (None, _) => true,
-            (Some(Some(url)), Some(deployment)) => deployment.url == *url || deployment.aliases.contains(url),
-            _ => false,
+        let is_at_url = |tenant: &Tenant| {
+            object.kind.fields.url.is_none()
+                || config.deployments.get(&tenant.deployment).is_some_and(|it| it.is_at(&identity.url))
         };
         let entries: Vec<&Tenant> = config
             .tenants_of(&object.namespace)

@@ -1,13 +1,20 @@
 //! The tenant check, and finding a target by ID inside a tenant.
 
-use super::{Checked, Evaluator, Failure, Tenancy};
+use super::{Checked, Evaluator, Failure, Tenancy, Verdict};
 use crate::model::{
     Answer, Code, Declared, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
 };
 
 impl<'a> Evaluator<'a> {
-    pub(super) async fn check_tenant(self, object: &Object, declared: &Declared) -> Checked<Tenancy<'a>> {
+    pub(super) async fn check_tenant(
+        self,
+        object: &Object,
+        declared: &Declared,
+        verdict: &mut Verdict,
+    ) -> Checked<Tenancy<'a>> {
         let (tenancy, surely) = self.check_tenant_offline(object, declared)?;
+        let unknown_url = self.check_control_plane(object, tenancy.deployment).await?;
+        verdict.warnings.extend(unknown_url.map(|finding| finding.text));
         if surely
             || tenancy.covers(declared.target_type, &self.coder.scope(tenancy.deployment, declared).await?)
         {

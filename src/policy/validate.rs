@@ -2,12 +2,21 @@
 
 use super::{
     Advice, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, adoption, attempts, honors,
-    status, syntax,
+    plain_names, status, syntax,
 };
 use crate::model::{Carrier, Key, Object, Unavailable};
 
 impl Evaluator<'_> {
     pub async fn validate(self, write: Write<'_>) -> Verdict {
+        // If the control plane cannot be read, the object's DELETE is still guarded.
+        let actual = if write.status_only { None } else { self.with_actual_honors(write.new).await.ok() };
+        let mut verdict =
+            self.run_checks(Write { new: actual.as_deref().unwrap_or(write.new), ..write }).await;
+        self.warn_if_retain_is_not_allowed(write, &mut verdict).await;
+        verdict
+    }
+
+    async fn run_checks(self, write: Write<'_>) -> Verdict {
         let Write { old, new, .. } = write;
         let mut verdict = Verdict::default();
         if !write.status_only {
@@ -24,7 +33,7 @@ impl Evaluator<'_> {
         // What an adoption would destroy matters only once the adoption has passed its own checks.
         let guards_last = effect == Effect::Replace(Replacement::Adoption);
         if !guards_last {
-            verdict.note(self.guard(&effect, old, new).await);
+            self.guard_write(&effect, write, &mut verdict).await;
         }
         if verdict.denies(self.config.mode) {
             return verdict;
@@ -37,7 +46,7 @@ impl Evaluator<'_> {
             self.check_target(write, from_controller, &mut verdict).await;
         }
         if guards_last && !verdict.denies(self.config.mode) {
-            verdict.note(self.guard(&effect, old, new).await);
+            self.guard_write(&effect, write, &mut verdict).await;
         }
         if old.is_none()
             && (verdict.claim.is_some() || verdict.findings.len() > before_look_ups || effect.destroys())
@@ -76,6 +85,13 @@ impl Evaluator<'_> {
             *verdict = check_annotations(self.advice(new).await);
         }
         honors::check_detached(write, verdict);
+        if write.changes(Key::Deletion) {
+            verdict.findings.extend(honors::unsupported_retain(new));
+        }
+        plain_names::check(write, verdict);
+        if write.takes_a_name() || write.changes(Key::Adopt) {
+            verdict.findings.extend(self.unsupported_scope(new).await);
+        }
         if write.changes(Key::Adopt) && new.annotations.has(Key::Adopt) && new.kind.target_type.is_none() {
             verdict.add(adoption::unsupported(new));
         }
@@ -118,7 +134,7 @@ impl Evaluator<'_> {
         {
             return;
         }
-        match self.check_name(write).await {
+        match self.check_name(write, verdict).await {
             // Flux dry-runs everything before it applies anything, so a refusal here would hold up a whole sync.
             Err(Failure::Unknown(Unavailable::Failed(cause))) if write.dry_run => {
                 verdict.warnings.push(format!("not checked on this dry run: {cause}"));

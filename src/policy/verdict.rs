@@ -2,7 +2,7 @@
 
 use super::Effect;
 use crate::config::Mode;
-use crate::model::{Finding, Ownership, Unavailable};
+use crate::model::{Code, Finding, Ownership, Unavailable};
 
 #[derive(Debug, Default)]
 pub struct Verdict {
@@ -36,6 +36,18 @@ impl Verdict {
         if !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
+    }
+
+    /// For a check that found no answer and that nothing else backs up. In warn mode its own finding is only a
+    /// warning, so this adds one that still denies.
+    pub(super) fn deny_in_any_mode(&mut self, mode: Mode, risk: &str) {
+        if !self.denies(mode) {
+            self.add(Code::WouldDelete.because(risk));
+        }
+    }
+
+    pub(super) fn has(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
     }
 
     /// Adds the outcome of a check, and returns `false` if it is a reason to refuse the request.

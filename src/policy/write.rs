@@ -22,6 +22,11 @@ impl Write<'_> {
         self.old.is_some_and(|old| old.identity != self.new.identity)
     }
 
+    /// Whether the controller will look its target up under a name that it has not been managing.
+    pub(super) fn takes_a_name(&self) -> bool {
+        self.old.is_none() || self.changes_identity() || self.starts_to_manage()
+    }
+
     pub(super) fn changes_id(&self) -> bool {
         self.old.and_then(|old| old.recorded_id.as_ref()) != self.new.recorded_id.as_ref()
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::lazy::{LAST_APPLIED, Members, Skippable, Str, child, elements, text};
-use crate::model::{Annotations, Identity, Key, Kind, Object, OwnerRef, Pointer, fingerprint};
+use crate::model::{Annotations, Applied, Identity, Key, Kind, Object, OwnerRef, Pointer, fingerprint};
 
 /// Without `WHOLE`, the parts that can be large read as absent: spec, status, managedFields and the last-applied
 /// annotation. Skipping a value takes half the time of keeping it, and the mutator rarely needs these.
@@ -115,7 +115,9 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
         Object {
             identity: Identity {
                 name: fields.name.iter().find_map(read).unwrap_or_default(),
-                organization: optional(&fields.organization).unwrap_or_default(),
+                organization: optional(&fields.organization)
+                    .filter(|it| &**it != "default")
+                    .unwrap_or_default(),
                 owner: optional(&fields.owner).unwrap_or_default(),
                 control_plane: optional(&fields.control_plane).unwrap_or_default(),
                 url: optional(&fields.url).unwrap_or_default(),
@@ -128,19 +130,38 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
         }
     }
 
-    /// Whether the manifest behind this write has a `deletion-policy` of its own. Stamps have no field manager
-    /// and are in no last-applied record, unless the manifest is a dump, and then `policy-source` is there too.
-    pub fn applier_sets_deletion_policy(&self) -> bool {
-        let annotations = self.metadata.annotations.as_ref();
-        let applied = annotations.and_then(|it| it.get(LAST_APPLIED)).map(text);
-        let applied =
-            applied.and_then(|json| Some(RawObject::parse(&json).ok()?.annotations())).unwrap_or_default();
+    /// Works out what the applied manifest says, from the field managers and the last-applied annotation. Our
+    /// stamps appear in neither, unless the manifest is a dump of the object, which has `policy-source` too.
+    pub fn applied(&self) -> Applied {
+        let last_applied = self.metadata.annotations.as_ref().and_then(|it| it.get(LAST_APPLIED)).map(text);
+        let last_applied = last_applied
+            .and_then(|json| Some(RawObject::parse(&json).ok()?.annotations()))
+            .unwrap_or_default();
         let managers = self.metadata.managed_fields.0.and_then(elements).unwrap_or_default();
-        let sets = |key: Key| {
-            let path = ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{key}")];
-            applied.has(key)
-                || managers.iter().any(|manager| path.into_iter().try_fold(*manager, child).is_some())
+        let owns = |manager: &RawValue, key: &str| {
+            ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{key}")]
+                .into_iter()
+                .try_fold(manager, child)
+                .is_some()
         };
-        sets(Key::Deletion) && !sets(Key::Source)
+        let sets =
+            |key: Key| last_applied.has(key) || managers.iter().any(|manager| owns(manager, key.as_str()));
+        // A write that changes a value becomes its only manager, so the managers of a changed key are this write's.
+        let is_copied = |key: Key| {
+            let is_in_dump =
+                last_applied.has(Key::Source) && last_applied.get(key) == self.annotations().get(key);
+            let mut writers = managers.iter().filter(|manager| owns(manager, key.as_str())).peekable();
+            (writers.peek().is_none() && is_in_dump)
+                || writers.any(|writer| {
+                    owns(writer, Key::Source.as_str())
+                        || (is_in_dump && owns(writer, LAST_APPLIED))
+                        || child(writer, "manager").is_some_and(|name| text(name) == "kubectl-replace")
+                })
+        };
+        Applied {
+            sets_deletion_policy: sets(Key::Deletion) && !sets(Key::Source),
+            deletion_is_copied: is_copied(Key::Deletion),
+            reconcile_is_copied: is_copied(Key::Reconcile),
+        }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::nesting;
 use crate::config::Config;
-use crate::model::{Annotations, GROUP, Key, Kind, Object, Quoted, Requester};
+use crate::model::{Annotations, Applied, GROUP, Key, Kind, Object, Quoted, Requester};
 use crate::reader::RawObject;
 
 /// Stands for every kind that is not configured, so that a request cannot add labels to a metric.
@@ -35,6 +35,10 @@ pub struct Review {
     pub operation: &'static str,
     /// For logs and metrics: a configured kind's name, or one of a fixed few.
     pub kind_label: String,
+    /// The API version in which the object was sent, which may be another than the one that the client used.
+    pub version: String,
+    /// It came through the webhook that catches the versions which the API server might not convert.
+    pub is_fallback: bool,
     pub namespace: String,
     pub name: String,
     pub requester: Requester,
@@ -49,7 +53,7 @@ pub enum Subject {
         old: Option<Object>,
         new: Object,
         has_annotations: bool,
-        applier_says_delete: bool,
+        applied: Applied,
     },
     Write {
         old: Option<Object>,
@@ -87,7 +91,7 @@ struct Envelope<'a, const WHOLE: bool> {
 struct Request<'a, const WHOLE: bool> {
     uid: String,
     #[serde(borrow)]
-    kind: GroupKind<'a>,
+    kind: GroupVersionKind<'a>,
     #[serde(borrow, default)]
     resource: GroupResource<'a>,
     sub_resource: Option<String>,
@@ -104,11 +108,13 @@ struct Request<'a, const WHOLE: bool> {
 }
 
 #[derive(Deserialize)]
-struct GroupKind<'a> {
+struct GroupVersionKind<'a> {
     #[serde(borrow, default)]
     group: Cow<'a, str>,
     #[serde(borrow)]
     kind: Cow<'a, str>,
+    #[serde(borrow, default)]
+    version: Cow<'a, str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,7 +140,7 @@ impl Review {
         let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
         if hook == Hook::Mutate {
             let review = Self::read::<false>(config, hook, json)?;
-            if !matches!(&review.subject, Subject::Stamp { old: Some(old), new, .. } if may_imply_retain(old, new))
+            if !matches!(&review.subject, Subject::Stamp { old: Some(old), new, .. } if changes_policy(old, new))
             {
                 return Ok(review);
             }
@@ -175,6 +181,8 @@ impl Review {
                 Operation::Connect => "CONNECT",
             },
             kind_label,
+            version: request.kind.version.into_owned(),
+            is_fallback: false,
             is_probe: request.kind.group == GROUP,
             name: stored_name
                 .filter(|name| !name.is_empty())
@@ -190,9 +198,11 @@ impl Review {
     }
 }
 
-/// Only then does the mutator care what the applier's manifest says.
-fn may_imply_retain(old: &Object, new: &Object) -> bool {
-    [Key::Adopt, Key::Reconcile].into_iter().any(|key| old.annotations.get(key) != new.annotations.get(key))
+/// Only then does the mutator need to know what the applied manifest says, which takes the whole object.
+fn changes_policy(old: &Object, new: &Object) -> bool {
+    [Key::Adopt, Key::Reconcile, Key::Deletion]
+        .into_iter()
+        .any(|key| old.annotations.get(key) != new.annotations.get(key))
 }
 
 /// serde quotes the value that it did not expect, which can be megabytes of somebody's object.
@@ -242,8 +252,8 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
                 let raw = self.new_object()?;
                 let old = self.old_if_updating()?.map(|old| old.metadata_only(kind, namespace));
                 let new = raw.metadata_only(kind, namespace);
-                let applier_says_delete = WHOLE && raw.applier_sets_deletion_policy();
-                Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applier_says_delete }
+                let applied = if WHOLE { raw.applied() } else { Applied::default() };
+                Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applied }
             }
             (Hook::Validate, Operation::Delete, "") => Subject::Delete(self.old()?.reduce(kind, namespace)),
             (Hook::Validate, Operation::Create | Operation::Update, subresource @ ("" | "status")) => {

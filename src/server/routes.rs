@@ -34,14 +34,16 @@ pub fn router(admission: Admission) -> Router {
     Router::new()
         .route("/mutate", post(|State(webhook), request| handle(webhook, Hook::Mutate, request)))
         .route("/validate", post(|State(webhook), request| handle(webhook, Hook::Validate, request)))
+        .route("/validate/fallback", post(|State(webhook), request| handle(webhook, Hook::Validate, request)))
         .fallback(async || (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n"))
         .with_state(Arc::new(webhook))
 }
 
 async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
     let timeout = requested_timeout(request.uri().query());
+    let is_fallback = request.uri().path().ends_with("/fallback");
     let mut body = request.into_body();
-    match webhook.answer(hook, &mut body, timeout).await {
+    match webhook.answer(hook, is_fallback, &mut body, timeout).await {
         Ok(json) => {
             let mut response = Response::new(Body::from(json));
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -60,7 +62,13 @@ async fn handle(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response
 }
 
 impl Webhook {
-    async fn answer(&self, hook: Hook, body: &mut Body, timeout: Duration) -> Result<Vec<u8>, Rejection> {
+    async fn answer(
+        &self,
+        hook: Hook,
+        is_fallback: bool,
+        body: &mut Body,
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Rejection> {
         let arrived = Instant::now();
         let _permit = self.in_flight.try_acquire().map_err(|_| {
             let text = format!("{MAX_IN_FLIGHT} requests are in flight already; try again");
@@ -69,6 +77,7 @@ impl Webhook {
         // The body is freed here, so a request that waits on Coder holds only what was parsed from it.
         let review = Review::parse(&self.admission.config, hook, &self.bodies.read(body).await?.bytes)
             .map_err(|error| Rejection::new(StatusCode::BAD_REQUEST, "malformed", error.to_string()))?;
+        let review = Review { is_fallback, ..review };
         let reply = self.admission.answer(&review, arrived, timeout).await;
         reply
             .encode(&review.uid)

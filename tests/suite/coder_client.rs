@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::coder::Fault;
+use crate::support::coder::api::rights::{Rights, Role};
 
 const TYPES: [&str; 7] =
     ["template", "workspace", "group", "provisioner-key", "workspace-proxy", "ai-provider", "mcp-server"];
@@ -114,6 +115,52 @@ fn what_the_token_cannot_see_is_not_taken_for_absent() {
 }
 
 #[test]
+fn a_role_or_a_scope_that_hides_some_targets_makes_none_of_them_absent() {
+    let lab = &lab();
+    let scoped = |scopes| Rights { scopes: Some(scopes), ..Rights::OWNER };
+    let public_scopes = &["organization:read", "template:read", "workspace:read", "user:read"];
+    let cases = [
+        ("workspace-proxy", json!({}), scoped(public_scopes), Role::Member),
+        (
+            "workspace",
+            json!({ "dormant_at": "2026-01-01T00:00:00Z" }),
+            scoped(public_scopes),
+            Role::TemplateAdmin,
+        ),
+        (
+            "mcp-server",
+            json!({ "enabled": false }),
+            scoped(&["organization:read", "mcp_server_config:read"]),
+            Role::Auditor,
+        ),
+        ("provisioner-key", json!({}), Rights::of(Role::Auditor), Role::TemplateAdmin),
+    ];
+    for (of, extra, too_little, enough) in cases {
+        let name = unique("unseen");
+        let id = lab.coder.add_with(of, &name, "acme", |item| item.extra = extra);
+        lab.coder.state().rights = too_little;
+        create(lab, of, &name).refused("unavailable").says("does not let the token");
+        adopt(lab, of, &name, &id).refused("unavailable");
+        lab.coder.state().rights = Rights::of(enough);
+        create(lab, of, &name).refused("exists");
+        adopt(lab, of, &name, &id).ok();
+        create(lab, of, &unique("free")).ok();
+    }
+}
+
+#[test]
+fn a_target_is_gone_only_if_the_token_can_see_into_each_organization_of_the_tenant() {
+    let lab = &lab();
+    for of in ["template", "provisioner-key"] {
+        let (name, id) = (unique("moved"), lab.coder.add(of, &unique("elsewhere"), "coder"));
+        lab.coder.state().rights =
+            Rights { organization_roles: vec![("acme", Role::TemplateAdmin)], ..Rights::of(Role::Member) };
+        adopt(lab, of, &name, &id).refused("unavailable").says("in organization \"coder\"");
+        create(lab, of, &name).ok();
+    }
+}
+
+#[test]
 fn a_400_means_a_missing_user_only_before_2_31() {
     let lab = &lab();
     lab.coder.state().version = "v2.30.2";
@@ -134,6 +181,7 @@ fn built_in_and_system_objects_cannot_be_adopted() {
         with("workspace", "prebuilt", json!({ "is_prebuild": true })),
         with("workspace", "operators", json!({ "owner_name": "coder-k8s-operator" })),
         with("workspace", "kwp-0123456789abcdef0123456789ab", json!({})),
+        with("workspace", "ktt-0123456789abcdef0123456789ab", json!({})),
         with("group", "synced", json!({ "source": "oidc" })),
         with("workspace-proxy", "primary", json!({})),
         ("group", "Everyone", lab.coder.add_with("group", "Everyone", "acme", |item| item.id = acme)),
@@ -155,23 +203,27 @@ fn each_type_compares_names_as_coder_does() {
         lab.coder.add(of, "Mixed-Case", "acme");
         create(lab, of, "mixed-case").refused("exists");
     }
-    let id = lab.coder.add("group", "Mixed-Case", "acme");
-    adopt(lab, "group", "mixed-case", &id).refused("identity");
-    create(lab, "group", "mixed-case").ok();
+    for of in ["group", "mcp-server"] {
+        let id = lab.coder.add(of, "Mixed-Case", "acme");
+        adopt(lab, of, "mixed-case", &id).refused("identity");
+        create(lab, of, "mixed-case").ok();
+    }
 }
 
 #[test]
 fn a_name_stays_one_path_segment_and_an_answer_must_be_the_one_asked_for() {
     let lab = &lab();
     let before = lab.coder.state().calls.len();
-    create(lab, "template", "a/../../x?y#z%2F").ok();
+    create(lab, "group", "a/../../x?y#z%2F").ok();
     assert!(
         lab.coder.state().calls[before..]
             .iter()
-            .any(|call| call.path.ends_with("/templates/a%2F..%2F..%2Fx%3Fy%23z%252F"))
+            .any(|call| call.path.ends_with("/groups/a%2F..%2F..%2Fx%3Fy%23z%252F"))
     );
-    for name in ["..", "examples", "a\nb"] {
-        create(lab, "template", name).refused("unavailable");
+    create(lab, "template", "examples").refused("unavailable");
+    for name in ["..", "a\nb"] {
+        create(lab, "group", name).refused("unavailable");
+        create(lab, "template", name).refused("invalid-value");
     }
     let alices_id_as_a_name = lab.coder.find("user", "alice").unwrap().replace('-', "");
     lab.team.create(&workspace("hex", &alices_id_as_a_name)).refused("unavailable").says("as an ID");

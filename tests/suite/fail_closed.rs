@@ -27,6 +27,7 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         json!({ "kind": "Gadget", "type": "group", "name": "/metadata/labels/group", "finalizer": CLEANUP });
     let world = &World::prepare(json!({ "config": { "kinds": { "gadgets.example.com": labelled } } }));
     world.admin.create(&crd("Gadget")).ok();
+    install_operator_crds(world);
     // These are stored before the installation, since the webhook would refuse some of them.
     let team = &world.namespace("team-a", &[]).by_admin();
     let finalized = |object: Value| object.set("metadata/finalizers", json!([CLEANUP]));
@@ -37,6 +38,13 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         finalized_provisioner("observer").with(RECONCILE, "observe"),
         finalized_provisioner("terminating"),
         provisioner("bare").with(DELETION, "retain"),
+        finalized_provisioner("unplain").set("spec/key/name", "a#b"),
+        finalized_provisioner("twin").set("spec/key/name", "retained"),
+        provisioner("replaced").with(DELETION, "retain"),
+        on_control_plane("CoderAIProvider", "detached").with(DELETION, "retain").with(DETACH, "true"),
+        on_control_plane("CoderTemplateTest", "test")
+            .with(DELETION, "retain")
+            .set("metadata/finalizers", json!(["coder.com/template-test-cleanup"])),
         finalized(template("typo").with(DELETION, "Retain")),
         finalized(
             object("Gadget", "a", json!({})).with(DELETION, "retain").set("metadata/labels/group", "a"),
@@ -45,6 +53,9 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         eventually("its kind is served", || team.create(&object).is_ok());
     }
     team.delete(KEY, "terminating").ok();
+    team.set_status(KEY, "replaced", json!({ "provisionerKeyID": NOBODYS_ID })).ok();
+    let record = cleanup_record_name(&team.get("CoderAIProvider", "detached"));
+    team.within(OPERATOR_NAMESPACE).kubectl(&format!("create configmap {record}")).ok();
     let [bare_id, new_id] = ["bare", "new"].map(|name| world.coder.add("provisioner-key", name, "acme"));
     world.install();
     world.add_replicas(1);
@@ -71,6 +82,12 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         closed(|| annotate("bare", ADOPT, &bare_id)),
         closed(|| patch(KEY, "bare/status", json!({ "status": { "provisionerKeyID": bare_id } }))),
         closed(|| team.dry_run(&provisioner("new").with(ADOPT, &new_id))),
+        closed(|| delete(KEY, "unplain")),
+        closed(|| delete("CoderAIProvider", "detached")),
+        closed(|| delete("CoderTemplateTest", "test")),
+        closed(|| patch(KEY, "replaced", json!({ "spec": { "key": { "name": "other" } } }))),
+        closed(|| patch(KEY, "twin", json!({ "spec": { "tags": { "a": "b" } } }))),
+        open("whose twin retains", || delete(KEY, "twin")),
         open("Deleting a Namespace", || delete("Namespace", &team.namespace)),
     ];
     for (n, row) in rows.iter().enumerate() {

@@ -6,8 +6,11 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
+use crate::support::coder::api::rights::Rights;
 use crate::support::coder::{Coder, WEBHOOK_TOKEN};
-use crate::support::objects::plural;
+use crate::support::manager::Manager;
+use crate::support::objects::{Manifest, object, plural};
+use crate::support::operator::Generation;
 use crate::support::process::free_port;
 use crate::support::world::World;
 
@@ -18,9 +21,8 @@ pub static WORLD: LazyLock<World> = LazyLock::new(|| {
     let group = json!({ "kind": "Group", "type": "group", "name": "/spec/name", "organization": "/spec/organization" });
     let world = World::prepare(json!({ "config": { "kinds": { "groups.example.com": group } } }));
     world.coder.state().rate_limit = None;
-    for kind in ["Group", "CoderWorkspaceProxy", "CoderAIProvider", "CoderMCPServer"] {
-        world.admin.create(&crd(kind)).ok();
-    }
+    world.admin.create(&crd("Group")).ok();
+    install_operator_crds(&world);
     let token = world.plane.folder.write("lab-token", WEBHOOK_TOKEN);
     let mut values = world.values.lock();
     values["config"]["deployments"]["lab"] = json!({ "url": LAB_CODER.url, "tokenFile": token });
@@ -38,6 +40,70 @@ pub static WORLD: LazyLock<World> = LazyLock::new(|| {
     world.wait_until_enforced();
     world
 });
+
+/// An installation in warn mode that retains by default, and does not know the operator's namespace.
+pub static WARN_WORLD: LazyLock<World> = LazyLock::new(|| {
+    let config =
+        json!({ "mode": "warn", "defaults": { "deletionPolicy": "retain" }, "operatorNamespace": null });
+    operator_world(json!({ "config": config }), 1)
+});
+
+/// An installation of its own with all of coder-k8s's kinds, in which the namespaces `team-a-*` may hold them all.
+pub fn operator_world(values: Value, replicas: usize) -> World {
+    let world = World::prepare(values);
+    install_operator_crds(&world);
+    world.coder.state().rate_limit = None;
+    world.values.lock()["config"]["tenants"][0]["deploymentWide"] = true.into();
+    world.install();
+    world.add_replicas(replicas);
+    world.wait_until_enforced();
+    world
+}
+
+/// The stand-in for CoderProvisioner is among the examples, so it is there already.
+pub fn install_operator_crds(world: &World) {
+    for kind in Generation::Today.kinds()[1..].iter().chain(&["CoderWorkspaceClaim", "CoderControlPlane"]) {
+        world.admin.create(&crd(kind)).ok();
+    }
+}
+
+/// A namespace with a control plane, and an operator that acts when it is told to.
+pub struct Site {
+    pub team: Api,
+    pub operator: Manager,
+}
+
+impl Site {
+    pub fn new(world: &World, generation: Generation, annotations: &[(&str, &str)]) -> Self {
+        Self::at(world.namespace("team-a", annotations), &world.coder, generation)
+    }
+
+    pub fn at(team: Api, coder: &Coder, generation: Generation) -> Self {
+        add_control_plane(&team, coder);
+        Self { operator: Manager::new(generation, &[&team]), team }
+    }
+
+    /// Applies a manifest, lets the operator catch up, and returns the stored object.
+    #[track_caller]
+    pub fn run(&mut self, manifest: &Value) -> Value {
+        self.team.apply(manifest).ok();
+        self.operator.settle();
+        self.team.get(manifest.text("kind"), manifest.text("metadata/name"))
+    }
+
+    /// Runs a provisioner, and returns its key's ID.
+    #[track_caller]
+    pub fn provision(&mut self, manifest: &Value) -> String {
+        let id = self.run(manifest).text("status/provisionerKeyID").to_owned();
+        assert!(!id.is_empty(), "no key was made");
+        id
+    }
+}
+
+pub fn add_control_plane(team: &Api, coder: &Coder) {
+    team.create(&object("CoderControlPlane", "coder", json!({}))).ok();
+    team.set_status("CoderControlPlane", "coder", json!({ "url": coder.url })).ok();
+}
 
 /// A new namespace of acme's.
 pub fn team(annotations: &[(&str, &str)]) -> Api {
@@ -62,7 +128,9 @@ pub fn lab() -> Lab {
     static TURN: Mutex<()> = Mutex::new(());
     let (team, _turn) = (WORLD.namespace("lab", &[]), TURN.lock());
     let mut state = LAB_CODER.state();
-    (state.fault, state.version, state.hidden, state.rate_limit) = (None, "v2.35.1", Vec::new(), None);
+    (state.fault, state.rate_limit) = (None, None);
+    (state.data.version, state.data.hidden) = ("v2.35.1", Vec::new());
+    state.rights = Rights::OWNER;
     Lab { coder: &LAB_CODER, team, _turn }
 }
 

@@ -1,12 +1,15 @@
 //! A real control plane on loopback, with the chart installed and the binary running as its ServiceAccount.
-//! Only Coder is a double. There is no kubelet, so replicas are plain processes behind a small TCP proxy.
+//! Only Coder and its operator are doubles. There is no kubelet, so replicas are plain processes behind a small TCP proxy.
 //!
 //! The tests, the demo and the benchmark all use it, and each uses only a part.
 #![allow(dead_code)]
 
 pub mod api;
 pub mod coder;
+pub mod hook;
+pub mod manager;
 pub mod objects;
+pub mod operator;
 pub mod pki;
 pub mod plane;
 pub mod process;

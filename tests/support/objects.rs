@@ -54,6 +54,15 @@ pub fn proxy(name: &str, coder_url: &str) -> Value {
     object("CoderWorkspaceProxy", name, json!({ "bootstrap": { "coderURL": coder_url } }))
 }
 
+/// An object of one of coder-k8s's kinds that needs nothing but a control plane.
+pub fn on_control_plane(kind: &str, name: &str) -> Value {
+    object(kind, name, json!({ "controlPlaneRef": { "name": "coder" } }))
+}
+
+pub fn mcp_server(name: &str) -> Value {
+    on_control_plane("CoderMCPServer", name).set("spec/slug", name).set("spec/organization", "acme")
+}
+
 pub fn namespace(name: &str, annotations: &[(&str, &str)]) -> Value {
     let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
     annotations.iter().fold(namespace, |namespace, (key, value)| namespace.with(key, value))

@@ -45,6 +45,7 @@ request.resource.resource == {{ toJson .plural }} && request.resource.group == {
 {{/* Whether a DELETE needs a guard. Takes a kind. */}}
 {{- define "cel.guardedDelete" -}}
 {{- $honors := .honors | default list }}
+{{- if .needsAllowRetain }}{{ $honors = without $honors "retain" }}{{ end }}
 {{- $deletion := include "cel.annotation" (list "oldObject" "deletion-policy" "delete") }}
 {{- $observes := printf `%s == "observe"` (include "cel.annotation" (list "oldObject" "reconcile-policy" "")) }}
 {{- $cases := list "false" }}
@@ -53,7 +54,25 @@ request.resource.resource == {{ toJson .plural }} && request.resource.group == {
   {{- if not (has "observe" $honors) }}{{ $promises = append $promises $observes }}{{ end }}
   {{- $case := printf "%s && (%s)" (include "cel.hasFinalizer" (list "oldObject" .finalizer)) (join " || " $promises) }}
   {{- if has "retain" $honors }}{{ $case = printf `%s && %s != "retain"` $case $deletion }}{{ end }}
+  {{- if eq (toString .retainable) "false" }}
+    {{- $source := include "cel.annotation" (list "oldObject" "policy-source" "") }}
+    {{- $case = printf `%s && !(%s == "retain" && %s.matches("^deletion-policy=(owner|namespace|default),"))` $case $deletion $source }}
+  {{- end }}
   {{- $cases = append $cases $case }}
+{{- end }}
+{{- if .cleanupRecord }}
+  {{- $detached := printf `%s == "true"` (include "cel.annotation" (list "oldObject" "detach" "")) }}
+  {{- $cases = append $cases (printf `%s != "delete" || %s || %s` $deletion $observes $detached) }}
+{{- end }}
+{{- $names := eq (toString .type) "group" | ternary list (include "lifecycle.namePointers" . | fromJsonArray) }}
+{{- $fields := list }}
+{{- range without (concat $names (list .organization .owner) | compact) "/metadata/name" }}
+  {{- $fields = append $fields (printf `dyn(%s.orValue(""))` (include "cel.field" (list "oldObject" .))) }}
+{{- end }}
+{{- if $fields }}
+  {{- $notPlain := toJson `[/\\?#%\p{Cc}]|^\.\.?$` }}
+  {{- $cases = append $cases (printf `%s != "true" && [%s].exists(v, type(v) == string && v.matches(%s))`
+        (include "cel.annotation" (list "oldObject" "detach" "")) (join ", " $fields) $notPlain) }}
 {{- end }}
 {{- if .type }}
   {{- $adopts := printf `%s != ""` (include "cel.annotation" (list "oldObject" "adopt" "")) }}
@@ -67,7 +86,7 @@ request.resource.resource == {{ toJson .plural }} && request.resource.group == {
 {{- $kind := index . 0 }}
 {{- $controllers := index . 1 }}
 {{- $cases := list "false" }}
-{{- $names := kindIs "string" $kind.name | ternary (list $kind.name) ($kind.name | default list) }}
+{{- $names := include "lifecycle.namePointers" $kind | fromJsonArray }}
 {{- range concat $names (list $kind.organization $kind.owner $kind.controlPlane $kind.url) | compact }}
   {{- if regexMatch "^/metadata/(labels|annotations)/" . }}{{ $cases = append $cases (include "cel.changed" .) }}{{ end }}
 {{- end }}

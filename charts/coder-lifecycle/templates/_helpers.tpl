@@ -50,6 +50,11 @@ field over the built-in ones, where null removes a field or a kind.
 {{- toJson $kinds }}
 {{- end }}
 
+{{/* A kind's `name` as a JSON list, since one pointer may be written without brackets. Takes a kind. */}}
+{{- define "lifecycle.namePointers" -}}
+{{ kindIs "string" .name | ternary (list .name) (.name | default list) | toJson }}
+{{- end }}
+
 {{/* RBAC rules on every governed kind. Takes (list $ verbs). */}}
 {{- define "lifecycle.kindRules" -}}
 {{- $verbs := index . 1 }}

@@ -32,4 +32,23 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
 rules: {{- include "lifecycle.ownRules" (list . "Namespace") | trim | nindent 2 }}
-{{- include "lifecycle.bindings" (list . "" (list (dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace))) }}
+{{- $account := list (dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace) }}
+{{- include "lifecycle.bindings" (list . "" $account) }}
+{{- with .Values.config.operatorNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "lifecycle.clusterMetadata" (list $ "-cleanup-records") | nindent 2 }}
+  namespace: {{ quote . }}
+rules: {{- include "lifecycle.ownRules" (list $ "Operator") | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "lifecycle.clusterMetadata" (list $ "-cleanup-records") | nindent 2 }}
+  namespace: {{ quote . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ print $.Release.Name "-cleanup-records" | quote }}
+subjects: {{- toYaml $account | nindent 2 }}
+{{- end }}

@@ -16,10 +16,11 @@ annotations:
   operations: [CREATE]
 {{- end }}
 
+{{/* Naming one version makes the API server convert requests in any other to it. */}}
 {{- define "lifecycle.validatedKinds" -}}
 {{- range . }}
 - apiGroups: [{{ .group | quote }}]
-  apiVersions: ["*"]
+  apiVersions: [{{ .version | default "*" | quote }}]
   resources: [{{ .plural | quote }}, {{ print .plural "/status" | quote }}]
   operations: [CREATE, UPDATE, DELETE]
 {{- end }}
@@ -87,6 +88,23 @@ webhooks:
     matchConditions:
       - name: not-critical
         expression: |- {{- printf "!(%s)" (include "cel.critical" .) | nindent 10 }}
+  {{- $versioned := list }}
+  {{- $otherVersions := list }}
+  {{- range $kinds }}
+    {{- if .version }}
+      {{- $versioned = append $versioned (omit . "version") }}
+      {{- $otherVersions = append $otherVersions (printf "request.resource.version != %s && %s" (toJson .version) (include "cel.isKind" .)) }}
+    {{- end }}
+  {{- end }}
+  {{- if $versioned }}
+  # If a CRD drops the configured version, the webhooks above match nothing. This one keeps the kind guarded.
+  - name: fallback.objects.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate/fallback" "Fail" $timeout) | nindent 4 }}
+    rules: {{- include "lifecycle.validatedKinds" $versioned | trim | nindent 6 }}
+    matchConditions:
+      - name: critical-in-another-version
+        expression: |- {{- printf "(%s)\n&& (%s)" (join "\n|| " $otherVersions) (include "cel.critical" .) | nindent 10 }}
+  {{- end }}
   # It lists every object of the kind, so it gets the longest timeout that there is.
   - name: crds.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" 30) | nindent 4 }}

@@ -4,11 +4,19 @@ mod adoption;
 mod advice;
 mod annotations;
 mod attempts;
+#[allow(dead_code)]
+#[path = "../../../tests/support/coder/api/mod.rs"]
+mod coder_api;
 mod deletion;
 mod effects;
+mod guards;
+mod losses;
 mod model;
 #[path = "../../../tests/support/objects.rs"]
 pub mod objects;
+#[path = "../../../tests/support/operator/mod.rs"]
+#[allow(dead_code)]
+mod operator;
 mod precedence;
 mod properties;
 mod sim;

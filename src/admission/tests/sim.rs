@@ -1,12 +1,13 @@
 //! A small API server: it sends reviews, applies patches, takes ownerships and stores what is admitted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::operator::is_terminating;
 use super::*;
 use crate::admission::{Decision, apply_mode, decide};
 use crate::config::Config;
@@ -29,6 +30,8 @@ pub struct Sim {
     pub skips_mutator: bool,
     /// As if a later webhook refused each write that this one admits.
     pub loses_writes: bool,
+    /// A deleted object stays until its finalizers are gone, as on a real API server.
+    pub waits_for_finalizers: bool,
     pub now: Timestamp,
     pub writes: usize,
 }
@@ -75,6 +78,10 @@ impl Outcome {
     }
 }
 
+fn has_finalizers(object: &Value) -> bool {
+    object["metadata"]["finalizers"].as_array().is_some_and(|it| !it.is_empty())
+}
+
 impl Sim {
     pub fn new() -> Self {
         Self::configured(serde_json::json!({}))
@@ -88,6 +95,7 @@ impl Sim {
             config: Config::parse("test", &config.to_string()).unwrap(),
             cluster: InMemoryCluster {
                 privileged: Ok(vec![ADOPTER.into(), CONTROLLER.into()]),
+                config_maps: Ok(BTreeSet::new()),
                 ..InMemoryCluster::default()
             },
             coder: FakeCoder::default(),
@@ -96,6 +104,7 @@ impl Sim {
             dry_run: false,
             skips_mutator: false,
             loses_writes: false,
+            waits_for_finalizers: false,
             now: Timestamp::constant(1_800_000_000, 0),
             writes: 0,
         }
@@ -200,7 +209,8 @@ impl Sim {
                     dry_run: self.dry_run,
                     status_only: false,
                 };
-                let mut verdict = self.evaluator().validate(write).now_or_never().unwrap();
+                let mut verdict =
+                    self.evaluator().validate_in(&review.version, write).now_or_never().unwrap();
                 let claim = verdict.claim.take();
                 (apply_mode(self.config.mode, &review, verdict), claim)
             }
@@ -211,11 +221,14 @@ impl Sim {
             self.cluster.ownerships.extend(claim.map(|claim| (claim.ownership.name(), claim.ownership)));
             match &new {
                 _ if self.loses_writes || is_duplicate || review.kind_label == "Namespace" => {}
-                Some(new) => self.store(new),
-                None => {
-                    self.stored.remove(&review.name);
-                    self.cluster.objects.retain(|key, _| key.name != review.name);
+                Some(new) if self.waits_for_finalizers && is_terminating(new) && !has_finalizers(new) => {
+                    self.remove(&review.name)
                 }
+                Some(new) => self.store(new),
+                None => match old.clone().filter(|old| self.waits_for_finalizers && has_finalizers(old)) {
+                    Some(old) => self.store(&old.set("metadata/deletionTimestamp", "2026-01-01T00:00:00Z")),
+                    None => self.remove(&review.name),
+                },
             }
             self.settle();
         }
@@ -230,8 +243,17 @@ impl Sim {
         }
     }
 
+    fn remove(&mut self, name: &str) {
+        self.stored.remove(name);
+        self.cluster.objects.retain(|key, _| key.name != name);
+    }
+
     pub fn store(&mut self, json: &Value) {
-        self.stored.insert(json.text("metadata/name").to_owned(), json.clone());
+        self.writes += 1;
+        self.stored.insert(
+            json.text("metadata/name").to_owned(),
+            json.clone().set("metadata/resourceVersion", self.writes.to_string()),
+        );
         let group = json.text("apiVersion").split('/').next().unwrap();
         if let Some(kind) = self.config.kind_by_name(group, json.text("kind")) {
             self.cluster.store(RawObject::parse(&json.to_string()).unwrap().reduce(kind, ""));
@@ -242,7 +264,7 @@ impl Sim {
         self.cluster.objects.values().find(|object| object.name == name)
     }
 
-    /// What the upkeep does.
+    /// What the reconciler does.
     fn settle(&mut self) {
         let settle = |(name, record): (String, Ownership)| {
             let holder = self.object(&record.spec.holder.name).map(|it| &**it);

@@ -75,6 +75,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             progress.inc(page.len() as u64);
         }
     }
+    audit.read_crds_and_control_planes().await?;
     audit.read_ownerships(&mut report).await?;
     report.begin_findings()?;
     audit.read_namespaces(&mut report).await?;
@@ -96,6 +97,18 @@ impl Audit<'_> {
                 .iter()
                 .for_each(|key| *self.managers.entry((deployment, key)).or_default() += 1);
         }
+    }
+
+    async fn read_crds_and_control_planes(&mut self) -> anyhow::Result<()> {
+        let live = self.cluster.with_default_timeout();
+        for kind in &self.config.kinds {
+            self.context.crds.extend(live.crd(kind).await?.map(|crd| (kind.resource.clone(), crd)));
+        }
+        match live.control_planes(self.namespace).await {
+            Ok(control_planes) => self.context.control_planes = control_planes,
+            Err(cause) => notice(&format!("control planes were not audited: {cause}")),
+        }
+        Ok(())
     }
 
     async fn read_ownerships(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {

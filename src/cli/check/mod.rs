@@ -12,7 +12,7 @@ use report::{Entry, Report};
 use super::{Out, Outcome, connect};
 use crate::config::{Config, Mode};
 use crate::manifest::{self, Manifest, Problem};
-use crate::model::{Code, Object, ObjectKey, Place, Quoted, Requester};
+use crate::model::{Applied, Code, Object, ObjectKey, Place, Quoted, Requester};
 use crate::policy::{self, Evaluator, InMemoryCluster, NoCoder, Verdict, Write};
 
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ impl Check<'_> {
         let manifest = source.1;
         if manifest.is_namespace() {
             let annotations = self.readable(source, manifest.annotations())?;
-            self.report_verdict(source, policy::validate_namespace(None, &annotations));
+            self.report_verdict(source, policy::check_namespace_annotations(None, &annotations));
             self.cluster.namespaces.insert(manifest.name().to_owned(), Arc::new(annotations));
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));
@@ -106,7 +106,7 @@ impl Check<'_> {
     async fn create(&mut self, source: Located<'_>, mut object: Object) {
         let evaluator =
             Evaluator { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
-        let mutation = evaluator.mutate(None, &object, false).await;
+        let mutation = evaluator.mutate(None, &object, Applied::default()).await;
         mutation.apply(&mut object);
         let requester = &Requester::default();
         let mut verdict = evaluator

@@ -117,7 +117,8 @@ impl Doctor {
     async fn exposed_objects(&self) -> CheckResult {
         const MAX_NAMED: usize = 50;
         let (mut named, mut total) = (Vec::new(), 0);
-        let cluster = &InMemoryCluster::default();
+        let control_planes = self.cluster.with_default_timeout().control_planes(None).await?;
+        let cluster = &InMemoryCluster { control_planes, ..InMemoryCluster::default() };
         let evaluator = Evaluator { config: &self.config, cluster, coder: &NoCoder, now: Timestamp::now() };
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
@@ -141,7 +142,7 @@ impl Doctor {
         let more = if total > MAX_NAMED { ", ..." } else { "" };
         Err(Failure::new(
             format!(
-                "uninstalling would expose {}, whose controller ignores retain: {}{more}",
+                "uninstalling would expose {} whose deletion only the webhook refuses: {}{more}",
                 count(total, "object"),
                 named.join(", ")
             ),

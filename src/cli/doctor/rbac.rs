@@ -27,6 +27,7 @@ struct Rule {
 enum RuleScope {
     Cluster,
     Namespace,
+    Operator,
 }
 
 #[derive(Deserialize)]
@@ -80,6 +81,7 @@ impl Doctor {
             (Some(Feature::SelfManagedCa), _) => None,
             (_, RuleScope::Cluster) => Some(""),
             (_, RuleScope::Namespace) => Some(&self.installation.namespace),
+            (_, RuleScope::Operator) => self.config.operator_namespace.as_deref(),
         }
     }
 

@@ -15,6 +15,7 @@ use crate::admission::{Diagnosis, probe};
 use crate::background::{LEASE_DURATION, is_fresh};
 use crate::config::Mode;
 use crate::model::{Answer, Kind, count};
+use crate::policy::ClusterFacts;
 use crate::tls::registrations::{Webhook, webhooks};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,6 +54,16 @@ impl Doctor {
                     format!("no {role} webhook fails closed for {}", kind.resource),
                     UPGRADE,
                 ));
+            }
+        }
+        for kind in &self.config.kinds {
+            let crd = self.cluster.with_default_timeout().crd(kind).await?;
+            if let Some(version) = kind.version.as_ref().filter(|it| crd.is_some_and(|crd| !crd.serves(it))) {
+                let fix = format!(
+                    "set config.kinds.{}.version, and its pointers, to a served version",
+                    kind.resource
+                );
+                return Err(Failure::new(format!("{} does not serve {version}", kind.resource), fix));
             }
         }
         Ok(format!("both cover {}", count(self.config.kinds.len(), "kind")))

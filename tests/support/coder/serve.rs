@@ -13,7 +13,7 @@ use futures::stream;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::routes::{NO_SUCH_USER, Reply, error, route};
+use super::api::routes::{NO_SUCH_USER, Reply, error, route};
 use super::{Call, Fault, Mishap, OPERATOR_TOKEN, State};
 
 pub async fn handle(

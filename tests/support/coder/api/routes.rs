@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Item, State};
+use super::rights::Rights;
+use super::writes::write;
+use super::{Data, Item};
 
 pub type Reply = (u16, Value);
 
@@ -13,30 +15,42 @@ pub fn error(status: u16, message: &str) -> Reply {
     (status, json!({ "message": message }))
 }
 
-fn not_found() -> Reply {
+pub fn not_found() -> Reply {
     error(404, "Resource not found or you do not have access to this resource")
 }
 
 /// What one token sees.
-struct View<'a> {
-    state: &'a State,
+pub struct View<'a> {
+    state: &'a Data,
+    rights: &'a Rights,
     hidden: &'a [&'static str],
 }
 
-pub fn route(state: &mut State, is_operator: bool, method: &str, path: &str, body: &Value) -> Reply {
+static OWNER: Rights = Rights::OWNER;
+
+pub fn route(state: &mut Data, is_operator: bool, method: &str, path: &str, body: &Value) -> Reply {
     let decode = |segment: &str| {
         url::form_urlencoded::parse(format!("_={segment}").as_bytes()).next().unwrap().1.into_owned()
     };
     // Repeated slashes are collapsed before routing.
     let segments: Vec<String> = path.split('/').filter(|it| !it.is_empty()).map(decode).collect();
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    let view = View { state, hidden: if is_operator { &[] } else { &state.hidden } };
+    let view = if is_operator {
+        View::of_owner(state)
+    } else {
+        View { state, rights: &state.rights, hidden: &state.hidden }
+    };
     let outcome = match (method, &segments[..]) {
         ("GET", ["api", "v2", path @ ..]) => view.get(path).map(|body| (200, body)),
         ("POST", ["api", "v2", "authcheck"]) => {
             let is_granted = |check: &Value| {
-                check["action"] == "read"
-                    && !view.hidden.iter().any(|it| check["object"]["resource_type"] == *it)
+                let text = |it: &Value| it.as_str().unwrap_or_default().to_owned();
+                let object = &check["object"];
+                view.can(
+                    &text(&check["action"]),
+                    &text(&object["resource_type"]),
+                    &text(&object["organization_id"]),
+                )
             };
             let checks = body["checks"].as_object().into_iter().flatten();
             Ok((200, checks.map(|(name, check)| (name.clone(), Value::from(is_granted(check)))).collect()))
@@ -47,34 +61,36 @@ pub fn route(state: &mut State, is_operator: bool, method: &str, path: &str, bod
     outcome.unwrap_or_else(|refusal| refusal)
 }
 
-fn write(state: &mut State, method: &str, path: &[&str], body: &Value) -> Result<Reply, Reply> {
-    let view = View { state, hidden: &[] };
-    let id = match (method, path) {
-        ("POST", ["organizations", organization, collection @ ("templates" | "provisionerkeys")]) => {
-            let of = if *collection == "templates" { "template" } else { "provisioner-key" };
-            let (name, organization) =
-                (body["name"].as_str().unwrap_or_default(), view.organization(organization)?.clone());
-            if view.within(of, &organization).any(|it| it.name.eq_ignore_ascii_case(name)) {
-                return Err(error(409, "An object with this name already exists."));
-            }
-            return Ok((201, json!({ "id": state.add(of, name, &organization.name).id, "name": name })));
-        }
-        ("DELETE" | "PATCH", ["templates", id]) => view.by_id("template", id)?.id.clone(),
-        ("DELETE", ["organizations", organization, "provisionerkeys", name]) => {
-            let mut keys = view.within("provisioner-key", view.organization(organization)?);
-            keys.find(|it| it.name.eq_ignore_ascii_case(name)).ok_or_else(not_found)?.id.clone()
-        }
-        _ => return Err(error(404, "Route not found.")),
-    };
-    let item = state.items.iter_mut().find(|item| item.id == id).ok_or_else(not_found)?;
-    item.deleted = method == "DELETE";
-    if method == "PATCH" {
-        json_patch::merge(&mut item.extra, body);
-    }
-    Ok((200, json!({ "id": id })))
-}
-
 impl<'a> View<'a> {
+    pub fn of_owner(state: &'a Data) -> Self {
+        Self { state, rights: &OWNER, hidden: &[] }
+    }
+
+    fn can(&self, action: &str, resource: &str, organization_id: &str) -> bool {
+        let organization =
+            self.state.items.iter().find(|it| it.of == "organization" && it.id == organization_id);
+        // Reading the audit log shows MCP servers too, so hiding them has to hide it.
+        let is_hidden = self.hidden.contains(&resource)
+            || (resource == "audit_log" && self.hidden.contains(&"mcp_server_config"));
+        !is_hidden && self.rights.allow(action, resource, organization.map_or("", |it| &it.name))
+    }
+
+    fn can_see(&self, item: &Item) -> bool {
+        let can = |action, resource| self.can(action, resource, &item.organization);
+        match item.of {
+            "provisioner-key" => can("read", "provisioner_daemon"),
+            "workspace-proxy" => can("read", "workspace_proxy"),
+            "ai-provider" => can("read", "ai_provider"),
+            "workspace" if item.extra["dormant_at"].is_string() => can("read", "workspace_dormant"),
+            "mcp-server" if item.extra["enabled"] == false => {
+                (can("read", "mcp_server_config") && can("update", "mcp_server_config"))
+                    || can("read", "audit_log")
+            }
+            "mcp-server" => can("read", "mcp_server_config") || can("read", "audit_log"),
+            other => can("read", other),
+        }
+    }
+
     fn get(&self, path: &[&str]) -> Result<Value, Reply> {
         let any_case = |name: &str| {
             let name = name.to_lowercase();
@@ -105,12 +121,13 @@ impl<'a> View<'a> {
             ["users", user, "workspace", name] => {
                 let owner = &self.user(user)?.id;
                 self.live("workspace")
-                    .filter(|it| it.owner == *owner && !self.hidden.contains(&"template"))
+                    .filter(|it| it.owner == *owner && self.can("read", "template", &it.organization))
                     .find(any_case(name))
             }
+            ["ai-gateway", "keys"] => return Ok(self.list(self.live("ai-gateway-key"))),
             ["workspaceproxies"] => return Ok(json!({ "regions": self.list(self.live("workspace-proxy")) })),
             ["workspaceproxies", key] => self.by_key("workspace-proxy", key, |name| name == key),
-            ["ai", "providers", _] if self.hidden.contains(&"ai_provider") => {
+            ["ai", "providers", _] if !self.can("read", "ai_provider", "") => {
                 return Err(error(403, "Forbidden."));
             }
             ["ai", "providers", key] if key != key.to_lowercase() => {
@@ -124,23 +141,16 @@ impl<'a> View<'a> {
         item.map(|item| self.json(item)).ok_or_else(not_found)
     }
 
-    fn visible(&self, of: &'static str) -> impl Iterator<Item = &'a Item> + use<'a> {
-        let resource = match of {
-            "provisioner-key" => "provisioner_daemon",
-            "mcp-server" => "mcp_server_config",
-            other => other,
-        };
-        let is_hidden = self.hidden.contains(&resource);
-        self.state.items.iter().filter(move |item| item.of == of && !is_hidden)
+    fn visible(&self, of: &'static str) -> impl Iterator<Item = &'a Item> {
+        self.state.items.iter().filter(move |item| item.of == of && self.can_see(item))
     }
 
-    fn live(&self, of: &'static str) -> impl Iterator<Item = &'a Item> + use<'a> {
+    pub fn live(&self, of: &'static str) -> impl Iterator<Item = &'a Item> {
         self.visible(of).filter(|item| !item.deleted)
     }
 
-    fn within(&self, of: &'static str, organization: &Item) -> impl Iterator<Item = &'a Item> + use<'a> {
-        let id = organization.id.clone();
-        self.live(of).filter(move |item| item.organization == id)
+    pub fn within(&self, of: &'static str, organization: &'a Item) -> impl Iterator<Item = &'a Item> {
+        self.live(of).filter(move |item| item.organization == organization.id)
     }
 
     /// The UUID parser goes first, and a look-up by ID finds deleted rows too.
@@ -151,12 +161,12 @@ impl<'a> View<'a> {
         }
     }
 
-    fn by_id(&self, of: &'static str, id: &str) -> Result<&'a Item, Reply> {
+    pub fn by_id(&self, of: &'static str, id: &str) -> Result<&'a Item, Reply> {
         Uuid::parse_str(id).map_err(|_| error(400, &format!("Invalid UUID {id:?}.")))?;
         self.by_key(of, id, |_| false).filter(|item| !item.deleted).ok_or_else(not_found)
     }
 
-    fn organization(&self, key: &str) -> Result<&'a Item, Reply> {
+    pub fn organization(&self, key: &str) -> Result<&'a Item, Reply> {
         let found = match key == "default" || Uuid::parse_str(key).is_ok_and(|id| id.is_nil()) {
             true => self.live("organization").find(|it| it.extra["is_default"] == true),
             false => self.by_key("organization", key, |name| name.eq_ignore_ascii_case(key)),
@@ -176,7 +186,7 @@ impl<'a> View<'a> {
                 410,
                 &format!("Workspace \"{id}\" was deleted, you can view it by specifying a query parameter."),
             )),
-            _ if self.hidden.contains(&"template") => Err(error(403, "Forbidden.")),
+            it if !self.can("read", "template", &it.organization) => Err(error(403, "Forbidden.")),
             it => Ok(it),
         }
     }

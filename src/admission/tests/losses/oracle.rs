@@ -1,0 +1,152 @@
+//! Decides whether a loss in the Coder double breaks a promise. It reads only the stored JSON, the warnings that
+//! users got, and what the operator double did. It calls no rule.
+//!
+//! 1. No object's reconcile destroys a target that the object does not hold.
+//! 2. A target that is retained or locked goes only after an admitted write's warning named it.
+//!
+//! Two documented limits are excepted. In warn mode, a write that was admitted with a finding which enforce mode
+//! would have refused can do what the finding said. And of two twins, the one that is reconciled second takes the
+//! other's target before any further write is made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::super::coder_api::Item;
+use super::super::*;
+
+/// The findings that enforce mode would have refused and that can let an object reach another's target.
+const REACHING: [&str; 8] = [
+    "exists",
+    "already-owned",
+    "invalid-value",
+    "status-forbidden",
+    "identity",
+    "not-found",
+    "tenant",
+    "adopt-forbidden",
+];
+
+#[derive(Default)]
+pub struct Oracle {
+    /// Each object as it was last stored, by UID.
+    pub objects: BTreeMap<String, Value>,
+    /// The UIDs that rightfully hold each target, by its ID.
+    holders: BTreeMap<String, BTreeSet<String>>,
+    /// The targets that were in use: their holder's status or Secret named them after a whole reconcile.
+    established: BTreeSet<String>,
+    /// By UID, the warnings that the operator has not finished acting on.
+    warnings: BTreeMap<String, Vec<String>>,
+    /// The objects that warn mode let through.
+    unchecked: BTreeSet<String>,
+    twins: Vec<[String; 2]>,
+    pub is_locked: bool,
+}
+
+fn uid(object: &Value) -> String {
+    object.text("metadata/uid").to_owned()
+}
+
+impl Oracle {
+    pub fn add_twins(&mut self, twins: [&Value; 2]) {
+        self.twins.push(twins.map(uid));
+    }
+
+    fn twins_of(&self, of: &str) -> Vec<String> {
+        self.twins
+            .iter()
+            .filter(|pair| pair.iter().any(|it| it == of))
+            .flatten()
+            .filter(|it| *it != of)
+            .cloned()
+            .collect()
+    }
+
+    /// Takes note of a user's admitted request. `has_retaining_twin` voids its warnings: no warning excuses that.
+    pub fn admitted(&mut self, object: &Value, warnings: &[String], has_retaining_twin: bool) {
+        let is_finding = |it: &String| {
+            !it.starts_with("already invalid")
+                && REACHING.iter().any(|code| it.ends_with(&format!("[{code}]")))
+        };
+        if warnings.iter().any(is_finding) {
+            self.unchecked.insert(uid(object));
+        }
+        if !has_retaining_twin {
+            self.warnings.entry(uid(object)).or_default().extend(warnings.iter().cloned());
+        }
+    }
+
+    /// A user who may adopt has asked for this target, and was admitted.
+    pub fn adopted(&mut self, object: &Value, id: &str) {
+        self.holders.entry(id.to_owned()).or_default().insert(uid(object));
+    }
+
+    /// The operator has done all that the object's writes asked for.
+    pub fn caught_up(&mut self, object: &Value) {
+        self.warnings.remove(&uid(object));
+        let status = object["status"].to_string();
+        for (id, holders) in &self.holders {
+            if holders.contains(&uid(object))
+                && (status.contains(id) || status.contains("proxyTokenSecretRef"))
+            {
+                self.established.insert(id.clone());
+            }
+        }
+    }
+
+    /// Checks what one reconcile of `actor`, or one sweep of its record, did to Coder.
+    pub fn check(&mut self, actor: &Value, before: &[Item], after: &[Item]) {
+        let mut inherited: BTreeSet<String> = self.twins_of(&uid(actor)).into_iter().collect();
+        for (old, new) in before.iter().zip(after) {
+            if (old.deleted, old.regenerated) != (new.deleted, new.regenerated) {
+                self.check_loss(actor, old);
+                // Two objects that warn mode let share a name go on sharing it.
+                let holders = self.holders.entry(old.id.clone()).or_default();
+                holders.insert(uid(actor));
+                if self.unchecked.iter().any(|it| holders.contains(it)) {
+                    inherited.extend(holders.iter().cloned());
+                }
+            }
+        }
+        inherited.insert(uid(actor));
+        for created in &after[before.len()..] {
+            self.holders.insert(created.id.clone(), inherited.clone());
+        }
+    }
+
+    fn check_loss(&self, actor: &Value, target: &Item) {
+        let (actor_uid, holders) = (uid(actor), self.holders.get(&target.id).cloned().unwrap_or_default());
+        let is_second_twin = actor["status"].is_null()
+            && !super::super::operator::is_terminating(actor)
+            && self.twins_of(&actor_uid).iter().any(|it| holders.contains(it));
+        if !self.established.contains(&target.id)
+            || is_second_twin
+            || self.unchecked.iter().any(|it| *it == actor_uid || holders.contains(it))
+        {
+            return;
+        }
+        assert!(holders.contains(&actor_uid), "{actor} destroyed another object's target, {target:?}");
+        let is_protected = |holder: &Value| {
+            let heeds_lock =
+                !["CoderTemplateTest", "CoderWorkspacePoolMember"].contains(&holder.text("kind"));
+            holder.annotation(DELETION) == "retain" || (self.is_locked && heeds_lock)
+        };
+        let is_pool_member = actor["kind"] == "CoderWorkspacePoolMember";
+        if !is_pool_member && holders.iter().filter_map(|it| self.objects.get(it)).any(is_protected) {
+            let names = [
+                format!("{:?}", target.name),
+                target.id.clone(),
+                format!("object of {} {}", actor.text("kind"), actor["metadata"]["name"]),
+            ];
+            let is_named = |it: &String| {
+                (it.starts_with("this ") || it.contains("rewrite"))
+                    && names.iter().any(|name| it.contains(name))
+            };
+            let warnings = self.warnings.get(&actor_uid).cloned().unwrap_or_default();
+            assert!(
+                warnings.iter().any(is_named),
+                "{actor} destroyed the protected {target:?}, after only {warnings:?}"
+            );
+        }
+    }
+}

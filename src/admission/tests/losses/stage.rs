@@ -1,0 +1,126 @@
+//! The operator double's surroundings in the model test: [`Sim`] as the API server, and the Coder double's routes.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::super::coder_api::{Data, routes};
+use super::super::operator::{Environment, is_controlled_by};
+use super::super::*;
+use crate::model::{ControlPlane, TargetId, TargetType};
+
+pub const CODER_URL: &str = "https://coder.example.com";
+const TYPES: [TargetType; 4] =
+    [TargetType::ProvisionerKey, TargetType::WorkspaceProxy, TargetType::AiProvider, TargetType::McpServer];
+
+pub struct Stage {
+    pub sim: Sim,
+    pub coder: Data,
+    /// Secrets, ConfigMaps and the control plane, by kind and name.
+    pub others: BTreeMap<(String, String), Value>,
+}
+
+impl Stage {
+    pub fn new(mode: &str, allows_retain: bool) -> Self {
+        let mut sim = Sim::deployment_wide(json!({ "mode": mode }));
+        sim.waits_for_finalizers = true;
+        let control_plane = ControlPlane { url: CODER_URL.into(), allows_retain };
+        sim.cluster.control_planes.insert(("team-a".into(), "coder".into()), control_plane);
+        let control_plane = object(
+            "CoderControlPlane",
+            "coder",
+            json!({ "templateTests": { "allowRetain": allows_retain } }),
+        );
+        let control_plane = control_plane.set("status/url", CODER_URL).set("metadata/uid", "control-plane");
+        Self { sim, coder: Data::new(), others: BTreeMap::from([(key(&control_plane), control_plane)]) }
+    }
+
+    /// Collects garbage, and shows the rules what Coder and the cluster hold now.
+    pub fn refresh(&mut self) {
+        let has_owner = |it: &Value, sim: &Sim| sim.stored.values().any(|owner| is_controlled_by(it, owner));
+        self.others.retain(|(kind, _), it| kind != "Secret" || has_owner(it, &self.sim));
+        let records = self.others.keys().filter(|(kind, _)| kind == "ConfigMap");
+        self.sim.cluster.config_maps = Ok(records.map(|(_, name)| name.clone()).collect());
+        self.sim.coder.targets.clear();
+        for (target_type, item) in
+            TYPES.iter().flat_map(|it| self.coder.live(it.as_str()).map(move |item| (*it, item)))
+        {
+            let organization = self.coder.live("organization").find(|it| it.id == item.organization);
+            let made = self.sim.coder.add(target_type, &item.name, organization.map_or("", |it| &it.name));
+            self.sim.coder.target(&made).id = TargetId::parse(&item.id).unwrap();
+        }
+    }
+
+    fn as_controller(&mut self, request: impl FnOnce(&mut Sim) -> Outcome) -> Option<Value> {
+        self.refresh();
+        let outcome = request(self.sim.by(CONTROLLER));
+        outcome.codes.is_empty().then_some(outcome.object)
+    }
+
+    /// A write from an out-of-date copy conflicts.
+    fn replace(&mut self, new: &Value) -> Option<Value> {
+        let name = new.text("metadata/name");
+        let is_current =
+            self.sim.stored.get(name)?["metadata"]["resourceVersion"] == new["metadata"]["resourceVersion"];
+        is_current.then_some(())?;
+        let written = self.as_controller(|sim| sim.edit(name, |_| new.clone()))?;
+        self.sim.stored.get(name).cloned().or(Some(written))
+    }
+}
+
+fn key(object: &Value) -> (String, String) {
+    (object.text("kind").to_owned(), object.text("metadata/name").to_owned())
+}
+
+fn is_governed(object: &Value) -> bool {
+    object["apiVersion"] != "v1"
+}
+
+impl Environment for Stage {
+    fn list(&mut self, kind: &str, _: &str) -> Vec<Value> {
+        self.sim
+            .stored
+            .values()
+            .chain(self.others.values())
+            .filter(|it| it["kind"] == kind)
+            .cloned()
+            .collect()
+    }
+
+    fn get(&mut self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
+        self.list(kind, namespace).into_iter().find(|it| it["metadata"]["name"] == name)
+    }
+
+    fn create(&mut self, object: &Value) -> Option<Value> {
+        if is_governed(object) {
+            self.as_controller(|sim| sim.create(object.clone()))
+        } else {
+            self.update(object)
+        }
+    }
+
+    fn update(&mut self, object: &Value) -> Option<Value> {
+        if is_governed(object) {
+            return self.replace(object);
+        }
+        self.others.insert(key(object), object.clone());
+        Some(object.clone())
+    }
+
+    fn update_status(&mut self, object: &Value) -> Option<Value> {
+        self.replace(object)
+    }
+
+    fn delete(&mut self, object: &Value) -> Option<()> {
+        if is_governed(object) {
+            return self.as_controller(|sim| sim.delete(object.text("metadata/name"))).map(drop);
+        }
+        self.others.remove(&key(object)).map(drop)
+    }
+
+    fn call_coder(&mut self, method: &str, url: &str, body: Value) -> Option<Value> {
+        let url = url::Url::parse(url).ok()?;
+        let (status, reply) = routes::route(&mut self.coder, true, method, url.path(), &body);
+        (status < 300).then_some(reply)
+    }
+}

@@ -1,0 +1,83 @@
+//! The rules that depend on an object's CoderControlPlane.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Checked, Evaluator, Verdict, Write};
+use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Key, Kind, Object, Quoted};
+
+impl Evaluator<'_> {
+    async fn control_plane(self, object: &Object) -> Answer<Option<ControlPlane>> {
+        match &*object.identity.control_plane {
+            "" => Ok(None),
+            name => self.cluster.control_plane(&object.namespace, name).await,
+        }
+    }
+
+    /// Checks that the controller will call the deployment in which we check names. The URL is never called.
+    /// One that belongs to no deployment cannot be decided, so its finding is returned for the caller to report.
+    pub(super) async fn check_control_plane(
+        self,
+        object: &Object,
+        deployment: &str,
+    ) -> Checked<Option<Finding>> {
+        let Some(ControlPlane { url, .. }) =
+            self.control_plane(object).await?.filter(|it| !it.url.is_empty())
+        else {
+            return Ok(None);
+        };
+        let deployments = self.config.deployments.iter();
+        let at_url: Vec<&str> =
+            deployments.filter(|(_, it)| it.is_at(&url)).map(|(name, _)| name.as_str()).collect();
+        let start =
+            format!("control plane {} is at {}", Quoted(&object.identity.control_plane), Quoted(&url));
+        if at_url.contains(&deployment) {
+            Ok(None)
+        } else if at_url.is_empty() {
+            let fix = format!("if it is {deployment}'s, add it to deployments.{deployment}.aliases");
+            Ok(Some(Code::Tenant.because(format!("{start}, which is no configured deployment's URL; {fix}"))))
+        } else {
+            let text = format!(
+                "{start}, which is not its tenant's deployment, {deployment}, so its names would be checked in the \
+                 wrong Coder; ask an administrator to correct `tenants`"
+            );
+            Err(Code::Tenant.because(text).into())
+        }
+    }
+
+    /// The object, with a kind that says whether its controller really honours `retain` under its control plane.
+    pub(super) async fn with_actual_honors(self, object: &Object) -> Answer<Cow<'_, Object>> {
+        if !depends_on_allow_retain(object) {
+            return Ok(Cow::Borrowed(object));
+        }
+        let is_allowed = match self.control_plane(object).await? {
+            Some(control_plane) => control_plane.allows_retain,
+            // Without a control plane the controller deletes nothing, and none can be created here any more.
+            None => self.cluster.is_terminating(&object.namespace),
+        };
+        if is_allowed {
+            return Ok(Cow::Borrowed(object));
+        }
+        let honored = object.kind.honored.iter().copied().filter(|it| *it != Honor::Retain).collect();
+        let kind = Arc::new(Kind { honored, ..Kind::clone(&object.kind) });
+        Ok(Cow::Owned(Object { kind, ..object.clone() }))
+    }
+
+    /// A template test deletes its workspace as soon as it finishes, so the write that sets `retain` is the only
+    /// chance to say that it will be ignored.
+    pub(super) async fn warn_if_retain_is_not_allowed(self, write: Write<'_>, verdict: &mut Verdict) {
+        if write.changes(Key::Deletion)
+            && depends_on_allow_retain(write.new)
+            && self.control_plane(write.new).await.is_ok_and(|it| it.is_some_and(|it| !it.allows_retain))
+        {
+            let target = write.new.target_name();
+            verdict.warnings.push(format!("{target} will be deleted despite \"retain\", {UNLESS_ALLOWED}"));
+        }
+    }
+}
+
+pub const UNLESS_ALLOWED: &str = "unless its control plane sets spec.templateTests.allowRetain";
+
+fn depends_on_allow_retain(object: &Object) -> bool {
+    object.kind.needs_allow_retain && object.kind.honors(Honor::Retain) && object.retains()
+}

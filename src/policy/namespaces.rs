@@ -1,0 +1,65 @@
+//! The CREATE or UPDATE of a Namespace.
+
+use super::{Advice, Evaluator, Verdict, syntax};
+use crate::model::{Annotations, Carrier, Deletion, Key, Object, Policy, Reconcile, count};
+
+/// The part of the check that needs no cluster.
+pub fn check_namespace_annotations(old: Option<&Annotations>, new: &Annotations) -> Verdict {
+    let mut verdict = Verdict::default();
+    syntax::check(Carrier::Namespace, old, new, Advice::for_namespace(new), &mut verdict);
+    verdict
+}
+
+impl Evaluator<'_> {
+    pub async fn validate_namespace(
+        self,
+        name: &str,
+        old: Option<&Annotations>,
+        new: &Annotations,
+    ) -> Verdict {
+        let mut verdict = check_namespace_annotations(old, new);
+        let Some(old) = old.filter(|_| !verdict.denies(self.config.mode)) else { return verdict };
+        if old.retains() && !new.retains() {
+            verdict.warnings.push(format!(
+                "new objects here no longer get {}: \"retain\" from the Namespace",
+                Key::Deletion
+            ));
+        }
+        let is_deletable = |it: &Object| it.kind.retainable && !it.retains();
+        let consequence = "cannot be deleted or renamed until \"retain\" is set";
+        verdict
+            .warnings
+            .extend(self.lock_warning::<Deletion>(name, old, new, is_deletable, consequence).await);
+        let is_managed = |it: &Object| !it.annotations.observes();
+        verdict.warnings.extend(
+            self.lock_warning::<Reconcile>(name, old, new, is_managed, "will still be written to").await,
+        );
+        verdict
+    }
+
+    async fn lock_warning<P: Policy>(
+        self,
+        name: &str,
+        old: &Annotations,
+        new: &Annotations,
+        is_below: impl Fn(&Object) -> bool,
+        consequence: &str,
+    ) -> Option<String> {
+        match (old.locks_safe::<P>(), new.locks_safe::<P>()) {
+            (true, false) => {
+                Some(format!("{} is no longer locked, so objects here may say {:?}", P::KEY, P::LAX.as_str()))
+            }
+            (false, true) => {
+                let objects = self.objects_in(name).await;
+                let below = objects.iter().filter(|it| it.kind.namespace_defaults && is_below(it)).count();
+                (below > 0).then(|| {
+                    format!(
+                        "{} below this lock {consequence}; see `coder-lifecycle audit`",
+                        count(below, "object")
+                    )
+                })
+            }
+            _ => None,
+        }
+    }
+}

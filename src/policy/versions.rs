@@ -1,0 +1,69 @@
+//! The rules that depend on a kind's CRD: its versions and its scope.
+
+use std::sync::Arc;
+
+use super::{Evaluator, Freshness, Verdict, Write};
+use crate::model::{Code, Crd, Finding, Kind, Object, Quoted, Requester};
+
+impl Evaluator<'_> {
+    /// A replica learns each CRD before it is ready, so a failed read here is of one that was created a moment ago.
+    async fn crd(self, kind: &Arc<Kind>) -> Option<Arc<Crd>> {
+        self.config.kind_by_resource(&kind.group, &kind.plural)?;
+        self.cluster.crd(kind).await.ok()?
+    }
+
+    /// Whether the API server converts every request to the kind's `version`, for the main webhooks to review.
+    pub async fn is_converted(self, kind: &Arc<Kind>) -> bool {
+        self.crd(kind).await.zip(kind.version.as_ref()).is_some_and(|(crd, version)| crd.serves(version))
+    }
+
+    /// Validates a write whose objects were sent in `version`.
+    pub async fn validate_in(self, version: &str, write: Write<'_>) -> Verdict {
+        let kind = &write.new.kind;
+        let Some(crd) = self.crd(kind).await.filter(|crd| !crd.is_readable_as(kind, version)) else {
+            return self.validate(write).await;
+        };
+        let mut verdict = Verdict::default();
+        verdict.add(Code::Unsupported.because(format!(
+            "its fields cannot be checked in the version {}; use {}, or have kinds.{}.version set to a served \
+             version in the configuration",
+            Quoted(version),
+            crd.described_version(kind),
+            kind.resource
+        )));
+        let is_controller = self.config.controllers.contains(&write.requester.username);
+        if write.old.is_some_and(Object::has_unheeded_policy) && !write.status_only && !is_controller {
+            verdict.deny_in_any_mode(self.config.mode, "it may change the identity of a retained target");
+        }
+        verdict
+    }
+
+    /// Validates a DELETE whose object was sent in `version`. The garbage collector cannot choose its version, so
+    /// an unreadable one is not refused: the object is read again instead.
+    pub async fn validate_delete_in(self, version: &str, object: &Object, requester: &Requester) -> Verdict {
+        let kind = &object.kind;
+        if self.crd(kind).await.is_none_or(|crd| crd.is_readable_as(kind, version)) {
+            return self.validate_delete(object, requester).await;
+        }
+        match self.cluster.object(kind, &object.namespace, &object.name, Freshness::Fresh).await {
+            Ok(stored) => self.validate_delete(stored.as_deref().unwrap_or(object), requester).await,
+            Err(cause) => {
+                let mut verdict = self.validate_delete(object, requester).await;
+                verdict.add(cause.into());
+                verdict
+            }
+        }
+    }
+
+    /// Tenants are made of namespaces, so no tenant can cover a target of a cluster-scoped kind.
+    pub(super) async fn unsupported_scope(self, object: &Object) -> Option<Finding> {
+        let kind = &object.kind;
+        (kind.target_type.is_some() && object.namespace.is_empty() && !self.crd(kind).await?.namespaced).then(|| {
+            Code::Unsupported.because(format!(
+                "{} is cluster-scoped, so no tenant can cover its targets; have kinds.{}.type removed from the \
+                 configuration",
+                kind.name, kind.resource
+            ))
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Runs the operator double against a real API server and the Coder double's HTTP port.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use serde_json::Value;
+
+use super::api::Api;
+use super::coder::OPERATOR_TOKEN;
+use super::objects::{CONTROLLER, Manifest};
+use super::operator::{Environment, Generation, OPERATOR_NAMESPACE, Operator};
+use super::run::Run;
+
+/// An operator that watches some namespaces. It acts only when it is told to, so until then it is a stopped one.
+pub struct Manager {
+    generation: Generation,
+    api: Api,
+    namespaces: Vec<String>,
+    reconciles: Arc<AtomicUsize>,
+}
+
+/// A [`Manager`] that runs by itself until this is dropped.
+pub struct Running {
+    pub reconciles: Arc<AtomicUsize>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Manager {
+    pub fn new(generation: Generation, namespaces: &[&Api]) -> Self {
+        let api = namespaces[0].by(CONTROLLER);
+        let namespaces = namespaces.iter().map(|it| it.namespace.clone()).collect();
+        Self { generation, api, namespaces, reconciles: Arc::default() }
+    }
+
+    /// Reconciles and sweeps until nothing is left to do but retries.
+    pub fn settle(&mut self) {
+        let mut seen = HashMap::new();
+        while self.pass(&mut seen, Duration::MAX) {}
+    }
+
+    /// Each object is reconciled when it changes, and again after `resync`.
+    pub fn start(mut self, resync: Duration) -> Running {
+        let (reconciles, stop) = (Arc::clone(&self.reconciles), Arc::<AtomicBool>::default());
+        let stopped = Arc::clone(&stop);
+        let thread = std::thread::spawn(move || {
+            let mut seen = HashMap::new();
+            while !stopped.load(SeqCst) {
+                if !self.pass(&mut seen, resync) {
+                    std::thread::sleep(Duration::from_millis(50));
+                }
+            }
+        });
+        Running { reconciles, stop, thread: Some(thread) }
+    }
+
+    /// Returns whether anything was reconciled. It works from lists, which grow stale as a cache does.
+    fn pass(&mut self, seen: &mut HashMap<String, (String, Instant)>, resync: Duration) -> bool {
+        let mut operator = Operator { generation: self.generation, environment: &mut self.api };
+        let mut has_worked = false;
+        for (namespace, kind) in
+            self.namespaces.iter().flat_map(|it| self.generation.kinds().iter().map(move |kind| (it, kind)))
+        {
+            for object in operator.environment.list(kind, namespace) {
+                let (uid, version) = (object.text("metadata/uid"), object.text("metadata/resourceVersion"));
+                if seen.get(uid).is_none_or(|(known, at)| known != version || at.elapsed() >= resync) {
+                    seen.insert(uid.to_owned(), (version.to_owned(), Instant::now()));
+                    self.reconciles.fetch_add(1, SeqCst);
+                    // A failed create attempt is a change too, and must not keep a stalled object busy for ever.
+                    let name = object.text("metadata/name").to_owned();
+                    if operator.reconcile(object).is_none()
+                        && let Some(now) = operator
+                            .environment
+                            .get(kind, namespace, &name)
+                            .filter(|it| it["status"].to_string().contains("createAttemptTime"))
+                    {
+                        seen.insert(
+                            now.text("metadata/uid").to_owned(),
+                            (now.text("metadata/resourceVersion").to_owned(), Instant::now()),
+                        );
+                    }
+                    has_worked = true;
+                }
+            }
+        }
+        if self.generation == Generation::Today {
+            let records = operator.environment.list("ConfigMap", OPERATOR_NAMESPACE);
+            for record in records
+                .iter()
+                .filter(|it| self.namespaces.iter().any(|name| name == it.text("data/namespace")))
+            {
+                operator.sweep(record);
+            }
+        }
+        has_worked
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.store(true, SeqCst);
+        let outcome = self.thread.take().map(JoinHandle::join);
+        assert!(std::thread::panicking() || matches!(outcome, Some(Ok(()))), "the operator double panicked");
+    }
+}
+
+fn body(run: Run) -> Option<Value> {
+    run.is_ok().then(|| run.json())
+}
+
+impl Api {
+    fn send(&self, method: Method, object: &Value, suffix: &str) -> Option<Value> {
+        let collection = self.within(object.text("metadata/namespace")).path(object.text("kind"));
+        let path = format!("{collection}/{}{suffix}", object.text("metadata/name"));
+        body(self.call(method.clone(), &path, (method == Method::PUT).then_some(object)))
+    }
+}
+
+impl Environment for Api {
+    fn list(&mut self, kind: &str, namespace: &str) -> Vec<Value> {
+        let list = body(self.call(Method::GET, &self.within(namespace).path(kind), None)).unwrap_or_default();
+        list["items"].as_array().into_iter().flatten().map(|it| it.clone().set("kind", kind)).collect()
+    }
+
+    fn get(&mut self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
+        Some(Api::get(&self.within(namespace), kind, name)).filter(|it| it["kind"] == kind)
+    }
+
+    fn create(&mut self, object: &Value) -> Option<Value> {
+        body(Api::create(&self.within(object.text("metadata/namespace")), object))
+    }
+
+    fn update(&mut self, object: &Value) -> Option<Value> {
+        self.send(Method::PUT, object, "")
+    }
+
+    fn update_status(&mut self, object: &Value) -> Option<Value> {
+        self.send(Method::PUT, object, "/status")
+    }
+
+    fn delete(&mut self, object: &Value) -> Option<()> {
+        self.send(Method::DELETE, object, "").map(drop)
+    }
+
+    fn call_coder(&mut self, method: &str, url: &str, body: Value) -> Option<Value> {
+        let request =
+            self.http.request(method.parse().unwrap(), url).header("Coder-Session-Token", OPERATOR_TOKEN);
+        request.json(&body).send().ok()?.error_for_status().ok()?.json().ok()
+    }
+}

@@ -1,0 +1,133 @@
+//! The CoderProvisioner controller. Coder shows a key's secret only once, so it answers most surprises by replacing the key.
+
+use serde_json::{Value, json};
+
+use super::super::objects::{KEY_CLEANUP, Manifest};
+use super::Generation::{February, Today};
+use super::{Operator, has_finalizer, is_terminating, new_credential, or};
+
+/// If one of these is missing from status, the key is replaced.
+const REQUIRED: [&str; 4] = ["organizationName", "tagsHash", "controlPlaneRefName", "controlPlaneURL"];
+
+impl Operator<'_> {
+    pub(super) fn reconcile_provisioner(&mut self, mut object: Value) -> Option<()> {
+        match (is_terminating(&object), has_finalizer(&object, KEY_CLEANUP)) {
+            (true, true) => {
+                // It does its best, and lets the object go even if the control plane went first.
+                if let Some(control_plane) = self.control_plane(&object) {
+                    self.delete_pending_keys(&object);
+                    self.delete_own_key(&object, &self.wanted_status(&object, &control_plane));
+                }
+                return self.set_finalizer(object, KEY_CLEANUP, false).map(drop);
+            }
+            (true, false) => return Some(()),
+            (false, false) => return self.set_finalizer(object, KEY_CLEANUP, true).map(drop),
+            (false, true) => {}
+        }
+        let (control_plane, before) = (self.control_plane(&object)?, object["status"].clone());
+        let mut wanted = self.wanted_status(&object, &control_plane);
+        if self.delete_pending_keys(&object) {
+            object["status"].as_object_mut()?.remove("pendingKeys");
+        }
+        let default_name = format!("{}-provisioner-key", object.text("metadata/name"));
+        let (secret_name, secret_key) = (
+            or(object.text("spec/key/secretName"), &default_name),
+            or(object.text("spec/key/secretKey"), "key"),
+        );
+        let has_secret =
+            self.usable_secret(&object, secret_name)?.is_some_and(|it| it["data"][secret_key].is_string());
+        let has_drifted = wanted
+            .as_object()?
+            .iter()
+            .any(|(field, value)| !before.text(field).is_empty() && before[field] != *value);
+        if has_drifted || !has_secret || REQUIRED.iter().any(|field| before.text(field).is_empty()) {
+            let key = self.replace_key(&object, &wanted, has_drifted)?;
+            self.write_secret(&object, secret_name, json!({ secret_key: new_credential() }))?;
+            wanted = wanted
+                .set("provisionerKeyID", key.text("id"))
+                .set("organizationID", key.text("organization"));
+        }
+        wanted["secretRef"] = json!({ "name": secret_name, "key": secret_key });
+        json_patch::merge(&mut object["status"], &wanted);
+        if object["status"] == before || self.environment.update_status(&object).is_some() {
+            return Some(());
+        }
+        // Today's controller does not forget a key because of a conflict. February's does.
+        let fresh = self
+            .beside(&object, "CoderProvisioner", object.text("metadata/name"))
+            .filter(|_| self.generation == Today)?;
+        (fresh["metadata"]["uid"] == object["metadata"]["uid"]).then_some(())?;
+        self.environment.update_status(&fresh.set("status", object["status"].take())).map(drop)
+    }
+
+    /// The status fields that it compares with what it last applied.
+    fn wanted_status(&self, object: &Value, control_plane: &Value) -> Value {
+        let tags = object["spec"]["tags"].as_object().cloned().unwrap_or_default();
+        let status = json!({
+            "provisionerKeyName": or(object.text("spec/key/name"), object.text("metadata/name")),
+            "organizationName": or(object.text("spec/organizationName"), "default"),
+            "tagsHash": Value::from(tags).to_string(),
+            "controlPlaneRefName": control_plane.text("metadata/name"),
+            "controlPlaneURL": control_plane.text("status/url"),
+        });
+        if self.generation == Today {
+            status.set("controlPlaneUID", control_plane.text("metadata/uid"))
+        } else {
+            status
+        }
+    }
+
+    fn replace_key(&mut self, object: &Value, wanted: &Value, has_drifted: bool) -> Option<Value> {
+        let (url, name) = (wanted.text("controlPlaneURL"), wanted.text("provisionerKeyName"));
+        let keys = format!("organizations/{}/provisionerkeys", wanted.text("organizationName"));
+        let namesake = self.list_in_coder(url, &keys)?.into_iter().find(|key| key["name"] == name);
+        if self.generation == Today
+            && namesake.as_ref().is_some_and(|key| key["id"] != object["status"]["provisionerKeyID"])
+        {
+            return None;
+        }
+        if self.generation == Today || has_drifted {
+            self.delete_own_key(object, wanted);
+        }
+        if self.generation == February && namesake.is_some() {
+            self.coder("DELETE", url, &format!("{keys}/{name}"), Value::Null);
+        }
+        self.coder("POST", url, &keys, json!({ "name": name }))
+    }
+
+    fn delete_own_key(&mut self, object: &Value, wanted: &Value) {
+        let status = &object["status"];
+        let field = |name| or(status.text(name), wanted.text(name));
+        if self.generation == February {
+            let path = format!(
+                "organizations/{}/provisionerkeys/{}",
+                field("organizationName"),
+                field("provisionerKeyName")
+            );
+            self.coder("DELETE", field("controlPlaneURL"), &path, Value::Null);
+        } else {
+            self.delete_key_by_id(
+                field("controlPlaneURL"),
+                status.text("organizationID"),
+                status.text("provisionerKeyID"),
+            );
+        }
+    }
+
+    /// Returns whether there were any.
+    fn delete_pending_keys(&mut self, object: &Value) -> bool {
+        let entries = object["status"]["pendingKeys"].as_array().filter(|_| self.generation == Today);
+        for entry in entries.into_iter().flatten() {
+            self.delete_key_by_id(entry.text("coderURL"), entry.text("organizationID"), entry.text("keyID"));
+        }
+        entries.is_some()
+    }
+
+    /// Coder has no route for that, so it finds the name in the list. Only here does it escape one.
+    fn delete_key_by_id(&mut self, url: &str, organization: &str, id: &str) -> Option<Value> {
+        let keys = format!("organizations/{organization}/provisionerkeys");
+        let key = self.list_in_coder(url, &keys)?.into_iter().find(|key| key["id"] == id)?;
+        let name: String = url::form_urlencoded::byte_serialize(key.text("name").as_bytes()).collect();
+        self.coder("DELETE", url, &format!("{keys}/{name}"), Value::Null)
+    }
+}
