@@ -58,7 +58,7 @@ impl Evaluator<'_> {
             })?;
         check_identity(&declared, &target)?;
         if new.id() != Some(id) {
-            let text = "status already records another ID; remove this annotation, or first clear that ID, which leaves its target behind";
+            let text = "status already records another ID; remove this annotation, or first clear that ID, after which the controller may delete its target";
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
         if new.manages() {

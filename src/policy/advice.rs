@@ -44,7 +44,9 @@ impl<'a> Advice<'a> {
             (Key::Deletion, false) if self.locks_retain => Some(LOCKED),
             (Key::Deletion, false) if self.annotations.observes() => Some("it only observes"),
             (Key::Deletion, false) if self.annotations.has_detach() => Some("it is detached"),
-            (Key::Deletion, true) if self.kind.is_some_and(|kind| !kind.retainable) => {
+            (Key::Deletion, true)
+                if self.kind.is_some_and(|kind| !kind.retainable) && !self.annotations.has_detach() =>
+            {
                 Some("its kind cannot be retained")
             }
             (Key::Reconcile, false) if self.locks_observe => Some(LOCKED),
@@ -66,7 +68,7 @@ impl<'a> Advice<'a> {
         self.obstacle(value).is_none().then(|| format!("{:?}{beside}", value.as_str()))
     }
 
-    /// What to set so that deleting the object keeps its target. It is `None` if that is set already, or cannot be.
+    /// What to set so that deleting the object keeps its target. It is `None` if that is set already.
     pub fn keep(self, must_detach: bool) -> Option<String> {
         let controller_deletes = |kind: &Kind| {
             kind.finalizer.is_some() && (!kind.honors(Honor::Retain) || kind.cleanup_record.is_some())
@@ -75,7 +77,7 @@ impl<'a> Advice<'a> {
             (must_detach || self.kind.is_some_and(controller_deletes)) && !self.annotations.has_detach();
         let mut settings = Vec::from_iter(needs_detach.then(|| format!("{}: \"true\"", Key::Detach)));
         if !self.annotations.retains() {
-            settings.push(format!("{}: {}", Key::Deletion, self.offer(Deletion::Retain)?));
+            settings.push(format!("{}: \"retain\"", Key::Deletion));
         }
         (!settings.is_empty()).then(|| format!("set {}", settings.join(" and ")))
     }

@@ -121,7 +121,7 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
     if evidence.shares_name {
         return Some(
             Code::Exists
-                .because(format!("another managing object declares the same name; {release} one of them")),
+                .because(format!("another managing object declares the same name; {release} the one that should not have it, and leave the other as it is")),
         );
     }
     let text = match ownership.filter(|ownership| ownership.is_held_by(object)) {

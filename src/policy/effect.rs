@@ -47,8 +47,8 @@ impl Effect {
         let Write { old, new, .. } = write;
         let manages = new.manages() && new.has_target();
         let adoption = (manages && is_adoption).then(|| Self::of_adoption(old, new));
-        // An object without an ID has no target of its own yet, so the one that it adopts is the one at stake.
-        if adoption.as_ref().is_some_and(Self::destroys) && old.is_none_or(|old| old.recorded_id.is_none()) {
+        // An object with nothing recorded has no target of its own yet, so the one that it adopts is the one at stake.
+        if adoption.as_ref().is_some_and(Self::destroys) && old.is_none_or(|old| !old.has_recorded_target()) {
             return Self::Replace(Replacement::Adoption);
         }
         if let Some(old) = old {

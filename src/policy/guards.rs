@@ -33,6 +33,9 @@ impl Evaluator<'_> {
         if !verdict.denies(self.config.mode) {
             self.conclude(self.guard_cleanup_record(request).await, verdict);
         }
+        if *effect == Effect::Keep && object.kind.deletes_targets() {
+            verdict.warnings.extend(self.twin_risk(object).await);
+        }
         if !verdict.denies(self.config.mode) && !object.is_detached() {
             verdict.note(self.guard_lock(request, "deleted").await);
         }
@@ -48,9 +51,13 @@ impl Evaluator<'_> {
             self.guard_destruction(request).await
         };
         self.conclude(outcome.await, verdict);
-        // Detaching a terminating object strips its finalizer, so it goes without another DELETE.
-        if new.terminating && *effect == Effect::Keep {
+        // A terminating object goes as soon as it loses its finalizer, without another DELETE.
+        let is_last_write = new.terminating && !new.has_finalizer() && old.is_some_and(Object::has_finalizer);
+        if is_last_write && !self.config.controllers.contains(&write.requester.username) {
             self.conclude(self.guard_cleanup_record(request).await, verdict);
+        }
+        if *effect == Effect::Keep {
+            verdict.warnings.extend(self.twin_risk(new).await);
         }
         if write.changes_identity() && !verdict.has(Code::WouldDelete) {
             verdict.note(self.guard_lock(request, "renamed").await);
@@ -93,7 +100,7 @@ impl Evaluator<'_> {
         let Guarded { object, subject, .. } = request;
         // A rename destroys the target under the old name, and can replace one that already has the new name.
         for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
-            if let Some(twin) = self.retaining_twin(declarer).await? {
+            if let Some(twin) = self.twin(declarer, true).await? {
                 let text = format!(
                     "this would delete {}, which {} retains under the same name{}",
                     declarer.target_name(),
@@ -122,13 +129,26 @@ impl Evaluator<'_> {
         };
         let (why, target, keep) =
             (why_unheeded(object), subject.target_name(), self.how_to_keep(request, false));
+        let twin =
+            self.twin_risk(subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
         let let_go = self
             .advice(object)
             .await
             .let_go()
             .map(|fix| format!(". To let it go, {fix}"))
             .unwrap_or_default();
-        Err(Code::WouldDelete.at(Key::Deletion, format!("{why}, and {harm} {target}{keep}{let_go}")).into())
+        Err(Code::WouldDelete
+            .at(Key::Deletion, format!("{why}, and {harm} {target}{keep}{twin}{let_go}"))
+            .into())
+    }
+
+    /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
+    pub(super) async fn twin_risk(self, object: &Object) -> Option<String> {
+        let twin = self.twin(object, false).await.ok()??;
+        let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
+        Some(format!(
+            "{twin} declares the same name and can still delete the target, so retain and detach that one too"
+        ))
     }
 
     async fn guard_cleanup_record(self, request: Guarded<'_>) -> Checked {

@@ -35,9 +35,10 @@ pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Findin
     })
 }
 
+/// A detached object may say `retain`, since its DELETE passes and so stalls nothing.
 pub fn unsupported_retain(object: &Object) -> Option<Finding> {
     let is_own = object.annotations.source::<Deletion>() == Some(Source::Object);
-    (object.annotations.retains() && is_own && !object.kind.retainable).then(|| {
+    (object.annotations.retains() && is_own && !object.kind.retainable && !object.annotations.has_detach()).then(|| {
         let kind = &object.kind.name;
         let text = format!("a {kind} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\"");
         Code::Unsupported.at(Key::Deletion, text)

@@ -10,7 +10,9 @@ pub fn correction(key: Key, value: &str, advice: Advice<'_>) -> Option<String> {
     let word = || value.trim().chars().take(64).collect::<String>().to_lowercase().replace(['_', ' '], "-");
     match key {
         Key::Deletion if Deletion::parse(value).is_none() => Some(match word().as_str() {
-            "observe" => format!("that is a value of {}; here, write \"retain\"", Key::Reconcile),
+            "observe" => {
+                format!("that is a value of {}; {}", Key::Reconcile, suggest(Some(Deletion::Retain), advice))
+            }
             "orphan" | "abandon" | "keep" | "preserve" | "detach" | "detach-on-delete" | "skip"
             | "read-only" | "readonly" => suggest(Some(Deletion::Retain), advice),
             word => suggest(closest::<Deletion>(word), advice),
@@ -20,7 +22,7 @@ pub fn correction(key: Key, value: &str, advice: Advice<'_>) -> Option<String> {
                 suggest(Some(Reconcile::Observe), advice)
             }
             "orphan" | "abandon" | "keep" | "retain" | "detach-on-delete"
-                if advice.offer(Reconcile::Manage).is_some() =>
+                if advice.offer(Reconcile::Manage).and(advice.offer(Deletion::Retain)).is_some() =>
             {
                 format!("write \"manage\", and {}: \"retain\" to keep the Coder object", Key::Deletion)
             }

@@ -55,6 +55,10 @@ impl Evaluator<'_> {
         }
         if is_adoption && !verdict.denies(self.config.mode) {
             honors::warn_of_adoption(write, &mut verdict);
+            // A rename that adopts can replace two targets: the object's own, and the one that it adopts.
+            if effect == Effect::Replace(Replacement::Identity) && new.manages() {
+                self.announce(&Effect::of_adoption(old, new), new, write.requester, &mut verdict);
+            }
         }
         if let Some(effect) = verdict.effect.clone() {
             self.announce(&effect, effect.subject(old, new), write.requester, &mut verdict);
@@ -85,7 +89,7 @@ impl Evaluator<'_> {
             *verdict = check_annotations(self.advice(new).await);
         }
         honors::check_detached(write, verdict);
-        if write.changes(Key::Deletion) {
+        if write.changes(Key::Deletion) || write.starts_to_manage() {
             verdict.findings.extend(honors::unsupported_retain(new));
         }
         plain_names::check(write, verdict);

@@ -25,10 +25,10 @@ impl Evaluator<'_> {
         };
         let mut verdict = Verdict::default();
         verdict.add(Code::Unsupported.because(format!(
-            "its fields cannot be checked in the version {}; use {}, or have kinds.{}.version set to a served \
+            "its fields cannot be checked in the version {}; {}have kinds.{}.version set to a served \
              version in the configuration",
             Quoted(version),
-            crd.described_version(kind),
+            crd.version_to_read(kind).map(|it| format!("use {it}, or ")).unwrap_or_default(),
             kind.resource
         )));
         let is_controller = self.config.controllers.contains(&write.requester.username);

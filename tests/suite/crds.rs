@@ -94,6 +94,10 @@ fn a_kind_stays_guarded_when_its_crd_no_longer_has_the_configured_version() {
     )
     .ok();
     team.delete("Graduate", "a").refused("would-delete");
+    team.annotate("Graduate", "a", DELETION, "delete").ok();
+    eventually("a routine delete is reviewed too", || {
+        team.kubectl("delete graduate a --dry-run=server").err.contains("this deletes")
+    });
     world.cli("doctor").exits(1).says("does not serve");
 }
 

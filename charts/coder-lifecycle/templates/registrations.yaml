@@ -97,13 +97,20 @@ webhooks:
     {{- end }}
   {{- end }}
   {{- if $versioned }}
-  # If a CRD drops the configured version, the webhooks above match nothing. This one keeps the kind guarded.
+  # If a CRD drops the configured version, the webhooks above match nothing. These two keep the kind guarded.
+  {{- $isOtherVersion := join "\n|| " $otherVersions }}
   - name: fallback.objects.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate/fallback" "Fail" $timeout) | nindent 4 }}
     rules: {{- include "lifecycle.validatedKinds" $versioned | trim | nindent 6 }}
     matchConditions:
       - name: critical-in-another-version
-        expression: |- {{- printf "(%s)\n&& (%s)" (join "\n|| " $otherVersions) (include "cel.critical" .) | nindent 10 }}
+        expression: |- {{- printf "(%s)\n&& (%s)" $isOtherVersion (include "cel.critical" .) | nindent 10 }}
+  - name: routine.fallback.objects.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate/fallback" "Ignore" 2) | nindent 4 }}
+    rules: {{- include "lifecycle.validatedKinds" $versioned | trim | nindent 6 }}
+    matchConditions:
+      - name: not-critical-in-another-version
+        expression: |- {{- printf "(%s)\n&& !(%s)" $isOtherVersion (include "cel.critical" .) | nindent 10 }}
   {{- end }}
   # It lists every object of the kind, so it gets the longest timeout that there is.
   - name: crds.lifecycle.coder.com

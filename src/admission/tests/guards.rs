@@ -114,6 +114,8 @@ fn a_terminating_object_is_not_detached_while_its_cleanup_record_exists() {
         let detach = |it: Value| it.with(DELETION, "retain").with(DETACH, "true");
         sim.cluster.config_maps = Ok([cleanup_record_name(&stored)].into());
         sim.edit("a", detach).refused("would-delete").says("first remove its cleanup record");
+        sim.edit("a", |it| it.with(DELETION, "retain").set("metadata/finalizers", Value::Null))
+            .refused("would-delete");
         sim.cluster.config_maps = Err(crate::model::Unavailable::Failed("forbidden".into()));
         assert!(!sim.edit("a", detach).codes.is_empty());
         sim.cluster.config_maps = Ok([].into());
@@ -143,6 +145,8 @@ fn a_kind_that_cannot_be_retained_inherits_no_retain_and_is_not_held_by_a_stored
     sim.delete("stored").warned("this deletes");
     sim.preexisting(member("own").with(DELETION, "retain"));
     sim.delete("own").refused("would-delete");
+    sim.edit("a", |it| it.with(DELETION, "retain").with(DETACH, "true")).ok();
+    sim.edit("a", |it| it.without(DETACH)).refused("unsupported");
 }
 
 #[test]
@@ -196,4 +200,43 @@ fn on_an_object_a_bare_key_is_refused_only_if_it_was_meant_to_be_ours() {
     labelled("retention-policy", "30d").ok();
     labelled("retention-policy", "retain").refused("invalid-key");
     labelled("deletionPolicy", "Orphan").refused("invalid-key");
+}
+
+#[test]
+fn a_delete_needs_coder_only_for_a_retaining_namesake_whose_organization_is_unknown() {
+    let sim = &mut Sim::deployment_wide(json!({}));
+    let in_default = |name| provisioner(name).set("spec/key/name", "ci").set("spec/organizationName", "");
+    sim.preexisting(provisioner("ci").set("status/organizationID", ACME_ID));
+    sim.preexisting(in_default("lax"));
+    sim.preexisting(in_default("kept").with(DELETION, "retain").set("status/organizationID", NOBODYS_ID));
+    sim.coder.is_down = true;
+    sim.delete("ci").warned("this deletes");
+}
+
+#[test]
+fn letting_go_says_that_a_twin_can_then_delete_the_target() {
+    let sim = &mut Sim::new();
+    sim.preexisting(finalized_provisioner("ci").with(DELETION, "retain"));
+    sim.preexisting(finalized_provisioner("twin").set("spec/key/name", "ci"));
+    sim.delete("ci").refused("would-delete").says("\"twin\" declares the same name");
+    sim.edit("ci", |it| it.with(DETACH, "true")).warned("\"twin\" declares the same name");
+}
+
+#[test]
+fn a_rename_that_adopts_names_both_keys() {
+    let sim = &mut Sim::new();
+    let id = sim.coder.add(TargetType::ProvisionerKey, "new", "acme");
+    sim.preexisting(
+        finalized_provisioner("old").with(DELETION, "delete").set("status/provisionerKeyName", "old"),
+    );
+    let outcome = sim.edit("old", |it| it.set("spec/key/name", "new").with(ADOPT, &id));
+    for name in ["old", "new"] {
+        assert!(
+            outcome
+                .warnings
+                .iter()
+                .any(|it| it.starts_with(&format!("this replaces provisioner-key {name:?}"))),
+            "{outcome:?}"
+        );
+    }
 }
