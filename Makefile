@@ -1,4 +1,4 @@
-.PHONY: demo test test-1.33 model lint crds bench fuzz install
+.PHONY: demo test test-1.33 soak model lint crds bench fuzz install
 
 demo:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm
@@ -12,6 +12,12 @@ test:
 
 test-1.33:
 	KUBERNETES_VERSION=1.33.4 TOOLS_DIR=$(CURDIR)/.tools/1.33 $(MAKE) test
+
+# Deletes 200 retained objects under each generation of a busy operator, and interrupts every kind of move.
+soak:
+	@scripts/tools.sh
+	cargo build --locked --bins
+	SOAK=1 cargo test --locked --test suite -- many_rounds_against a_move_that_is_killed
 
 # The model test with many more histories than `make test` plays.
 model:

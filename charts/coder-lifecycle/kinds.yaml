@@ -27,6 +27,7 @@ coderprovisioners.coder.com:
   prunable: [/status/pendingKeys]
   replacedBy: [/spec/tags, /spec/key/secretName, /spec/key/secretKey]
   secret: /status/secretRef/name
+  secretNameField: /spec/key/secretName
   finalizer: coder.com/provisioner-key-cleanup
 coderworkspaceproxies.coder.com:
   kind: CoderWorkspaceProxy
@@ -35,6 +36,7 @@ coderworkspaceproxies.coder.com:
   name: [/spec/bootstrap/proxyName, /metadata/name]
   url: /spec/bootstrap/coderURL
   secret: /status/proxyTokenSecretRef/name
+  secretNameField: /spec/bootstrap/generatedTokenSecretName
 coderaiproviders.coder.com:
   kind: CoderAIProvider
   version: v1alpha1

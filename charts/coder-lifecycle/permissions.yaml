@@ -25,6 +25,9 @@
 - {scope: Cluster, group: coder.com, resources: [codercontrolplanes], verbs: [get, list]}
 # Cleanup records are named after UIDs, so this cannot be limited to them.
 - {scope: Operator, group: "", resources: [configmaps], verbs: [get]}
+# Undoing a detach is an adopt request. templates/auto-detach.yaml limits what these two rules allow.
+- {scope: Cluster, when: autoDetach, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [patch, adopt]}
+- {scope: Operator, when: autoDetach, group: "", resources: [configmaps], verbs: [delete]}
 # RBAC cannot limit `create` to one name, so it has a rule of its own.
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [create]}
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], name: "{release}", verbs: [get, update]}

@@ -5,10 +5,14 @@
 mod support;
 
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
-use support::objects::Manifest;
+use support::manager::{Manager, Running};
+use support::objects::{Manifest, recorded_id};
+use support::operator::Generation;
 use support::run::Run;
+use support::stand_ins::{add_control_plane, crd};
 use support::world::World;
 use support::{built, eventually, project, tool};
 
@@ -32,6 +36,8 @@ fn main() {
     demo.refusals_and_defaults();
     demo.a_retained_template_outlives_its_object();
     demo.destructive_writes_are_warned_of();
+    let _operator = demo.start_operator();
+    demo.a_retained_key_is_moved_and_then_deleted();
     if std::env::args().any(|argument| argument == "--keep") {
         println!(
             "\nIt is still up. In another terminal:\n\n{}\nPress Enter or Ctrl-C to stop.",
@@ -50,7 +56,7 @@ fn main() {
 
 impl Demo {
     fn start() -> Self {
-        let world = World::start(json!({}), 1);
+        let world = World::start(json!({ "config": { "autoDetach": true } }), 1);
         for (name, organization, id) in TEMPLATES {
             world.coder.add_with("template", name, organization, |item| item.id = id.to_owned());
         }
@@ -106,6 +112,38 @@ impl Demo {
         self.shell("kubectl -n team-a delete workspace dev --dry-run=server")
             .ok()
             .says("Warning: this deletes workspace \"dev\"");
+    }
+
+    /// A double of coder-k8s's provisioner controller, which ignores `retain` as the real one does.
+    fn start_operator(&self) -> Running {
+        let team = self.world.admin.within("team-a");
+        team.create(&crd("CoderControlPlane")).ok();
+        team.kubectl("wait --for=condition=Established crd/codercontrolplanes.coder.com").ok();
+        add_control_plane(&team, &self.world.coder);
+        Manager::new(Generation::February, &[&team]).start(Duration::from_secs(1))
+    }
+
+    fn a_retained_key_is_moved_and_then_deleted(&self) {
+        let team = self.world.admin.within("team-a");
+        let id = || recorded_id(&team.get("CoderProvisioner", "ci")).to_owned();
+        eventually("the operator has made the key", || !id().is_empty());
+        let (id, show) = (
+            id(),
+            "kubectl -n team-a get coderprovisioners -o custom-columns=NAME:.metadata.name,KEY:.status.provisionerKeyID",
+        );
+        println!(
+            "\n# A double of coder-k8s has made the key \"ci\". Rename its object, and the key stays the same."
+        );
+        self.shell(show).ok().says(&id);
+        self.shell("coder-lifecycle move coderprovisioner/ci -n team-a --to-name builds").ok();
+        self.shell(show).ok().says("builds").says(&id);
+        println!(
+            "\n# That controller ignores `retain`. With autoDetach, one delete removes the object and keeps the key."
+        );
+        self.shell("kubectl -n team-a delete coderprovisioner builds").ok();
+        self.world.await_condition(("provisioner-key", &id), "Bound", "False");
+        assert!(self.world.coder.has(&id));
+        self.shell("kubectl get coderownerships").ok().says("Retained");
     }
 
     fn a_retained_template_outlives_its_object(&self) {

@@ -1,5 +1,6 @@
 //! Turns a review into a reply: sets the deadline, takes the ownership that a verdict asks for, and applies `mode`.
 
+mod detaching;
 mod diagnosis;
 pub mod probe;
 mod telemetry;
@@ -99,7 +100,20 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
             verdict
         }
         Subject::Delete(object) => {
-            evaluator.validate_delete_in(&review.version, object, &review.requester).await
+            let mut verdict = evaluator.validate_delete_in(&review.version, object, &review.requester).await;
+            let prepared = match live {
+                _ if !verdict.must_detach || review.dry_run => Ok(()),
+                Some(live) => detaching::prepare(evaluator.config, live, object, review.is_foreground).await,
+                None => Err(Unavailable::Failed("there is no cluster in which to detach the object".into())),
+            };
+            if let Err(cause) = prepared {
+                verdict.findings.push(cause.into());
+                verdict.deny_in_any_mode(
+                    evaluator.config.mode,
+                    "the object was not detached, so its target would be deleted",
+                );
+            }
+            verdict
         }
         Subject::NamespaceWrite { old, new } => {
             evaluator.validate_namespace(&review.name, old.as_ref(), new).await

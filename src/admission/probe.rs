@@ -25,7 +25,7 @@ pub async fn enforcement(cluster: &Cluster, namespace: &str) -> Result<(), Strin
     let message =
         refusal(cluster, namespace, ENFORCEMENT, &[(Key::Reconcile, "observe"), (Key::Detach, "true")])
             .await?;
-    let has = |code: Code| message.contains(&format!("[{}]", code.as_str()));
+    let has = |code: Code| code.is_in(&message);
     match (has(Code::Conflict), has(Code::Unstamped)) {
         (true, false) => Ok(()),
         (true, true) => Err("the mutating webhook was not called".into()),

@@ -2,6 +2,7 @@
 //! ownerships, and publishing LifecycleStatus objects. Every update is conditional on the `resourceVersion` that was
 //! read, so it does no harm if two replicas briefly both lead.
 
+mod detaches;
 mod lease;
 mod ownership_cache;
 mod reconciler;
@@ -53,7 +54,12 @@ impl Background {
                 METRICS.unverified_ownerships.set(0);
             }
         };
-        stop.run_until_cancelled(futures::future::join(election.run(), terms)).await;
+        stop.run_until_cancelled(futures::future::join3(
+            election.run(),
+            terms,
+            detaches::run(&self.config, &self.cluster),
+        ))
+        .await;
         election.resign().await;
     }
 

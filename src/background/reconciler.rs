@@ -143,8 +143,11 @@ impl Reconciler<'_> {
         let (live, holder) = (cluster.with_default_timeout(), &ownership.spec.holder);
         let Some(kind) = config.kind_by_name(&holder.group, &holder.kind) else { return Ok(()) };
         let settled = |stored: Option<Arc<Object>>| {
-            let deleted = stored.is_none() && cluster.cache.was_deleted(&holder.uid);
-            ownership.clone().settled(stored.as_deref(), deleted, Timestamp::now())
+            let left = cluster
+                .cache
+                .departure(&holder.uid)
+                .filter(|_| stored.as_ref().is_none_or(|it| it.uid != holder.uid));
+            ownership.clone().settled(stored.as_deref(), left, Timestamp::now())
         };
         if settled(cluster.cache.object(&holder.key(kind))).as_ref() == Some(ownership) {
             return Ok(());

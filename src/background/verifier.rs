@@ -116,7 +116,9 @@ impl Verifier<'_> {
             }
             match outcome {
                 Ok(Verification::Missing) if ownership.is_released() => self.store(ownership, None).await,
-                Ok(_) if ownership.is_released() => {}
+                Ok(_) if ownership.is_released() => {
+                    self.store(ownership, Some((*ownership).clone().outlived_by_target(now))).await
+                }
                 Ok(outcome) => self.store(ownership, Some((*ownership).clone().verified(outcome, now))).await,
                 Err(cause) => {
                     tracing::warn!(ownership = ownership.name(), %cause, "could not check a target")

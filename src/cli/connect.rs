@@ -1,15 +1,16 @@
 //! Connects to the cluster, and loads the webhook configuration that is installed in it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::config::KubeConfigOptions;
 
 use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
 use crate::config::Config;
-use crate::model::{Quoted, describe};
+use crate::model::{Kind, Quoted, describe};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster options")]
@@ -89,4 +90,28 @@ pub fn name(text: &str) -> Result<String, String> {
     let problem =
         || format!("{} is not a Kubernetes name; use lower-case letters, digits and -", Quoted(text));
     crate::config::is_dns_label(text).then(|| text.to_owned()).ok_or_else(problem)
+}
+
+/// Parses `KIND/NAME` from the command line.
+pub fn find_object<'a>(config: &'a Config, text: &'a str) -> anyhow::Result<(&'a Arc<Kind>, &'a str)> {
+    let (kind, name) =
+        text.split_once('/').context("name the object as KIND/NAME, such as coderprovisioner/ci")?;
+    Ok((find_kind(config, kind)?, name))
+}
+
+/// Finds a kind by any name that kubectl takes or prints: the kind or the plural, with or without the group.
+fn find_kind<'a>(config: &'a Config, text: &str) -> anyhow::Result<&'a Arc<Kind>> {
+    let (name, group) = text.split_once('.').map_or((text, None), |(name, group)| (name, Some(group)));
+    let is_meant = |kind: &&Arc<Kind>| {
+        [&kind.name, &kind.plural].iter().any(|it| it.eq_ignore_ascii_case(name))
+            && group.is_none_or(|it| it == kind.group)
+    };
+    let known = || config.kinds.iter().map(|kind| kind.resource.as_str()).collect::<Vec<_>>().join(", ");
+    match config.kinds.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+        [kind] => Ok(kind),
+        [] => {
+            bail!("{} is not a governed kind, so no policy protects it; these are: {}", Quoted(text), known())
+        }
+        _ => bail!("{} is ambiguous; write one of {}", Quoted(text), known()),
+    }
 }

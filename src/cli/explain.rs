@@ -1,17 +1,16 @@
 //! `explain`: one stored object's policies, target and owner, and what deleting it does.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::connect::{self, Kubeconfig, Release};
 use super::output::{Format, PolicyView, cell};
 use super::{Out, Outcome};
-use crate::config::{Config, Mode};
-use crate::model::{Answer, Code, Deletion, Key, Kind, Object, Origin, Ownership, Quoted, Reconcile};
+use crate::config::Mode;
+use crate::model::{Answer, Code, Deletion, Key, Object, Origin, Ownership, Quoted, Reconcile};
 use crate::policy::audit::{Evidence, OwnershipLookup};
 use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, NoCoder, Tenancy, Verdict, ownership_name};
 
@@ -31,11 +30,9 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
-    let (kind, name) =
-        args.object.split_once('/').context("name the object as KIND/NAME, such as coderprovisioner/ci")?;
     let cluster = kubeconfig.connect().await?;
     let config = args.release.config(&cluster, &args.release.installation()).await?;
-    let (kind, live) = (find_kind(&config, kind)?, cluster.with_default_timeout());
+    let ((kind, name), live) = (connect::find_object(&config, &args.object)?, cluster.with_default_timeout());
     let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
     let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
     let object =
@@ -103,23 +100,6 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     Ok(Outcome::from_findings(!findings.is_empty()))
 }
 
-/// By any name that kubectl takes or prints: the kind or the plural, with or without the group.
-fn find_kind<'a>(config: &'a Config, text: &str) -> anyhow::Result<&'a Arc<Kind>> {
-    let (name, group) = text.split_once('.').map_or((text, None), |(name, group)| (name, Some(group)));
-    let is_meant = |kind: &&Arc<Kind>| {
-        [&kind.name, &kind.plural].iter().any(|it| it.eq_ignore_ascii_case(name))
-            && group.is_none_or(|it| it == kind.group)
-    };
-    let known = || config.kinds.iter().map(|kind| kind.resource.as_str()).collect::<Vec<_>>().join(", ");
-    match config.kinds.iter().filter(is_meant).collect::<Vec<_>>()[..] {
-        [kind] => Ok(kind),
-        [] => {
-            bail!("{} is not a governed kind, so no policy protects it; these are: {}", Quoted(text), known())
-        }
-        _ => bail!("{} is ambiguous; write one of {}", Quoted(text), known()),
-    }
-}
-
 fn owner(object: &Object, ownership: &Answer<Option<Ownership>>) -> String {
     match ownership {
         Err(cause) => format!("unknown: {cause}"),
@@ -160,6 +140,7 @@ fn on_delete(object: &Object, verdict: &Verdict, mode: Mode) -> (&'static str, S
             deletes("if it still passes the tenant and identity checks")
         }
         Some(Effect::Delete) => deletes("because its deletion policy is delete"),
+        _ if verdict.must_detach => keeps("because the webhook detaches the object first"),
         _ if annotations.has_detach() => keeps("because it is detached"),
         _ if !object.kind.deletes_targets() => (
             "unguarded",

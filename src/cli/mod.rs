@@ -8,6 +8,7 @@ mod doctor;
 mod explain;
 mod output;
 mod serve;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,12 @@ enum Command {
     Audit(audit::Args),
     /// Add coder.com/adopt to manifests, finding each target in Coder by name
     Adopt(adopt::Args),
+    /// Print the governed objects with their status and Secrets. The output holds credentials
+    Backup(transfer::backup::Args),
+    /// Bring objects back from a backup or a dump, with their targets unchanged
+    Restore(transfer::restore::Args),
+    /// Give an object another name or namespace, with its target unchanged
+    Move(transfer::relocate::Args),
     /// Check that an installation works
     Doctor(doctor::Args),
     /// Print a shell's completion script
@@ -92,6 +99,9 @@ fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
             Command::Explain(args) => explain::run(&args, &kubeconfig, out).await,
             Command::Audit(args) => audit::run(&args, &kubeconfig, out).await,
             Command::Adopt(args) => adopt::run(&args, out).await,
+            Command::Backup(args) => transfer::backup::run(&args, &kubeconfig, out).await,
+            Command::Restore(args) => transfer::restore::run(&args, &kubeconfig, out).await,
+            Command::Move(args) => transfer::relocate::run(&args, &kubeconfig, out).await,
             Command::Doctor(args) => doctor::run(&args, &kubeconfig, out).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

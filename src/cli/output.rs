@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Stdout, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -88,4 +89,10 @@ impl std::fmt::Display for PolicyView {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} ({})", self.value, self.source)
     }
+}
+
+/// A counter on standard error, which is drawn only on a terminal.
+pub fn progress(message: &'static str) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{spinner} {msg}: {human_pos}")?;
+    Ok(ProgressBar::no_length().with_style(style).with_message(message))
 }

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
 use crate::metrics::METRICS;
-use crate::model::{Annotations, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
+use crate::model::{Annotations, Left, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
 
 /// How many UIDs of deleted objects are remembered. A UID is needed only from a holder's deletion until the reconciler
 /// releases its ownership.
@@ -42,7 +42,7 @@ struct Index {
     objects: BTreeMap<ObjectKey, (Arc<Object>, u64)>,
     /// The managing objects, by [`TargetKey::index`].
     by_target: HashMap<u64, Vec<Arc<Object>>>,
-    deleted_uids: VecDeque<String>,
+    deleted_uids: VecDeque<(String, Left)>,
     namespaces: BTreeMap<String, (KnownNamespace, u64)>,
 }
 
@@ -90,8 +90,8 @@ impl Cache {
         self.health.borrow().is_empty()
     }
 
-    pub fn was_deleted(&self, uid: &str) -> bool {
-        self.index.read().deleted_uids.iter().any(|deleted| deleted == uid)
+    pub fn departure(&self, uid: &str) -> Option<Left> {
+        self.index.read().deleted_uids.iter().find(|(deleted, _)| deleted == uid).map(|(_, left)| *left)
     }
 
     pub fn namespace(&self, name: &str) -> Option<KnownNamespace> {
@@ -146,7 +146,12 @@ impl Cache {
     pub(super) fn remove(&self, key: &ObjectKey) {
         let mut index = self.index.write();
         let old = index.objects.remove(key).map(|(old, _)| old);
+        let is_deleting_target = old.as_ref().is_some_and(|old| !old.means_to_keep());
         self.changed(&mut index, old, None);
+        // Only a watch that saw the deletion knows the object's last policy. After a gap it counts as retained.
+        if let Some((_, left)) = index.deleted_uids.front_mut().filter(|_| is_deleting_target) {
+            *left = Left::Leaked;
+        }
     }
 
     /// Removes the resource's objects that were not seen in this generation.
@@ -174,7 +179,7 @@ impl Cache {
             }
             if new.as_ref().is_none_or(|new| new.uid != old.uid) {
                 index.deleted_uids.truncate(MAX_DELETED - 1);
-                index.deleted_uids.push_front(old.uid.clone());
+                index.deleted_uids.push_front((old.uid.clone(), Left::Retained));
             }
         }
         if let Some(new) = &new {

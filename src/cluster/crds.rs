@@ -22,6 +22,7 @@ use crate::model::{OwnershipSpec, OwnershipStatus};
     printcolumn = r#"{"name": "Origin", "type": "string", "jsonPath": ".spec.origin"}"#,
     printcolumn = r#"{"name": "Bound", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Bound\")].status"}"#,
     printcolumn = r#"{"name": "Verified", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Verified\")].status"}"#,
+    printcolumn = r#"{"name": "Left", "type": "string", "jsonPath": ".status.left"}"#,
     printcolumn = r#"{"name": "Requested by", "type": "string", "jsonPath": ".spec.requestedBy", "priority": 1}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]

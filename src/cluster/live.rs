@@ -17,8 +17,8 @@ use tokio::time::{Instant, timeout_at};
 use super::pages::{Page, pages};
 use super::{Cluster, discovery, explain, has_status};
 use crate::model::{
-    Annotations, Answer, ControlPlane, Crd, Kind, Object, ObjectKey, Ownership, Quoted, Requester, TargetKey,
-    TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, Crd, Kind, Left, Object, ObjectKey, Ownership, Quoted, Requester,
+    TargetKey, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness};
 use crate::reader::RawObject;
@@ -59,16 +59,29 @@ impl Live<'_> {
         Ok(self.crd(kind).await?.is_some())
     }
 
-    /// The URL path of a kind's objects in a namespace, or in all. `None` means that there can be no such objects.
-    async fn collection(&self, kind: &Kind, namespace: Option<&str>) -> Answer<Option<String>> {
+    /// The API of a kind's objects in one namespace, or in all. A cluster-scoped kind ignores `namespace`, because an
+    /// owner reference has none. `None` means that there can be no such objects.
+    pub async fn api(&self, kind: &Kind, namespace: Option<&str>) -> Answer<Option<Api<DynamicObject>>> {
         let Some(crd) = self.crd(kind).await? else { return Ok(None) };
         let resource = discovery::api_resource(&crd, kind).ok_or_else(|| {
             let why =
                 format!("its CRD does not serve {}; serve that version first", crd.described_version(kind));
             could_not(&format!("read {}", kind.resource), &why)
         })?;
-        let can_exist = namespace.is_none_or(|name| crd.namespaced && is_name(name));
-        Ok(can_exist.then(|| DynamicObject::url_path(&resource, namespace)))
+        let client = self.cluster.client.clone();
+        Ok(match namespace.filter(|_| crd.namespaced) {
+            Some(namespace) => is_name(namespace).then(|| Api::namespaced_with(client, namespace, &resource)),
+            None => Some(Api::all_with(client, &resource)),
+        })
+    }
+
+    /// Like [`Self::api`], but a namespace holds no object of a cluster-scoped kind.
+    pub async fn api_for_listing(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+    ) -> Answer<Option<Api<DynamicObject>>> {
+        Ok(self.api(kind, namespace).await?.filter(|api| api.namespace() == namespace))
     }
 
     pub(super) async fn page(
@@ -77,11 +90,11 @@ impl Live<'_> {
         namespace: Option<&str>,
         parameters: ListParams,
     ) -> Answer<Page<Arc<Object>>> {
-        let Some(collection) = self.collection(kind, namespace).await? else {
+        let Some(api) = self.api_for_listing(kind, namespace).await? else {
             return Ok(Page { items: Vec::new(), continue_token: None });
         };
         let list = async {
-            let request = Request::new(collection).list(&parameters);
+            let request = Request::new(api.resource_url()).list(&parameters);
             let json = self.cluster.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
             let page: RawPage<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
             let items = page.items.iter().map(|raw| Arc::new(raw.reduce(kind, ""))).collect();
@@ -176,12 +189,8 @@ impl ClusterFacts for Live<'_> {
         {
             return Ok(Some(known));
         }
-        // An owner reference has no namespace, so a cluster-scoped owner is asked for in its dependent's.
-        let is_namespaced = self.crd(kind).await?.is_none_or(|crd| crd.namespaced);
-        let Some(collection) = self.collection(kind, is_namespaced.then_some(namespace)).await? else {
-            return Ok(None);
-        };
-        let get = self.get(&collection, name, |raw| Arc::new(raw.reduce(kind, "")));
+        let Some(api) = self.api(kind, Some(namespace)).await? else { return Ok(None) };
+        let get = self.get(api.resource_url(), name, |raw| Arc::new(raw.reduce(kind, "")));
         // The API server's message would name the object, which may be in another namespace.
         let doing = format!("read a {}", kind.name);
         let answer = timeout_at(self.deadline, get).await.map_err(|_| too_slow(&doing))?;
@@ -211,8 +220,8 @@ impl ClusterFacts for Live<'_> {
         self.cluster.cache.objects_in(namespace)
     }
 
-    fn was_deleted(&self, uid: &str) -> bool {
-        self.cluster.cache.was_deleted(uid)
+    fn departure(&self, uid: &str) -> Option<Left> {
+        self.cluster.cache.departure(uid)
     }
 
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {
@@ -269,7 +278,7 @@ impl ClusterFacts for Live<'_> {
 }
 
 /// kube puts names into the URL as they are, and an owner reference can hold any text.
-fn is_name(text: &str) -> bool {
+pub fn is_name(text: &str) -> bool {
     text.len() <= 253
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))

@@ -3,6 +3,7 @@
 mod cache;
 mod control_planes;
 pub mod crds;
+mod detaching;
 mod discovery;
 mod live;
 mod ownerships;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 pub use cache::{Cache, Change};
 use kube::Client;
-pub use live::{Live, WriteOutcome};
+pub use live::{Live, WriteOutcome, is_name};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 pub use watch::watch_forever;
@@ -67,7 +68,7 @@ impl Cluster {
 /// Describes an error, using the API server's own message if there is one.
 pub fn explain(error: &kube::Error) -> String {
     match error {
-        kube::Error::Api(status) => status.message.chars().take(400).filter(|c| !c.is_control()).collect(),
+        kube::Error::Api(status) => status.message.chars().take(1000).filter(|c| !c.is_control()).collect(),
         other => crate::model::describe(other),
     }
 }

@@ -38,6 +38,7 @@ struct KindEntry {
     #[serde(default)]
     mirrors: BTreeMap<Pointer, Mirror>,
     secret: Option<Pointer>,
+    secret_name_field: Option<Pointer>,
     cleanup_record: Option<String>,
     #[serde(default)]
     needs_allow_retain: bool,
@@ -102,6 +103,7 @@ impl KindEntry {
                 prunable: self.prunable,
                 mirrors: self.mirrors,
                 secret: self.secret,
+                secret_name_field: self.secret_name_field,
             },
             finalizer: self.finalizer.filter(|finalizer| !finalizer.is_empty()),
             honored: self.honors,
@@ -158,6 +160,8 @@ impl KindEntry {
             ".version: this is not an API version; write one of the CRD's, such as v1"
         } else if self.secret.as_ref().is_some_and(|it| !it.is_under("status") && !it.is_under("spec")) {
             ".secret: point at the field under /status or /spec that holds the Secret's name"
+        } else if self.secret_name_field.as_ref().is_some_and(|it| !it.is_under("spec")) {
+            ".secretNameField: point at the field under /spec that chooses the Secret's name"
         } else if self
             .cleanup_record
             .as_ref()

@@ -65,6 +65,8 @@ pub struct Config {
     pub check_names: bool,
     /// Whether `delete` and `manage` are written onto an object that gets them only from `defaults`.
     pub stamp_defaults: bool,
+    /// Whether the webhook detaches a retained object itself, in place of refusing its DELETE.
+    pub auto_detach: bool,
     /// Where the operator keeps its cleanup records.
     pub operator_namespace: Option<String>,
     pub adoption_tolerance: Duration,

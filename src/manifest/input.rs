@@ -82,6 +82,10 @@ fn gather(node: &Rc<Node>, manifests: &mut Vec<Manifest>) {
 }
 
 impl Manifest {
+    pub fn to_json(&self) -> serde_json::Value {
+        self.node.to_json()
+    }
+
     pub fn is_namespace(&self) -> bool {
         self.group.is_empty() && self.kind == "Namespace"
     }

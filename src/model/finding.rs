@@ -28,6 +28,7 @@ pub enum Code {
     Detached,
     LessSafe,
     Unverified,
+    Leaked,
     InvalidManifest,
 }
 
@@ -54,8 +55,14 @@ impl Code {
             Self::Detached => "detached",
             Self::LessSafe => "less-safe",
             Self::Unverified => "unverified",
+            Self::Leaked => "leaked",
             Self::InvalidManifest => "invalid-manifest",
         }
+    }
+
+    /// Whether a denial, as the API server passes it on, has a finding with this code.
+    pub fn is_in(self, message: &str) -> bool {
+        message.contains(&format!("[{}]", self.as_str()))
     }
 
     pub fn because(self, text: impl Into<String>) -> Finding {

@@ -42,6 +42,10 @@ impl Pointer {
         &self.segments
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
     pub fn is_under(&self, root: &str) -> bool {
         self.segments.len() > 1 && self.segments[0] == root
     }
@@ -83,6 +87,8 @@ pub struct Fields {
     pub replaced_by: Vec<Pointer>,
     /// The name of the Secret that holds the only copy of the target's credential.
     pub secret: Option<Pointer>,
+    /// The field of the spec that chooses that name, which otherwise follows the object's own.
+    pub secret_name_field: Option<Pointer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

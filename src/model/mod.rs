@@ -22,9 +22,9 @@ pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, desc
 pub use key::{Key, Lookalike};
 pub use kind::{Fields, Honor, Kind, Mirror, Pointer};
 pub use mutation::{Applied, Mutation};
-pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
+pub use object::{AUTO_DETACHED, Identity, LINGER_FINALIZER, Object, ObjectKey, OwnerRef, Requester};
 pub use ownership::{Ownership, Phase, Verification};
-pub use ownership_spec::{Holder, Origin, OwnershipSpec, OwnershipStatus};
+pub use ownership_spec::{Holder, Left, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
 pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};

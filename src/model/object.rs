@@ -5,7 +5,16 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Annotations, Declared, Deletion, Honor, Key, Kind, Mirror, Quoted, Reference, Source, TargetId};
+use super::{
+    Annotations, Declared, Deletion, Honor, Key, Kind, Mirror, Pointer, Quoted, Reference, Source, TargetId,
+};
+
+/// Keeps an object that the webhook has detached for a few seconds after its DELETE. By the time that it goes, the
+/// operator has seen the detach, and its cleanup record has been removed.
+pub const LINGER_FINALIZER: &str = "lifecycle.coder.com/linger";
+/// Marks a detach as the webhook's own, to be undone if the DELETE does not go through. Its value is the finalizer
+/// to put back then, if one was removed.
+pub const AUTO_DETACHED: &str = "lifecycle.coder.com/auto-detached";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -56,6 +65,11 @@ pub struct Object {
     pub owners: Vec<OwnerRef>,
     /// Where the kind's own finalizer stands in `metadata.finalizers`.
     pub finalizer_positions: Vec<usize>,
+    pub has_any_finalizer: bool,
+    /// It has the webhook's own finalizer, [`LINGER_FINALIZER`].
+    pub lingers: bool,
+    /// It has the annotation [`AUTO_DETACHED`].
+    pub is_auto_detached: bool,
     pub terminating: bool,
     pub identity: Identity,
     pub recorded_id: Option<Box<str>>,
@@ -77,6 +91,9 @@ impl Object {
             annotations: Annotations::default(),
             owners: Vec::new(),
             finalizer_positions: Vec::new(),
+            has_any_finalizer: false,
+            lingers: false,
+            is_auto_detached: false,
             terminating: false,
             identity: Identity::default(),
             recorded_id: None,
@@ -188,6 +205,20 @@ impl Object {
     /// The ID that counts as owned even without a CoderOwnership.
     pub fn managed_id(&self) -> Option<TargetId> {
         self.id().filter(|_| self.manages() && self.recorded_id.is_some())
+    }
+
+    /// The name of its cleanup record, if its kind has them.
+    pub fn cleanup_record(&self) -> Option<String> {
+        Some(format!("{}{}", self.kind.cleanup_record.as_ref()?, self.uid))
+    }
+
+    /// The fields that `mirrors` lists and its status lacks. A controller needs them all to resume a target.
+    pub fn missing_mirrors(&self) -> impl Iterator<Item = &Pointer> {
+        let fields = &self.kind.fields;
+        let values = fields.recorded.iter().zip(&self.recorded);
+        values
+            .filter(|(field, value)| value.is_none() && fields.mirrors.contains_key(field))
+            .map(|(field, _)| field)
     }
 
     pub fn has_pending_adoption(&self) -> bool {

@@ -13,7 +13,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::ownership_spec::{
-    Claim, Condition, Holder, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus, Truth,
+    Claim, Condition, Holder, Left, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus, Truth,
 };
 use super::{Object, Target, TargetId, TargetType};
 
@@ -164,17 +164,18 @@ impl Ownership {
 
     /// Returns the ownership as it should be stored now, or `None` if it should be deleted. An expired claim is undone.
     /// `stored` and `deleted` are as for [`Self::phase`].
-    pub fn settled(mut self, stored: Option<&Object>, deleted: bool, now: Timestamp) -> Option<Self> {
-        match (self.phase(stored, deleted), stored) {
+    pub fn settled(mut self, stored: Option<&Object>, left: Option<Left>, now: Timestamp) -> Option<Self> {
+        match (self.phase(stored, left.is_some()), stored) {
             (Phase::Held, Some(holder)) => Some(self.bound_to(holder, now)),
             (Phase::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {
                 Some(claim) => {
                     self.spec = claim.previous?;
-                    Some(self.released(now))
+                    Some(self.released(Left::Retained, now))
                 }
                 None => Some(self),
             },
-            _ => Some(self.released(now)),
+            _ if self.is_released() => Some(self),
+            _ => Some(self.released(left.unwrap_or(Left::Retained), now)),
         }
     }
 
@@ -184,7 +185,8 @@ impl Ownership {
         self.with_condition(BOUND, Truth::True, "HolderStored", now)
     }
 
-    fn released(mut self, now: Timestamp) -> Self {
+    fn released(mut self, left: Left, now: Timestamp) -> Self {
+        self.status.left = Some(left);
         self.status.claim = None;
         self.status.conditions.retain(|condition| condition.name != VERIFIED);
         self.with_condition(BOUND, Truth::False, "Released", now)
@@ -220,6 +222,19 @@ impl Ownership {
 
     fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.name == name)
+    }
+
+    /// Whether its holder was deleted with the policy `delete`. If the target is still there, it has leaked.
+    pub fn is_leak(&self) -> bool {
+        self.is_released() && self.status.left == Some(Left::Leaked)
+    }
+
+    /// The ownership once its target has been found in Coder after its release.
+    pub fn outlived_by_target(mut self, now: Timestamp) -> Self {
+        if self.is_leak() {
+            self.status.leaked_since.get_or_insert(whole_seconds(now));
+        }
+        self
     }
 
     pub fn is_released(&self) -> bool {

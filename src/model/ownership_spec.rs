@@ -48,6 +48,13 @@ pub enum Origin {
     Created,
 }
 
+/// Retained if the target was meant to stay, and Leaked if the holder was deleted with the policy delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Left {
+    Retained,
+    Leaked,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OwnershipStatus {
@@ -59,6 +66,13 @@ pub struct OwnershipStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub missing_since: Option<Timestamp>,
+    /// How the holder of a released ownership went. An absent value means Retained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left: Option<Left>,
+    /// When a leaked target was first found to be still in Coder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub leaked_since: Option<Timestamp>,
     /// Present until the write that took the ownership is seen to have landed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Box<Claim>>,

@@ -1,7 +1,7 @@
 //! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
 
 use super::{
-    Access, Checked, Claim, Evaluator, Failure, Verdict, Write, deployment_of, ownership_name, status,
+    Access, Checked, Claim, Evaluator, Failure, Verdict, Write, deployment_of, held, ownership_name, status,
 };
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
@@ -14,7 +14,7 @@ impl Evaluator<'_> {
         let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
         Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
             || (write.changes_identity() && new.has_pending_adoption())
-            || (write.records_id() && !from_controller)
+            || (!from_controller && (write.records_id() || status::is_restoring(write)))
             || (write.starts_to_manage() && has_id && !self.resumes_own_target(write).await?))
     }
 
@@ -48,6 +48,17 @@ impl Evaluator<'_> {
         if target.is_none() && undoes_detach(write) {
             return self.check_name(write, verdict).await;
         }
+        // Keys rotate, so a backup's `adopt` may be out of date. The ID that is restored into status will outrank it.
+        if target.is_none()
+            && write.old.is_none()
+            && new.is_detached()
+            && declared.target_type.descriptor().has_one_time_secret
+        {
+            verdict
+                .warnings
+                .push(format!("{}: the tenant has no such key, so it will not be adopted", Key::Adopt));
+            return Ok(());
+        }
         let target =
             target.filter(|target| tenancy.covers(declared.target_type, &target.scope)).ok_or_else(|| {
                 let target_type = declared.target_type;
@@ -61,18 +72,30 @@ impl Evaluator<'_> {
             let text = "status already records another ID; remove this annotation, or first clear that ID, after which the controller may delete its target";
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
-        if new.manages() {
+        let is_restoring = status::is_restoring(write);
+        if is_restoring {
+            self.check_mirrors(new, tenancy.deployment, &target)?;
+        }
+        if undoes_detach(write) {
+            verdict.warnings.extend(held::release_warning(new));
+        }
+        if new.manages() || is_restoring {
             let place = (tenancy.deployment, declared.target_type);
             let ownership = Ownership::adopted(new, place, &target, &write.requester.username, self.now);
             let ownership =
                 self.exclusive(write, ownership, &TargetKey::spellings(&declared, &target.scope)).await?;
-            verdict.claim = ownership.map(|ownership| Claim { ownership, required: true });
+            // A held object owns nothing until it is released.
+            verdict.claim =
+                ownership.filter(|_| new.manages()).map(|ownership| Claim { ownership, required: true });
         }
         Ok(())
     }
 
-    /// Whether the write undoes a detach, and nobody else has held the target since.
+    /// Whether the write undoes a detach, and nobody else has held the target since or the detach was the webhook's own.
     async fn is_taking_back(self, write: Write<'_>) -> Answer<bool> {
+        if undoes_detach(write) && write.old.is_some_and(|old| old.is_auto_detached) {
+            return Ok(true);
+        }
         let Some(name) = ownership_name(self.config, write.new).filter(|_| undoes_detach(write)) else {
             return Ok(false);
         };
@@ -82,6 +105,9 @@ impl Evaluator<'_> {
     /// The object only gets back what it had, so all that is checked is that no other object wants the target now.
     async fn take_back(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
         let new = write.new;
+        if new.missing_mirrors().next().is_some() {
+            verdict.warnings.extend(held::release_warning(new));
+        }
         let deployment = deployment_of(self.config, new);
         let ownership =
             deployment.and_then(|it| Ownership::recorded(new, it, &write.requester.username, self.now));
@@ -108,6 +134,8 @@ impl Evaluator<'_> {
             "clear a create attempt"
         } else if !from_controller && status::prunes(write) {
             "remove an entry from a recorded list"
+        } else if new.is_auto_detached && !old.is_auto_detached {
+            "have the webhook undo a detach"
         } else {
             return Ok(());
         };

@@ -3,8 +3,8 @@
 use super::inheritance::{Inheritable, Inheritance, Stamp};
 use super::{Advice, Evaluator, Failure, Freshness, adoption, advice, honors, plain_names, syntax};
 use crate::model::{
-    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Reconcile, Source, TargetKey,
-    TargetKeys,
+    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Quoted, Reconcile, Source,
+    TargetKey, TargetKeys,
 };
 
 /// What is known of an object's target beyond the object itself.
@@ -41,6 +41,19 @@ impl<'a> Evidence<'a> {
         let TargetKeys { id, name } = TargetKeys::of(object);
         Self { ownership, shares_id: id.is_some_and(&has_rival), shares_name: name.is_some_and(&has_rival) }
     }
+}
+
+/// A controller takes a moment to delete a target, so a leak is reported only once it has been seen in Coder.
+pub fn leak_finding(ownership: &Ownership) -> Option<Finding> {
+    let target = &ownership.spec.target;
+    ownership.status.leaked_since.map(|_| {
+        Code::Leaked.because(format!(
+            "it was deleted with the policy \"delete\", but {} {} (ID {}) is still in Coder; delete it there",
+            target.target_type,
+            Quoted(&target.name),
+            target.id
+        ))
+    })
 }
 
 pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {

@@ -5,14 +5,9 @@ use super::Evaluator;
 use crate::config::Config;
 use crate::model::{Answer, Object};
 
-/// The name of the object's cleanup record, if its kind has them.
-pub fn name(object: &Object) -> Option<String> {
-    Some(format!("{}{}", object.kind.cleanup_record.as_ref()?, object.uid))
-}
-
 /// The step that gets a record out of the way, as part of a sentence.
 pub fn removal(config: &Config, object: &Object) -> Option<String> {
-    let name = name(object)?;
+    let name = object.cleanup_record()?;
     let command =
         |namespace: &str| format!("`kubectl -n {namespace} delete configmap {name} --ignore-not-found`");
     Some(match &config.operator_namespace {
@@ -28,7 +23,7 @@ pub fn removal(config: &Config, object: &Object) -> Option<String> {
 impl Evaluator<'_> {
     /// Without `operatorNamespace` the record cannot be seen, so it may exist.
     pub(super) async fn may_have_cleanup_record(self, object: &Object) -> Answer<bool> {
-        match (name(object), &self.config.operator_namespace) {
+        match (object.cleanup_record(), &self.config.operator_namespace) {
             (None, _) => Ok(false),
             (Some(_), None) => Ok(true),
             (Some(name), Some(namespace)) => self.cluster.has_config_map(namespace, &name).await,

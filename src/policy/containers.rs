@@ -7,11 +7,17 @@ use futures::future::try_join_all;
 use super::{Effect, Evaluator, Verdict};
 use crate::model::{Code, Finding, Kind, Object, Quoted, count, first_few};
 
+#[derive(Clone, Copy)]
+enum Container {
+    Namespace,
+    Crd,
+}
+
 impl Evaluator<'_> {
     /// This check fails open, because the DELETE of each object is still reviewed afterwards.
     pub async fn validate_namespace_delete(self, namespace: &str) -> Verdict {
         let objects = self.objects_in(namespace).await;
-        let mut verdict = self.check_contents(&objects, |object| object.to_string()).await;
+        let mut verdict = self.check_contents(&objects, Container::Namespace).await;
         verdict.findings.retain(|finding| finding.code != Code::Unavailable);
         verdict
     }
@@ -28,10 +34,7 @@ impl Evaluator<'_> {
     /// This check fails closed, because the API server deletes a CRD's objects without admission.
     pub async fn validate_crd_delete(self, kind: &Arc<Kind>) -> Verdict {
         let mut verdict = match self.cluster.objects(kind, None).await {
-            Ok(objects) => {
-                self.check_contents(&objects, |it| format!("{it} in namespace {}", Quoted(&it.namespace)))
-                    .await
-            }
+            Ok(objects) => self.check_contents(&objects, Container::Crd).await,
             Err(cause) => Verdict { findings: vec![cause.into()], ..Verdict::default() },
         };
         if verdict.has(Code::Unavailable) {
@@ -41,10 +44,16 @@ impl Evaluator<'_> {
     }
 
     /// Sums up what each object's own DELETE would get, in one finding for each code.
-    async fn check_contents(self, objects: &[Arc<Object>], name: impl Fn(&Object) -> String) -> Verdict {
+    async fn check_contents(self, objects: &[Arc<Object>], container: Container) -> Verdict {
         let (mut refusals, mut deleted) = (Vec::<Refusal>::new(), Vec::new());
         for object in objects {
-            let own = self.predict_delete(object).await;
+            let (own, name) = match container {
+                Container::Namespace => (self.predict_delete(object).await, object.to_string()),
+                Container::Crd => (
+                    self.predict_unreviewed_delete(object).await,
+                    format!("{object} in namespace {}", Quoted(&object.namespace)),
+                ),
+            };
             if own.effect == Some(Effect::Delete) {
                 deleted.push(object.target_name());
             }
@@ -59,10 +68,10 @@ impl Evaluator<'_> {
                     code => code,
                 };
                 match refusals.iter_mut().find(|refusal| refusal.code == code) {
-                    Some(refusal) => refusal.objects.push(name(object)),
+                    Some(refusal) => refusal.objects.push(name.clone()),
                     None => refusals.push(Refusal {
                         code,
-                        objects: vec![name(object)],
+                        objects: vec![name.clone()],
                         first_reason: finding.text,
                     }),
                 }

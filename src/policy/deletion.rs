@@ -2,11 +2,23 @@
 
 use std::borrow::Cow;
 
-use super::{Advice, Checked, Effect, Evaluator, Failure, NoCoder, Verdict, adoption};
+use super::{Advice, Checked, Effect, Evaluator, Failure, NoCoder, Verdict, adoption, auto_detach};
 use crate::model::{Code, Key, Object, Requester};
 
 impl Evaluator<'_> {
     pub async fn validate_delete(self, object: &Object, requester: &Requester) -> Verdict {
+        let verdict = self.validate_plain_delete(object, requester).await;
+        let is_only_unsafe = verdict.has(Code::WouldDelete) && !verdict.has(Code::Unavailable);
+        if !(self.config.auto_detach && is_only_unsafe && self.detaching_suffices(object).await) {
+            return verdict;
+        }
+        let (must_detach, warnings) =
+            (!auto_detach::is_lingering(object), Vec::from_iter(secret_warning(object)));
+        Verdict { effect: Some(Effect::Keep), must_detach, warnings, ..Verdict::default() }
+    }
+
+    /// Validates a DELETE of the object as it stands, without `autoDetach`.
+    async fn validate_plain_delete(self, object: &Object, requester: &Requester) -> Verdict {
         let mut verdict = Verdict::default();
         let object = &*self.with_actual_honors(object).await.unwrap_or_else(|cause| {
             verdict.add(cause.into());
@@ -25,6 +37,9 @@ impl Evaluator<'_> {
             }
             verdict.note(outcome);
         }
+        if (effect == Effect::Keep || object.is_detached()) && !verdict.denies(self.config.mode) {
+            verdict.warnings.extend(secret_warning(object));
+        }
         self.announce(&effect, object, requester, &mut verdict);
         Verdict { effect: Some(effect), ..verdict }
     }
@@ -32,6 +47,11 @@ impl Evaluator<'_> {
     /// The verdict that a DELETE would get, as far as that is known without asking Coder.
     pub async fn predict_delete(self, object: &Object) -> Verdict {
         Evaluator { coder: &NoCoder, ..self }.validate_delete(object, &Requester::default()).await
+    }
+
+    /// Like [`Self::predict_delete`], for a deletion that the webhook gets no chance to prepare.
+    pub async fn predict_unreviewed_delete(self, object: &Object) -> Verdict {
+        Evaluator { coder: &NoCoder, ..self }.validate_plain_delete(object, &Requester::default()).await
     }
 
     /// Checks the adoption again, because the target may have become somebody else's since it was admitted.
@@ -45,4 +65,14 @@ impl Evaluator<'_> {
         }
         Ok(adoption::check_identity(&declared, &target)?)
     }
+}
+
+/// A target that is kept is of little use without its credential.
+pub fn secret_warning(object: &Object) -> Option<String> {
+    object.kind.fields.secret.as_ref().filter(|_| object.has_target()).map(|_| {
+        format!(
+            "{} stays, but its Secret goes with the object; to keep using it, see `coder-lifecycle move` and `backup`",
+            object.target_name()
+        )
+    })
 }

@@ -23,7 +23,7 @@ impl Evaluator<'_> {
             let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
             let observe =
                 observe.map(|it| format!(", or write {}: {it}", Key::Reconcile)).unwrap_or_default();
-            let fix = match Effect::of_adoption(write.old, new).destroys() {
+            let fix = match new.manages() && Effect::of_adoption(write.old, new).destroys() {
                 true => "adopting it would replace it, so choose another name".to_owned(),
                 false => format!("{release} that one first{observe}"),
             };
@@ -66,6 +66,6 @@ impl Evaluator<'_> {
             return Ok(Phase::Held);
         };
         let stored = self.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
-        Ok(ownership.phase(stored.as_deref(), self.cluster.was_deleted(&holder.uid)))
+        Ok(ownership.phase(stored.as_deref(), self.cluster.departure(&holder.uid).is_some()))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::model::{
-    Annotations, Answer, ControlPlane, Crd, Declared, Kind, Object, Ownership, Reference, Requester, Scope,
-    Target, TargetId, TargetKey, TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, Crd, Declared, Kind, Left, Object, Ownership, Reference, Requester,
+    Scope, Target, TargetId, TargetKey, TargetType, Unavailable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +50,8 @@ pub trait ClusterFacts: Sync {
     /// The managing objects with this key's ID or name, in any deployment, organization or owner. It may be stale.
     async fn candidates(&self, target_type: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>>;
 
-    /// Whether an object with this UID is known to have been stored and then deleted.
-    fn was_deleted(&self, uid: &str) -> bool;
+    /// How the object with this UID went, if it is known to have been stored and then deleted.
+    fn departure(&self, uid: &str) -> Option<Left>;
 
     /// Read fresh.
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>>;

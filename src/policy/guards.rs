@@ -4,7 +4,7 @@
 use super::inheritance::Inheritance;
 use super::{
     Advice, Checked, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, cleanup_records,
-    control_plane, plain_names,
+    control_plane, deletion, plain_names,
 };
 use crate::model::{Code, Deletion, Finding, Key, Object, Quoted, Requester, Source};
 
@@ -52,12 +52,15 @@ impl Evaluator<'_> {
         };
         self.conclude(outcome.await, verdict);
         // A terminating object goes as soon as it loses its finalizer, without another DELETE.
-        let is_last_write = new.terminating && !new.has_finalizer() && old.is_some_and(Object::has_finalizer);
+        let is_last_write =
+            new.terminating && !new.has_finalizer() && !new.lingers && old.is_some_and(Object::has_finalizer);
         if is_last_write && !self.config.controllers.contains(&write.requester.username) {
             self.conclude(self.guard_cleanup_record(request).await, verdict);
         }
         if *effect == Effect::Keep {
-            verdict.warnings.extend(self.twin_risk(new).await);
+            verdict
+                .warnings
+                .extend(self.twin_risk(new).await.into_iter().chain(deletion::secret_warning(new)));
         }
         if write.changes_identity() && !verdict.has(Code::WouldDelete) {
             verdict.note(self.guard_lock(request, "renamed").await);
@@ -131,6 +134,7 @@ impl Evaluator<'_> {
             (why_unheeded(object), subject.target_name(), self.how_to_keep(request, false));
         let twin =
             self.twin_risk(subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
+        let hint = self.auto_detach_hint(request);
         let let_go = self
             .advice(object)
             .await
@@ -138,8 +142,17 @@ impl Evaluator<'_> {
             .map(|fix| format!(". To let it go, {fix}"))
             .unwrap_or_default();
         Err(Code::WouldDelete
-            .at(Key::Deletion, format!("{why}, and {harm} {target}{keep}{twin}{let_go}"))
+            .at(Key::Deletion, format!("{why}, and {harm} {target}{keep}{twin}{let_go}{hint}"))
             .into())
+    }
+
+    fn auto_detach_hint(self, request: Guarded<'_>) -> &'static str {
+        let would_help = !self.config.auto_detach && request.old.is_none() && request.object.retains();
+        if would_help {
+            ". With autoDetach: true in the configuration, the webhook detaches such objects itself"
+        } else {
+            ""
+        }
     }
 
     /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
@@ -156,7 +169,10 @@ impl Evaluator<'_> {
             return Ok(());
         }
         let (target, keep) = (request.subject.target_name(), self.how_to_keep(request, false));
-        let text = format!("the operator's sweeper would delete {target} once the object is gone{keep}");
+        let text = format!(
+            "the operator's sweeper would delete {target} once the object is gone{keep}{}",
+            self.auto_detach_hint(request)
+        );
         Err(Code::WouldDelete.because(text).into())
     }
 

@@ -3,13 +3,27 @@
 use super::{Advice, Effect, Verdict, Write};
 use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, Source};
 
-/// Refuses the finalizer on a detached object. The controller does nothing without it, so this is what stops it.
+/// The rules on `detach`. On a CREATE it holds the object back from its controller, and on an UPDATE it lets go.
 pub fn check_detached(write: Write<'_>, verdict: &mut Verdict) {
-    let Write { old: Some(old), new, .. } = write else { return };
+    let Write { old, new, .. } = write;
+    if !new.annotations.has_detach() {
+        return;
+    }
+    if old.is_none() && !new.is_detached() {
+        let why =
+            "this kind has no finalizer by which to hold its controller back; remove it from the manifest";
+        verdict.add(Code::Conflict.at(Key::Detach, why));
+    }
+    if !new.annotations.retains()
+        && old.is_some_and(|old| !old.annotations.has_detach() || old.annotations.retains())
+    {
+        let text = format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);
+        verdict.add(Code::Conflict.at(Key::Detach, text));
+    }
+    // The controller does nothing without its finalizer, so refusing that is what stops it.
     if let Some(finalizer) = &new.kind.finalizer
-        && new.is_detached()
         && new.has_finalizer()
-        && !(old.has_finalizer() && old.is_detached())
+        && !old.is_some_and(|old| old.has_finalizer() && old.is_detached())
     {
         let text = format!(
             "the finalizer {} would hand the target back to the controller; remove this annotation first, as a \

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 
 use super::{Access, ClusterFacts, Freshness};
 use crate::model::{
-    Annotations, Answer, ControlPlane, ControlPlanes, Crd, Kind, Object, ObjectKey, Ownership, Requester,
-    TargetKey, TargetKeys, TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, ControlPlanes, Crd, Kind, Left, Object, ObjectKey, Ownership,
+    Requester, TargetKey, TargetKeys, TargetType, Unavailable,
 };
 
 pub struct InMemoryCluster {
@@ -88,8 +88,8 @@ impl ClusterFacts for InMemoryCluster {
         self.select(|it| it.namespace == namespace).unwrap_or_default()
     }
 
-    fn was_deleted(&self, _: &str) -> bool {
-        false
+    fn departure(&self, _: &str) -> Option<Left> {
+        None
     }
 
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {

@@ -13,6 +13,7 @@ mod adoption;
 mod advice;
 mod attempts;
 pub mod audit;
+mod auto_detach;
 mod cleanup_records;
 mod containers;
 mod control_plane;
@@ -23,6 +24,7 @@ mod facts;
 #[cfg(any(test, fuzzing))]
 pub mod fake_coder;
 mod guards;
+mod held;
 mod honors;
 mod in_memory;
 mod inheritance;

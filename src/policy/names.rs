@@ -1,7 +1,7 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
 use super::{Checked, Effect, Evaluator, Verdict, Write, check_identity, guards};
-use crate::model::{Code, Key, Target, TargetKey};
+use crate::model::{Answer, Code, Key, Left, Object, Ownership, Target, TargetKey};
 
 impl Evaluator<'_> {
     pub(super) async fn check_name(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
@@ -23,6 +23,14 @@ impl Evaluator<'_> {
         let rival = self.rival(new, &TargetKey::spellings(&declared, &scope)).await?;
         let rival = rival.map(|rival| new.name_for_author(&rival.kind.name, &rival.namespace, &rival.name));
 
+        if let (Some(target), None, None) = (&target, &rival, write.old)
+            && self.is_own_leak(new, tenancy.deployment, target).await?
+        {
+            verdict.warnings.push(format!(
+                "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
+            ));
+            return Ok(());
+        }
         let mut text = match (&target, &rival) {
             (None, None) => return Ok(()),
             (None, Some(rival)) => format!("{declared} is already declared by {rival}"),
@@ -38,6 +46,20 @@ impl Evaluator<'_> {
             text += &self.how_to_adopt(write, &target, rival.is_some()).await.unwrap_or_default();
         }
         Err(Code::Exists.because(text).into())
+    }
+
+    /// Whether an earlier object of this kind, namespace and name was meant to delete the target, and did not. That
+    /// happens to a namespace that is made anew every night, when its control plane goes before its keys.
+    async fn is_own_leak(self, object: &Object, deployment: &str, target: &Target) -> Answer<bool> {
+        let Some(target_type) = object.kind.target_type else { return Ok(false) };
+        let ownership =
+            self.cluster.ownership(&Ownership::name_for(deployment, target_type, target.id)).await?;
+        Ok(ownership.is_some_and(|it| {
+            // The reconciler may not have released it yet.
+            let has_just_leaked =
+                !it.is_released() && self.cluster.departure(&it.spec.holder.uid) == Some(Left::Leaked);
+            it.spec.holder.has_name_of(object) && (it.is_leak() || has_just_leaked)
+        }))
     }
 
     async fn how_to_adopt(self, write: Write<'_>, target: &Target, has_rival: bool) -> Option<String> {

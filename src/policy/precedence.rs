@@ -33,7 +33,7 @@ impl Evaluator<'_> {
         }
         // The finalizer is stripped only by the write that detaches. Stripping it from every update would make the
         // controller loop, so the validator refuses its return instead.
-        if annotations.has_detach() && old.is_some_and(|old| !old.has_detach()) {
+        if annotations.has_detach() && old.is_none_or(|old| !old.has_detach()) {
             mutation.finalizers.clone_from(&new.finalizer_positions);
         }
         mutation

@@ -37,10 +37,9 @@ pub fn correction(key: Key, value: &str, advice: Advice<'_>) -> Option<String> {
                 }
             })
         }
-        Key::Detach if value != "true" => Some(format!(
-            "write \"true\" on a stored object that has {}: \"retain\", or remove the annotation",
-            Key::Deletion
-        )),
+        Key::Detach if value != "true" => {
+            Some(format!("write \"true\" beside {}: \"retain\", or remove the annotation", Key::Deletion))
+        }
         Key::Locks if Locks::parse(value).is_none() => {
             Some(match (word().contains("delet"), word().contains("reconcil")) {
                 (true, true) => did_you_mean("deletion-policy,reconcile-policy"),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Access, ClusterFacts, Evaluator, Verdict, Write};
+use super::{Access, ClusterFacts, Evaluator, Verdict, Write, held};
 use crate::config::Config;
 use crate::model::{Answer, Code, Kind, Pointer, Requester};
 
@@ -58,10 +58,16 @@ pub async fn has_controller(
 
 /// For a write that is not the controller's.
 pub fn guard(write: Write<'_>, verdict: &mut Verdict) {
-    let changes = changed_recorded_fields(write).filter(|change| !change.is_pruning(&write.new.kind));
+    let (kind, is_restoring) = (&write.new.kind, is_restoring(write));
+    // The adopt request checks what a restore puts into `mirrors`. Any other field it may only clear.
+    let is_restorable = |it: &FieldChange<'_>| {
+        is_restoring && (it.after.is_none() || kind.fields.mirrors.contains_key(it.field))
+    };
+    let changes =
+        changed_recorded_fields(write).filter(|change| !change.is_pruning(kind) && !is_restorable(change));
     let mut fields: Vec<String> = changes.map(|change| change.field.to_string()).collect();
-    if write.starts_attempt() {
-        fields.extend(write.new.kind.fields.create_attempt.as_ref().map(ToString::to_string));
+    if write.starts_attempt() && !is_restoring {
+        fields.extend(kind.fields.create_attempt.as_ref().map(ToString::to_string));
     }
     if !fields.is_empty() {
         verdict.add(Code::StatusForbidden.because(format!(
@@ -71,6 +77,12 @@ pub fn guard(write: Write<'_>, verdict: &mut Verdict) {
             write.new.target_name()
         )));
     }
+}
+
+/// Whether the write gives a held object a status with an ID, or changes what that status records.
+pub fn is_restoring(write: Write<'_>) -> bool {
+    let changes_a_field = || changed_recorded_fields(write).any(|change| !change.is_pruning(&write.new.kind));
+    held::is_held(write) && write.new.recorded_id.is_some() && (write.changes_id() || changes_a_field())
 }
 
 /// Whether the write removes entries from a `prunable` list, which is a repair that an adopter may make.

@@ -25,10 +25,6 @@ pub fn check(
             verdict.add(finding);
         }
     }
-    if carrier == Carrier::Object && old.is_none() && new.has_detach() {
-        let why = "only an existing object has a target to give up; remove it from the manifest";
-        verdict.add(Code::Conflict.at(Key::Detach, why));
-    }
     let added = new.lookalikes().iter().filter(|it| old.is_none_or(|old| !old.lookalikes().contains(it)));
     verdict.warnings.extend(added.filter_map(|lookalike| warning(carrier, lookalike)));
 }
@@ -133,20 +129,12 @@ fn conflicts(carrier: Carrier, annotations: &Annotations, advice: Advice<'_>, fi
         );
         findings.push(Code::Conflict.at(Key::Deletion, text));
     }
-    match carrier {
-        Carrier::Object if annotations.has_detach() && !annotations.retains() => {
-            let text =
-                format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);
-            findings.push(Code::Conflict.at(Key::Detach, text));
-        }
-        Carrier::Object => {}
-        Carrier::Namespace => {
-            for unset in
-                annotations.locks().unwrap_or_default().keys().iter().filter(|key| !annotations.has(**key))
-            {
-                let text = format!("this Namespace does not set {unset}; set it, or take it out of the lock");
-                findings.push(Code::Conflict.at(Key::Locks, text));
-            }
+    if carrier == Carrier::Namespace {
+        for unset in
+            annotations.locks().unwrap_or_default().keys().iter().filter(|key| !annotations.has(**key))
+        {
+            let text = format!("this Namespace does not set {unset}; set it, or take it out of the lock");
+            findings.push(Code::Conflict.at(Key::Locks, text));
         }
     }
 }

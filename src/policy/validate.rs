@@ -4,7 +4,7 @@ use super::{
     Advice, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, adoption, attempts, honors,
     plain_names, status, syntax,
 };
-use crate::model::{Carrier, Key, Object, Unavailable};
+use crate::model::{AUTO_DETACHED, Carrier, Code, Key, Object, Unavailable};
 
 impl Evaluator<'_> {
     pub async fn validate(self, write: Write<'_>) -> Verdict {
@@ -91,6 +91,13 @@ impl Evaluator<'_> {
         honors::check_detached(write, verdict);
         if write.changes(Key::Deletion) || write.starts_to_manage() {
             verdict.findings.extend(honors::unsupported_retain(new));
+        }
+        if new.is_auto_detached && old.is_none_or(|old| old.annotations.has_detach() && !old.is_auto_detached)
+        {
+            verdict
+                .add(Code::InvalidKey.because(format!(
+                    "only the webhook writes {AUTO_DETACHED}; remove it from the manifest"
+                )));
         }
         plain_names::check(write, verdict);
         if write.takes_a_name() || write.changes(Key::Adopt) {

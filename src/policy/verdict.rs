@@ -15,6 +15,8 @@ pub struct Verdict {
     pub not_run: Vec<&'static str>,
     /// `controllers` is set, but names nobody who may write this kind's status.
     pub unguarded_status: bool,
+    /// The DELETE may be admitted only after the webhook has detached the object.
+    pub must_detach: bool,
     /// The ownership to take if the write is admitted.
     pub claim: Option<Claim>,
 }
@@ -40,7 +42,7 @@ impl Verdict {
 
     /// For a check that found no answer and that nothing else backs up. In warn mode its own finding is only a
     /// warning, so this adds one that still denies.
-    pub(super) fn deny_in_any_mode(&mut self, mode: Mode, risk: &str) {
+    pub fn deny_in_any_mode(&mut self, mode: Mode, risk: &str) {
         if !self.denies(mode) {
             self.add(Code::WouldDelete.because(risk));
         }

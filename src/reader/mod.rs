@@ -4,4 +4,5 @@
 mod lazy;
 mod object;
 
+pub use lazy::LAST_APPLIED;
 pub use object::RawObject;

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::lazy::{LAST_APPLIED, Members, Skippable, Str, child, elements, text};
-use crate::model::{Annotations, Applied, Identity, Key, Kind, Object, OwnerRef, Pointer, fingerprint};
+use crate::model::{
+    AUTO_DETACHED, Annotations, Applied, Identity, Key, Kind, LINGER_FINALIZER, Object, OwnerRef, Pointer,
+    fingerprint,
+};
 
 /// Without `WHOLE`, the parts that can be large read as absent: spec, status, managedFields and the last-applied
 /// annotation. Skipping a value takes half the time of keeping it, and the mutator rarely needs these.
@@ -84,6 +87,12 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
                 .filter(|(_, finalizer)| kind.finalizer.as_deref() == Some(&finalizer.0))
                 .map(|(position, _)| position)
                 .collect(),
+            has_any_finalizer: metadata.finalizers.as_ref().is_some_and(|all| !all.is_empty()),
+            lingers: metadata.finalizers.iter().flatten().any(|it| it.0 == LINGER_FINALIZER),
+            is_auto_detached: metadata
+                .annotations
+                .as_ref()
+                .is_some_and(|all| all.get(AUTO_DETACHED).is_some()),
             terminating: self.is_terminating(),
             ..Object::blank(Arc::clone(kind), namespace)
         }

@@ -43,6 +43,8 @@ pub struct Review {
     pub name: String,
     pub requester: Requester,
     pub dry_run: bool,
+    /// A DELETE that removes the object's dependents before the object.
+    pub is_foreground: bool,
     /// The object is of one of the webhook's own kinds, which it reviews only to probe itself.
     pub is_probe: bool,
     pub subject: Subject,
@@ -105,6 +107,13 @@ struct Request<'a, const WHOLE: bool> {
     #[serde(borrow)]
     old_object: Option<RawObject<'a, WHOLE>>,
     dry_run: Option<bool>,
+    options: Option<Options>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Options {
+    propagation_policy: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -193,6 +202,10 @@ impl Review {
             uid: request.uid,
             requester: request.user_info,
             dry_run: request.dry_run.unwrap_or_default(),
+            is_foreground: request
+                .options
+                .and_then(|it| it.propagation_policy)
+                .is_some_and(|it| it == "Foreground"),
             subject,
         })
     }

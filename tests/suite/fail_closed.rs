@@ -22,7 +22,6 @@ fn open<'a>(listed_as: &'static str, request: impl Fn() -> Run + 'a) -> Row<'a> 
 
 #[test]
 fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_failing_open() {
-    const KEY: &str = "CoderProvisioner";
     let labelled =
         json!({ "kind": "Gadget", "type": "group", "name": "/metadata/labels/group", "finalizer": CLEANUP });
     let world = &World::prepare(json!({ "config": { "kinds": { "gadgets.example.com": labelled } } }));

@@ -6,9 +6,6 @@ use base64::Engine;
 use crate::prelude::*;
 use crate::support::hook::Hook;
 
-const KEY: &str = "CoderProvisioner";
-const RETAINING: &[(&str, &str)] = &[(DELETION, "retain")];
-
 /// Lets the operator act, and asserts that the target is still there.
 #[track_caller]
 fn survives(site: &mut Site, world: &World, id: &str) {

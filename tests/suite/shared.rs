@@ -9,9 +9,10 @@ use crate::support::api::Api;
 use crate::support::coder::api::rights::Rights;
 use crate::support::coder::{Coder, WEBHOOK_TOKEN};
 use crate::support::manager::Manager;
-use crate::support::objects::{Manifest, object, plural};
-use crate::support::operator::Generation;
+use crate::support::objects::{DELETION, Manifest, recorded_id};
+use crate::support::operator::{Environment, Generation, is_controlled_by};
 use crate::support::process::free_port;
+pub use crate::support::stand_ins::{add_control_plane, crd};
 use crate::support::world::World;
 
 /// A second Coder, for tests that break it or count its calls.
@@ -48,6 +49,9 @@ pub static WARN_WORLD: LazyLock<World> = LazyLock::new(|| {
     operator_world(json!({ "config": config }), 1)
 });
 
+pub static AUTO_DETACH_WORLD: LazyLock<World> =
+    LazyLock::new(|| operator_world(json!({ "config": { "autoDetach": true } }), 2));
+
 /// An installation of its own with all of coder-k8s's kinds, in which the namespaces `team-a-*` may hold them all.
 pub fn operator_world(values: Value, replicas: usize) -> World {
     let world = World::prepare(values);
@@ -66,6 +70,11 @@ pub fn install_operator_crds(world: &World) {
         world.admin.create(&crd(kind)).ok();
     }
 }
+
+pub const KEY: &str = "CoderProvisioner";
+pub const PROVIDER: &str = "CoderAIProvider";
+/// The annotations of a Namespace whose objects inherit `retain`.
+pub const RETAINING: &[(&str, &str)] = &[(DELETION, "retain")];
 
 /// A namespace with a control plane, and an operator that acts when it is told to.
 pub struct Site {
@@ -100,11 +109,6 @@ impl Site {
     }
 }
 
-pub fn add_control_plane(team: &Api, coder: &Coder) {
-    team.create(&object("CoderControlPlane", "coder", json!({}))).ok();
-    team.set_status("CoderControlPlane", "coder", json!({ "url": coder.url })).ok();
-}
-
 /// A new namespace of acme's.
 pub fn team(annotations: &[(&str, &str)]) -> Api {
     WORLD.namespace("team-a", annotations)
@@ -134,19 +138,40 @@ pub fn lab() -> Lab {
     Lab { coder: &LAB_CODER, team, _turn }
 }
 
-/// A CRD that takes any fields.
-pub fn crd(kind: &str) -> Value {
-    let (group, version) =
-        if kind.starts_with("Coder") { ("coder.com", "v1alpha1") } else { ("example.com", "v1") };
-    let schema =
-        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-    let subresources = json!({ "status": {}, "scale": { "specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas" } });
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": { "name": format!("{}.{group}", plural(kind)) },
-        "spec": {
-            "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural(kind) },
-            "versions": [{ "name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources }],
-        },
-    })
+/// Registers somebody else's webhook, and waits until the API server calls it.
+pub fn register(team: &Api, registration: &Value, is_called: impl FnMut() -> bool) {
+    team.by_admin().create(registration).ok();
+    crate::support::eventually("the other webhook is called", is_called);
+}
+
+/// For each of a namespace's provisioners, proxies and AI providers: its target's ID, and its Secret's content if the
+/// object is that Secret's owner.
+pub fn credentials(team: &Api) -> Vec<Value> {
+    let mut admin = team.by_admin();
+    let secrets = admin.list("Secret", &team.namespace);
+    let objects = Generation::Today.kinds()[..3].iter().flat_map(|kind| admin.list(kind, &team.namespace));
+    let describe = |object: Value| {
+        let secret = secrets.iter().find(|it| is_controlled_by(it, &object));
+        json!({ "id": recorded_id(&object), "secret": secret.map(|it| &it["data"]), "labels": object["metadata"]["labels"] })
+    };
+    objects.map(describe).collect()
+}
+
+/// Everything that Coder has ever had, with whether it was deleted and how often its token was generated again.
+pub fn coder_items(coder: &Coder) -> Vec<(String, String, bool, usize)> {
+    coder
+        .state()
+        .items
+        .iter()
+        .map(|it| (it.name.clone(), it.id.clone(), it.deleted, it.regenerated))
+        .collect()
+}
+
+pub fn coder_items_named(coder: &Coder, name: &str) -> Vec<(String, String, bool, usize)> {
+    coder_items(coder).into_iter().filter(|it| it.0 == name).collect()
+}
+
+/// The first number in `make test`, and the second in `make soak`.
+pub fn quick_or_soak(quick: usize, soak: usize) -> usize {
+    if std::env::var_os("SOAK").is_some() { soak } else { quick }
 }

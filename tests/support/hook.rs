@@ -23,7 +23,7 @@ pub struct Hook {
 
 impl Hook {
     /// `respond` turns a review's `request` into its `response`, apart from the UID.
-    pub fn start(respond: fn(&Value) -> Value) -> Self {
+    pub fn start(respond: impl Fn(&Value) -> Value + Clone + Send + Sync + 'static) -> Self {
         let authority = pki::Authority::new();
         let (certificate, key) = authority.leaf();
         let (certificate, key) =

@@ -15,6 +15,9 @@ use super::objects::{CONTROLLER, Manifest};
 use super::operator::{Environment, Generation, OPERATOR_NAMESPACE, Operator};
 use super::run::Run;
 
+/// How far the double's reads may lag behind the API server, as those from an informer's cache do.
+const MAX_LAG: Duration = Duration::from_millis(250);
+
 /// An operator that watches some namespaces. It acts only when it is told to, so until then it is a stopped one.
 pub struct Manager {
     generation: Generation,
@@ -51,20 +54,21 @@ impl Manager {
             let mut seen = HashMap::new();
             while !stopped.load(SeqCst) {
                 if !self.pass(&mut seen, resync) {
-                    std::thread::sleep(Duration::from_millis(50));
+                    std::thread::sleep(Duration::from_millis(150));
                 }
             }
         });
         Running { reconciles, stop, thread: Some(thread) }
     }
 
-    /// Returns whether anything was reconciled. It works from lists, which grow stale as a cache does.
+    /// Returns whether anything was reconciled.
     fn pass(&mut self, seen: &mut HashMap<String, (String, Instant)>, resync: Duration) -> bool {
         let mut operator = Operator { generation: self.generation, environment: &mut self.api };
         let mut has_worked = false;
         for (namespace, kind) in
             self.namespaces.iter().flat_map(|it| self.generation.kinds().iter().map(move |kind| (it, kind)))
         {
+            let listed = Instant::now();
             for object in operator.environment.list(kind, namespace) {
                 let (uid, version) = (object.text("metadata/uid"), object.text("metadata/resourceVersion"));
                 if seen.get(uid).is_none_or(|(known, at)| known != version || at.elapsed() >= resync) {
@@ -72,7 +76,7 @@ impl Manager {
                     self.reconciles.fetch_add(1, SeqCst);
                     // A failed create attempt is a change too, and must not keep a stalled object busy for ever.
                     let name = object.text("metadata/name").to_owned();
-                    if operator.reconcile(object).is_none()
+                    if lagging(&mut operator, object, listed).and_then(|it| operator.reconcile(it)).is_none()
                         && let Some(now) = operator
                             .environment
                             .get(kind, namespace, &name)
@@ -88,16 +92,29 @@ impl Manager {
             }
         }
         if self.generation == Generation::Today {
+            let listed = Instant::now();
             let records = operator.environment.list("ConfigMap", OPERATOR_NAMESPACE);
             for record in records
                 .iter()
                 .filter(|it| self.namespaces.iter().any(|name| name == it.text("data/namespace")))
             {
-                operator.sweep(record);
+                lagging(&mut operator, record.clone(), listed).and_then(|it| operator.sweep(&it));
             }
         }
         has_worked
     }
+}
+
+/// The listed copy of an object, or the current one if the list has grown too old.
+fn lagging(operator: &mut Operator<'_>, object: Value, listed: Instant) -> Option<Value> {
+    if listed.elapsed() < MAX_LAG {
+        return Some(object);
+    }
+    operator.environment.get(
+        object.text("kind"),
+        object.text("metadata/namespace"),
+        object.text("metadata/name"),
+    )
 }
 
 impl Drop for Running {

@@ -7,6 +7,7 @@
 pub mod api;
 pub mod coder;
 pub mod hook;
+pub mod interrupter;
 pub mod manager;
 pub mod objects;
 pub mod operator;
@@ -16,6 +17,7 @@ pub mod process;
 pub mod replica;
 pub mod run;
 pub mod service;
+pub mod stand_ins;
 pub mod world;
 
 use std::path::{Path, PathBuf};

@@ -123,9 +123,13 @@ impl Plane {
 
     /// `program` is `helm` or `helm3`.
     pub fn helm(&self, program: &str, arguments: &[&str]) -> Run {
+        self.helm_in("coder-lifecycle", program, arguments)
+    }
+
+    pub fn helm_in(&self, namespace: &str, program: &str, arguments: &[&str]) -> Run {
         let mut command = Command::new(tool(program));
         command.env("KUBECONFIG", &self.admin.kubeconfig).env("HOME", self.folder.path());
-        Run::of(command.args(arguments).args(["--namespace", "coder-lifecycle"]), b"")
+        Run::of(command.args(arguments).args(["--namespace", namespace]), b"")
     }
 
     /// Every write that the API server has answered, in order.

@@ -70,6 +70,10 @@ impl Process {
     }
 
     #[track_caller]
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn assert_running(&mut self) {
         assert!(self.child.try_wait().unwrap().is_none(), "it has ended:\n{}", self.log());
     }

@@ -33,6 +33,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Verified")].status
       name: Verified
       type: string
+    - jsonPath: .status.left
+      name: Left
+      type: string
     - jsonPath: .spec.requestedBy
       name: Requested by
       priority: 1
@@ -235,6 +238,18 @@ spec:
                   - type
                   type: object
                 type: array
+              leakedSince:
+                description: When a leaked target was first found to be still in Coder.
+                nullable: true
+                type: string
+              left:
+                description: How the holder of a released ownership went. An absent value means Retained.
+                enum:
+                - Retained
+                - Leaked
+                - null
+                nullable: true
+                type: string
               missingSince:
                 description: When the target was first found to be gone.
                 nullable: true

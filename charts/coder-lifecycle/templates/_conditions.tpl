@@ -29,6 +29,7 @@ may pass. Both kinds reach the same rules, so a condition never decides a verdic
 {{- end }}
 
 {{- define "cel.keysChanged" -}}
+{{ include "cel.changed" "/metadata/annotations/lifecycle.coder.com~1auto-detached" }} && object.metadata.?annotations[?"lifecycle.coder.com/auto-detached"].hasValue() ||
 ["deletion-policy", "reconcile-policy", "adopt", "detach", "locked-policies", "policy-source"].exists(k,
   object.metadata.?annotations[?"coder.com/" + k] != oldObject.metadata.?annotations[?"coder.com/" + k])
 {{- end }}

@@ -134,9 +134,9 @@ fn conflicts_are_refused() {
     sim.create(template("a").with(RECONCILE, "observe").with(DELETION, "delete")).refused("conflict");
     sim.create(namespace("n", &[(RECONCILE, "observe"), (DELETION, "delete")])).refused("conflict");
     sim.create(namespace("n", &[(LOCKS, "deletion-policy")])).refused("conflict").says("does not set");
-    sim.create(template("a").with(DELETION, "retain").with(DETACH, "true"))
+    sim.create(proxy("a", "").with(DELETION, "retain").with(DETACH, "true"))
         .refused("conflict")
-        .says("existing object");
+        .says("no finalizer");
     sim.create(template("a")).ok();
     sim.edit("a", |it| it.with(DETACH, "true")).refused("conflict").says("\"retain\"");
     sim.in_namespace(&[(RECONCILE, "observe")]);

@@ -69,7 +69,11 @@ fn every_request_has_one_effect_and_only_a_destructive_one_is_announced() {
     for (row, (effect, request)) in cases.into_iter().enumerate() {
         let (mut sim, id) = running();
         let outcome = request(&mut sim, &id);
-        let announced: Vec<_> = outcome.warnings.iter().filter(|it| it.starts_with("this ")).collect();
+        let announced: Vec<_> = outcome
+            .warnings
+            .iter()
+            .filter(|it| it.starts_with("this deletes") || it.starts_with("this replaces"))
+            .collect();
         assert_eq!((outcome.effect, &outcome.codes), (effect, &vec![]), "row {row}: {outcome:?}");
         if let "delete" | "replace" = effect {
             let start = format!("this {effect}s provisioner-key \"key\" in organization \"acme\" (ID {id})");

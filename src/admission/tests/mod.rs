@@ -10,6 +10,7 @@ mod coder_api;
 mod deletion;
 mod effects;
 mod guards;
+mod held;
 mod losses;
 mod model;
 #[path = "../../../tests/support/objects.rs"]

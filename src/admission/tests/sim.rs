@@ -173,7 +173,8 @@ impl Sim {
     }
 
     fn review(&self, hook: Hook, old: Option<&Value>, new: Option<&Value>) -> Review {
-        Review::parse(&self.config, hook, review(old, new, self.user).to_string().as_bytes()).unwrap()
+        let review = review(old, new, self.user).set("request/dryRun", self.dry_run);
+        Review::parse(&self.config, hook, review.to_string().as_bytes()).unwrap()
     }
 
     /// The patched object, and the mutator's warnings. Every patch must apply, and a second pass must be empty.
@@ -268,7 +269,7 @@ impl Sim {
     fn settle(&mut self) {
         let settle = |(name, record): (String, Ownership)| {
             let holder = self.object(&record.spec.holder.name).map(|it| &**it);
-            Some((name, record.settled(holder, false, self.now)?))
+            Some((name, record.settled(holder, None, self.now)?))
         };
         self.cluster.ownerships = self.cluster.ownerships.clone().into_iter().filter_map(settle).collect();
     }

@@ -6,14 +6,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use report::Report;
 
 use super::connect::{self, Kubeconfig, Release};
-use super::output::{Format, notice};
+use super::output::{Format, notice, progress};
 use super::{Out, Outcome};
 use crate::cluster::Cluster;
 use crate::config::Config;
@@ -54,9 +53,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let cluster = kubeconfig.connect().await?;
     let config = args.release.config(&cluster, &args.release.installation()).await?;
     let namespace = args.namespace.as_deref();
-    // It draws only on a terminal.
-    let progress =
-        ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {msg}: {human_pos}")?);
+    let progress = progress("reading objects")?;
     let mut report = Report::new(args.output, out, progress.clone());
     let mut audit = Audit {
         cluster: &cluster,
@@ -67,7 +64,6 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         verified_ownerships: None,
     };
 
-    progress.set_message("reading objects");
     if !config.tenants.is_empty() {
         let mut pages = cluster.object_pages(&config.kinds, namespace);
         while let Some(page) = pages.try_next().await? {
@@ -77,7 +73,6 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     }
     audit.read_crds_and_control_planes().await?;
     audit.read_ownerships(&mut report).await?;
-    report.begin_findings()?;
     audit.read_namespaces(&mut report).await?;
     progress.set_message("auditing objects");
     progress.set_position(0);
@@ -111,7 +106,9 @@ impl Audit<'_> {
         Ok(())
     }
 
+    /// Reports the retained targets, and then starts the findings with the leaked ones.
     async fn read_ownerships(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
+        let mut leaks = Vec::new();
         let api = self.cluster.ownerships();
         let mut pages = self.cluster.api_pages("list CoderOwnerships", &api);
         while let Some(page) = pages.next().await {
@@ -128,12 +125,20 @@ impl Audit<'_> {
             for ownership in
                 ownerships.filter(|it| self.namespace.is_none_or(|name| name == it.spec.holder.namespace))
             {
-                if ownership.is_released() {
+                if ownership.is_leak() {
+                    leaks.extend(
+                        audit::leak_finding(&ownership).map(|finding| (ownership.spec.holder, finding)),
+                    );
+                } else if ownership.is_released() {
                     report.retained(&ownership)?;
                 } else if ownership.verified_since().is_some() && ownership.status.claim.is_none() {
                     verified.insert(fingerprint((ownership.name(), &ownership.spec.holder.uid)));
                 }
             }
+        }
+        report.begin_findings()?;
+        for (holder, finding) in &leaks {
+            report.finding(&holder.namespace, &holder.kind, &holder.name, finding)?;
         }
         Ok(())
     }

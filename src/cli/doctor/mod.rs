@@ -124,7 +124,7 @@ impl Doctor {
         while let Some(page) = pages.try_next().await? {
             for object in page {
                 if evaluator
-                    .predict_delete(&object)
+                    .predict_unreviewed_delete(&object)
                     .await
                     .findings
                     .iter()

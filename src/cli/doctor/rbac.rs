@@ -34,6 +34,8 @@ enum RuleScope {
 enum Feature {
     #[serde(rename = "selfManagedCA")]
     SelfManagedCa,
+    #[serde(rename = "autoDetach")]
+    AutoDetach,
 }
 
 impl Doctor {
@@ -79,6 +81,7 @@ impl Doctor {
         match (&rule.when, &rule.scope) {
             // The configuration does not say where the certificate comes from. The `certificate` check covers it.
             (Some(Feature::SelfManagedCa), _) => None,
+            (Some(Feature::AutoDetach), _) if !self.config.auto_detach => None,
             (_, RuleScope::Cluster) => Some(""),
             (_, RuleScope::Namespace) => Some(&self.installation.namespace),
             (_, RuleScope::Operator) => self.config.operator_namespace.as_deref(),

@@ -1,6 +1,7 @@
 //! Plays seeded random histories of users' writes against the rules and the operator double, and has [`oracle`]
 //! look at every loss in Coder. `make model` plays many more of them.
 
+mod moves;
 mod oracle;
 mod stage;
 mod steps;
@@ -49,7 +50,8 @@ impl Model<'_> {
                 self.send(Some(old), Some(new));
             }
             (Action::ApplyDumpTwice, stored) => self.apply_dump_twice(name, stored),
-            (Action::Delete, Some(old)) => self.send(Some(old), None),
+            (Action::Delete, Some(old)) => drop(self.send(Some(old), None)),
+            (Action::Move(steps), None) => self.play_move(name, steps),
             (Action::RemoveCleanupRecord, Some(object)) => {
                 self.stage.others.remove(&("ConfigMap".into(), cleanup_record_name(&object)));
             }
@@ -103,6 +105,8 @@ impl Model<'_> {
             Edit::ForgeStatus(0, name) => object.set("status/provisionerKeyID", id(name)),
             Edit::ForgeStatus(1, name) => object.set("status/provisionerKeyName", name),
             Edit::ForgeStatus(2, name) => object.set("status/tagsHash", name),
+            Edit::ForgeStatus(3, _) => object.set("status/organizationName", "globex"),
+            Edit::ForgeStatus(4, _) => object.set("status/controlPlaneURL", "https://coder.example.org"),
             Edit::ForgeStatus(_, name) => {
                 let entry = json!({ "coderURL": CODER_URL, "organizationID": "acme", "keyID": id(name) });
                 object.set("status/pendingKeys", vec![entry])
@@ -110,14 +114,15 @@ impl Model<'_> {
         }
     }
 
-    fn send(&mut self, old: Option<Value>, new: Option<Value>) {
+    /// Returns whether the request was admitted.
+    fn send(&mut self, old: Option<Value>, new: Option<Value>) -> bool {
         let sim = &mut self.stage.sim;
         let outcome = match (old.clone(), new) {
             (None, Some(new)) => sim.create(new),
             (old, new) => sim.send(old, new),
         };
         if !outcome.codes.is_empty() {
-            return;
+            return false;
         }
         let object = if outcome.object.is_null() { old.clone().unwrap() } else { outcome.object };
         let has_retaining_twin =
@@ -134,6 +139,7 @@ impl Model<'_> {
         // A reconcile that is still under way when its object has gone is beyond the reach of admission.
         let stored = &self.stage.sim.stored;
         self.stale.retain(|name, _| stored.contains_key(name));
+        true
     }
 
     fn has_retaining_twin(&self, object: &Value) -> bool {

@@ -66,7 +66,9 @@ impl Oracle {
     pub fn admitted(&mut self, object: &Value, warnings: &[String], has_retaining_twin: bool) {
         let is_finding = |it: &String| {
             !it.starts_with("already invalid")
-                && REACHING.iter().any(|code| it.ends_with(&format!("[{code}]")))
+                && (REACHING.iter().any(|code| it.ends_with(&format!("[{code}]")))
+                    // An adoption that cannot be checked.
+                    || (it.ends_with("[unsupported]") && !it.contains("-policy")))
         };
         if warnings.iter().any(is_finding) {
             self.unchecked.insert(uid(object));

@@ -62,12 +62,28 @@ pub enum Action {
     /// Applies a dump of the object that says `delete`, and then applies it again.
     ApplyDumpTwice,
     Delete,
+    /// Moves another object to this name.
+    Move(Move),
     RemoveCleanupRecord,
     SetNamespace(&'static [(&'static str, &'static str)]),
     /// The operator reads the object now, and reconciles that copy the next time.
     OperatorReads,
     /// The operator reconciles the object once.
     OperatorActs,
+}
+
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub from: &'static str,
+    /// The number of a step that the user forgets.
+    pub skipped: Option<usize>,
+    /// A change to the status that is restored.
+    pub forgery: Option<Edit>,
+}
+
+impl Move {
+    /// Detach the source, create a held copy, hand the Secret over, write the status, release, and delete the source.
+    pub const STEPS: usize = 6;
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +98,10 @@ pub enum Edit {
     Replace,
     /// Writes the target with this name into the status field with this number.
     ForgeStatus(usize, &'static str),
+}
+
+fn forgery() -> impl Strategy<Value = Edit> {
+    (0..6_usize, select(&NAMES)).prop_map(|(field, name)| Edit::ForgeStatus(field, name))
 }
 
 fn edit() -> impl Strategy<Value = Edit> {
@@ -104,7 +124,7 @@ fn edit() -> impl Strategy<Value = Edit> {
         1 => select(&["acme", "", "default", "coder"]).prop_map(Edit::Organization),
         2 => (0..3_u8).prop_map(Edit::Retag),
         2 => Just(Edit::Replace),
-        1 => (0..4_usize, select(&NAMES)).prop_map(|(field, name)| Edit::ForgeStatus(field, name)),
+        1 => forgery(),
     ]
 }
 
@@ -117,6 +137,8 @@ fn step() -> impl Strategy<Value = Step> {
         12 => proptest::collection::vec(edit(), 1..3).prop_map(Action::Edit),
         1 => Just(Action::ApplyDumpTwice),
         5 => Just(Action::Delete),
+        4 => (select(&OBJECTS), proptest::option::of(0..Move::STEPS), proptest::option::weighted(0.3, forgery()))
+            .prop_map(|(from, skipped, forgery)| Action::Move(Move { from, skipped, forgery })),
         1 => Just(Action::RemoveCleanupRecord),
         1 => select(vec![&[], &LOCKED[..1], LOCKED]).prop_map(Action::SetNamespace),
         1 => Just(Action::OperatorReads),

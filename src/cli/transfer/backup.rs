@@ -1,0 +1,114 @@
+//! `backup`: prints the Namespaces' policies, the governed objects with their status, and their Secrets.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use serde::Serialize;
+
+use super::Transfer;
+use super::dump::{self, Dump};
+use crate::cli::connect::{self, Kubeconfig, Release};
+use crate::cli::output::{notice, progress};
+use crate::cli::{Out, Outcome};
+use crate::model::{Annotations, Key, Quoted, count};
+use crate::policy::{ClusterFacts, Freshness};
+use crate::reader::RawObject;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Back up one namespace [default: all]
+    #[arg(short, long, value_name = "NS", value_parser = connect::name)]
+    namespace: Option<String>,
+    /// Read everything and say what is missing, but print no backup
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    release: Release,
+}
+
+pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let (transfer, progress) =
+        (Transfer::connect(kubeconfig, &args.release).await?, progress("reading objects")?);
+    let (cluster, namespace) = (&transfer.cluster, args.namespace.as_deref());
+    // Nothing is printed until everything is read, so that a failure never leaves a backup that looks whole.
+    let (mut documents, mut in_use) = (String::new(), BTreeSet::new());
+    let (mut objects, mut secrets, mut missing) = (0, 0, 0);
+    for kind in &transfer.config.kinds {
+        let Some(api) = cluster.with_default_timeout().api_for_listing(kind, namespace).await? else {
+            continue;
+        };
+        let doing = format!("list {}", kind.resource);
+        let mut pages = cluster.api_pages(&doing, &api);
+        while let Some(page) = pages.try_next().await? {
+            for mut stored in page.into_iter().filter(|it| it.metadata.deletion_timestamp.is_none()) {
+                stored.metadata.managed_fields = None;
+                let dump = Dump::new(kind, serde_json::to_value(stored)?, "")?;
+                documents += &document(&dump.json)?;
+                if let Some(name) = dump.secret_name() {
+                    match transfer.secret(&dump.object.namespace, name).await? {
+                        Some(secret) => {
+                            documents += &document(&dump::portable(&secret, &dump.object.namespace))?;
+                            secrets += 1;
+                        }
+                        None => {
+                            progress.suspend(|| {
+                                notice(&format!("{}: its Secret {} is missing", dump.label(), Quoted(name)))
+                            });
+                            missing += 1;
+                        }
+                    }
+                }
+                in_use.insert(dump.object.namespace);
+                objects += 1;
+                progress.inc(1);
+            }
+        }
+    }
+    let namespaces = namespaces(&transfer, namespace, &in_use).await?;
+    progress.finish_and_clear();
+    let contents = format!("{} and {}", count(objects, "governed object"), count(secrets, "Secret"));
+    if args.dry_run {
+        notice(&format!("a backup would have {contents}"));
+    } else {
+        write!(
+            out,
+            "# This backup holds credentials. Store it as you would a Secret.\n{namespaces}{documents}"
+        )?;
+        notice(&format!(
+            "backed up {contents}; the output holds credentials, so store it as you would a Secret"
+        ));
+    }
+    Ok(Outcome::from_findings(missing > 0))
+}
+
+/// The documents of the Namespaces that have policies or governed objects.
+async fn namespaces(
+    transfer: &Transfer,
+    only: Option<&str>,
+    in_use: &BTreeSet<String>,
+) -> anyhow::Result<String> {
+    let describe =
+        |name: &str, annotations: &Annotations| document(&dump::namespace_policies(name, annotations));
+    if let Some(name) = only {
+        return describe(
+            name,
+            &*transfer.cluster.with_default_timeout().namespace(name, Freshness::Fresh).await?,
+        );
+    }
+    let (api, mut documents) = (Api::<Namespace>::all(transfer.cluster.client.clone()), String::new());
+    for namespace in transfer.cluster.api_pages("list Namespaces", &api).try_concat().await? {
+        let json = serde_json::to_string(&namespace)?;
+        let raw = RawObject::parse(&json)?;
+        if in_use.contains(raw.name()) || Key::ALL.into_iter().any(|key| raw.annotations().has(key)) {
+            documents += &describe(raw.name(), &raw.annotations())?;
+        }
+    }
+    Ok(documents)
+}
+
+fn document(object: &impl Serialize) -> anyhow::Result<String> {
+    Ok(format!("---\n{}", serde_saphyr::to_string(object)?))
+}

@@ -1,0 +1,123 @@
+//! A governed object as it was read from a cluster, and what of it may be written to another.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use json_patch::jsonptr;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+
+use crate::cli::output::cell;
+use crate::cluster::is_name;
+use crate::model::{AUTO_DETACHED, Annotations, Key, Kind, Mirror, Object, Pointer, Quoted};
+use crate::reader::RawObject;
+
+#[derive(Clone)]
+pub struct Dump {
+    pub json: Value,
+    pub object: Object,
+}
+
+impl Dump {
+    pub fn new(kind: &Arc<Kind>, json: Value, default_namespace: &str) -> anyhow::Result<Self> {
+        let object = RawObject::parse(&json.to_string())
+            .context("its metadata is not valid")?
+            .reduce(kind, default_namespace);
+        let dump = Self { json, object };
+        let Object { namespace, name, uid, .. } = &dump.object;
+        // Each of these goes into a URL.
+        let optional = [namespace.as_str(), uid, dump.secret_name().unwrap_or_default()]
+            .into_iter()
+            .filter(|it| !it.is_empty());
+        if let Some(bad) = optional.chain([name.as_str()]).find(|it| !is_name(it)) {
+            anyhow::bail!("{} is not a Kubernetes name", Quoted(bad));
+        }
+        Ok(dump)
+    }
+
+    /// Such as `team-a/CoderProvisioner/ci`.
+    pub fn label(&self) -> String {
+        let Object { namespace, kind, name, .. } = &self.object;
+        cell(format!("{namespace}/{}/{name}", kind.name).trim_start_matches('/'))
+    }
+
+    /// The Secret that holds its target's credential.
+    pub fn secret_name(&self) -> Option<&str> {
+        let field = self.object.kind.fields.secret.as_ref().filter(|_| self.object.has_target())?;
+        self.json.pointer(field.as_str())?.as_str().filter(|name| !name.is_empty())
+    }
+
+    /// The user's own Secrets, which the spec names in fields such as `apiKeySecretRef`.
+    pub fn referenced_secrets(&self) -> Vec<&str> {
+        let (mut names, mut pending) = (Vec::new(), vec![&self.json["spec"]]);
+        while let Some(value) = pending.pop() {
+            pending.extend(value.as_array().into_iter().flatten());
+            for (key, value) in value.as_object().into_iter().flatten() {
+                let is_reference = key.to_lowercase().ends_with("secretref");
+                names.extend(value["name"].as_str().filter(|name| is_reference && is_name(name)));
+                pending.push(value);
+            }
+        }
+        names
+    }
+
+    /// Whether somebody had detached it on purpose, so that it should come back detached.
+    pub fn was_detached(&self) -> bool {
+        self.object.is_detached() && !self.object.is_auto_detached
+    }
+
+    /// The object without its status and without whatever belongs to its old cluster. That includes its owner
+    /// references: the garbage collector would delete an object whose owners' UIDs are gone.
+    pub fn manifest(&self) -> Value {
+        let (mut manifest, metadata) = (self.json.clone(), &self.json["metadata"]);
+        manifest["metadata"] = json!({
+            "name": self.object.name, "namespace": self.object.namespace,
+            "labels": metadata["labels"], "annotations": metadata["annotations"],
+        });
+        json_patch::merge(
+            &mut manifest,
+            &json!({ "status": null, "metadata": { "annotations": { Key::Detach.as_str(): null, AUTO_DETACHED: null } } }),
+        );
+        manifest
+    }
+
+    /// The status without the fields that only a controller may write. `url` replaces the recorded URL of Coder,
+    /// because a controller replaces a target whose control plane seems to have moved.
+    pub fn restorable_status(&self, url: Option<&str>) -> Value {
+        let (mut json, fields) = (json!({ "status": self.json["status"] }), &self.object.kind.fields);
+        for field in fields.recorded.iter().chain(&fields.create_attempt) {
+            match (fields.mirrors.get(field), url) {
+                (None, _) => drop(jsonptr::Pointer::parse(field.as_str()).map(|it| it.delete(&mut json))),
+                (Some(Mirror::Url), Some(url)) => set(&mut json, field, url),
+                (Some(_), _) => {}
+            }
+        }
+        json
+    }
+}
+
+pub fn set(json: &mut Value, field: &Pointer, value: &str) {
+    // This fails only where the object has a scalar in place of a map, and the API server then refuses the object.
+    let _ = jsonptr::Pointer::parse(field.as_str()).map(|pointer| pointer.assign(json, value));
+}
+
+/// A copy of a Secret for a namespace, with no owner.
+pub fn portable(secret: &Secret, namespace: &str) -> Secret {
+    let ObjectMeta { name, labels, annotations, .. } = secret.metadata.clone();
+    let metadata = ObjectMeta {
+        name,
+        labels,
+        annotations,
+        namespace: Some(namespace.to_owned()),
+        ..ObjectMeta::default()
+    };
+    Secret { metadata, ..secret.clone() }
+}
+
+/// A Namespace with its name and its lifecycle annotations, and nothing else.
+pub fn namespace_policies(name: &str, annotations: &Annotations) -> Value {
+    let policies = [Key::Deletion, Key::Reconcile, Key::Locks].into_iter();
+    let policies: Value = policies.filter_map(|key| Some((key.as_str(), annotations.get(key)?))).collect();
+    json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name, "annotations": policies } })
+}

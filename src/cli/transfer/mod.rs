@@ -1,0 +1,109 @@
+//! `backup`, `restore` and `move`. They act with the caller's own rights, and the webhook checks each write as it
+//! would anybody's. Each step first looks at what is there, so a command can be killed and run again.
+
+pub mod backup;
+mod dump;
+pub mod relocate;
+pub mod restore;
+mod resume;
+mod secrets;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use dump::Dump;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Api, DynamicObject, Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+
+use super::connect::{Kubeconfig, Release};
+use crate::cluster::{Cluster, DEFAULT_NAME};
+use crate::config::Config;
+use crate::model::{Answer, Code, Object};
+
+/// Longer than the minute for which Coder's rate limit can last.
+const RETRIES_WHILE_UNAVAILABLE: u32 = 25;
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
+
+struct Transfer {
+    cluster: Cluster,
+    config: Config,
+}
+
+impl Transfer {
+    async fn connect(kubeconfig: &Kubeconfig, release: &Release) -> anyhow::Result<Self> {
+        let cluster = kubeconfig.connect().await?;
+        let config = release.config(&cluster, &release.installation()).await?;
+        Ok(Self { cluster, config })
+    }
+
+    /// Calls the API server, and calls again while the webhook cannot decide. `doing` completes "could not ...".
+    async fn call<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        doing: &str,
+        call: impl Fn() -> F,
+    ) -> Answer<T> {
+        let mut retries = 0..RETRIES_WHILE_UNAVAILABLE;
+        loop {
+            match self.cluster.with_default_timeout().call(doing, call()).await {
+                Err(cause) if Code::Unavailable.is_in(&cause.to_string()) && retries.next().is_some() => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn api(&self, object: &Object) -> anyhow::Result<Api<DynamicObject>> {
+        let api = self.cluster.with_default_timeout().api(&object.kind, Some(&object.namespace)).await?;
+        api.with_context(|| format!("the CRD {} is not installed", object.kind.resource))
+    }
+
+    fn secrets(&self, namespace: &str) -> Api<Secret> {
+        Api::namespaced(self.cluster.client.clone(), namespace)
+    }
+
+    async fn secret(&self, namespace: &str, name: &str) -> Answer<Option<Secret>> {
+        let secrets = self.secrets(namespace);
+        self.call("read a Secret", || secrets.get_opt(name)).await
+    }
+
+    /// Whatever is stored under this object's kind, namespace and name.
+    async fn stored(&self, object: &Object) -> anyhow::Result<Option<Dump>> {
+        let api = self.api(object).await?;
+        let stored = self.call("read the object", || api.get_opt(&object.name)).await?;
+        stored.map(|it| Dump::new(&object.kind, serde_json::to_value(it)?, "")).transpose()
+    }
+
+    async fn create(&self, dump: &Dump, manifest: &Value, dry_run: bool) -> anyhow::Result<Dump> {
+        let (api, manifest) = (self.api(&dump.object).await?, serde_json::from_value(manifest.clone())?);
+        let parameters = PostParams { dry_run, ..post_parameters() };
+        let created = self.call("create the object", || api.create(&parameters, &manifest)).await?;
+        Dump::new(&dump.object.kind, serde_json::to_value(created)?, "")
+    }
+
+    /// Applies a merge patch to the annotations of exactly this object, and not of a later one with its name.
+    async fn annotate(&self, doing: &str, object: &Object, annotations: Value) -> anyhow::Result<()> {
+        let (api, parameters) = (self.api(object).await?, patch_parameters());
+        let patch = Patch::Merge(json!({ "metadata": { "uid": object.uid, "annotations": annotations } }));
+        Ok(self.call(doing, || api.patch(&object.name, &parameters, &patch)).await.map(drop)?)
+    }
+
+    /// Without its cleanup record, the sweeper leaves an object's target alone when the object has gone.
+    async fn remove_cleanup_record(&self, object: &Object) -> anyhow::Result<bool> {
+        let namespace = self.config.operator_namespace.as_deref();
+        anyhow::ensure!(
+            object.kind.cleanup_record.is_none() || namespace.is_some(),
+            "a cleanup record may make the operator delete its target; have operatorNamespace set in the configuration"
+        );
+        Ok(self.cluster.with_default_timeout().remove_cleanup_record(namespace, object).await?)
+    }
+}
+
+fn post_parameters() -> PostParams {
+    PostParams { field_manager: Some(DEFAULT_NAME.into()), dry_run: false }
+}
+
+fn patch_parameters() -> PatchParams {
+    PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() }
+}

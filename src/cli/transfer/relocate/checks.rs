@@ -1,0 +1,97 @@
+//! What `move` makes sure of before it changes anything.
+
+use anyhow::{Context, ensure};
+use futures::TryStreamExt;
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use kube::api::{Api, PostParams};
+use serde_json::json;
+
+use super::{Journal, Move};
+use crate::model::{Code, Mirror, Object, Quoted};
+use crate::policy::{ClusterFacts, deployment_of};
+
+impl Move<'_> {
+    /// Refuses, before anything is changed, a move that could not be finished or that would lose something.
+    pub(super) async fn check(&self, journal: &Journal) -> anyhow::Result<()> {
+        let (transfer, config) = (self.transfer, &self.transfer.config);
+        let (source, backup) = (self.source(journal)?.object, self.destination(journal)?);
+        let (object, live) = (&backup.dump.object, transfer.cluster.with_default_timeout());
+        ensure!(!source.terminating, "it is being deleted");
+        ensure!(source.kind.retainable, "a {} cannot be retained, so it cannot be moved", source.kind.name);
+        ensure!(
+            transfer.stored(&self.to).await?.is_none(),
+            "namespace {} already has {}",
+            self.to.namespace,
+            self.to
+        );
+        let deployment =
+            deployment_of(config, &source).context("no tenant entry covers it, and a move is an adoption")?;
+        ensure!(
+            deployment_of(config, object) == Some(deployment),
+            "namespace {} is not in its deployment, {deployment}",
+            object.namespace
+        );
+        let siblings =
+            transfer.cluster.object_pages(&config.kinds, Some(&source.namespace)).try_concat().await?;
+        if let Some(dependent) =
+            siblings.iter().find(|it| it.owners.iter().any(|owner| owner.uid == source.uid))
+        {
+            anyhow::bail!(
+                "it owns {dependent}, which would be deleted with it; remove that owner reference first"
+            );
+        }
+        if object.mirrored(Mirror::Url).next().is_some() {
+            let control_plane = live.control_plane(&object.namespace, &object.identity.control_plane).await?;
+            ensure!(
+                control_plane.is_some_and(|it| config
+                    .deployments
+                    .get(deployment)
+                    .is_some_and(|ours| ours.is_at(&it.url))),
+                "namespace {} needs a control plane {} whose URL is deployments.{deployment}.url or one of its aliases",
+                object.namespace,
+                Quoted(&object.identity.control_plane)
+            );
+        }
+        self.check_right("adopt", &object.kind.group, &object.kind.plural, &self.to).await?;
+        self.check_right("delete", &object.kind.group, &object.kind.plural, &self.from).await?;
+        if let Some(name) = source.cleanup_record() {
+            let namespace = config
+                .operator_namespace
+                .as_deref()
+                .context("have operatorNamespace set in the configuration")?;
+            self.check_right(
+                "delete",
+                "",
+                "configmaps",
+                &Object { name, ..Object::blank(source.kind.clone(), namespace) },
+            )
+            .await?;
+        }
+        match transfer.rehearse(&backup, false).await {
+            // The old object of a kind that cannot be held still has the target, until it is deleted.
+            Err(error) if object.kind.finalizer.is_none() && Code::AlreadyOwned.is_in(&error.to_string()) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn check_right(
+        &self,
+        verb: &str,
+        group: &str,
+        resource: &str,
+        Object { namespace, name, .. }: &Object,
+    ) -> anyhow::Result<()> {
+        let attributes = json!({ "verb": verb, "group": group, "resource": resource, "namespace": namespace, "name": name });
+        let review: SelfSubjectAccessReview =
+            serde_json::from_value(json!({ "spec": { "resourceAttributes": attributes } }))?;
+        let (api, parameters) = (Api::all(self.transfer.cluster.client.clone()), PostParams::default());
+        let answer = self.transfer.call("ask what you may do", || api.create(&parameters, &review)).await?;
+        ensure!(
+            answer.status.is_some_and(|it| it.allowed),
+            "you need the verb {verb:?} on {resource} in namespace {namespace}"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! `move`: a backup of one object, and a restore under another name or in another namespace.
+
+mod checks;
+mod journal;
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use journal::Journal;
+use kube::api::{DeleteParams, Preconditions};
+use serde_json::{Value, json};
+
+use super::Transfer;
+use super::dump::{self, Dump};
+use super::resume::Backup;
+use crate::cli::connect::{self, Kubeconfig, Release};
+use crate::cli::output::progress;
+use crate::cli::{Out, Outcome};
+use crate::cluster::is_name;
+use crate::model::{Key, Object, Quoted};
+use crate::reader::LAST_APPLIED;
+
+/// By these and the last-applied annotation, Argo CD and kubectl find objects to prune. The copy is in no manifest yet.
+const PRUNING_LABELS: [&str; 3] =
+    ["app.kubernetes.io/instance", "argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of"];
+/// How long the operator gets to notice a detach, or that a cleanup record has gone.
+const PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("destination").required(true).multiple(true))]
+pub struct Args {
+    /// The object, such as coderprovisioner/ci
+    #[arg(value_name = "KIND/NAME")]
+    object: String,
+    /// Its namespace [default: the context's]
+    #[arg(short, long, value_name = "NS", value_parser = connect::name)]
+    namespace: Option<String>,
+    /// The namespace to move it to
+    #[arg(long, value_name = "NS", value_parser = connect::name, group = "destination")]
+    to_namespace: Option<String>,
+    /// Its new name
+    #[arg(long, value_name = "NAME", group = "destination")]
+    to_name: Option<String>,
+    /// Say whether it can be moved, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    release: Release,
+}
+
+struct Move<'a> {
+    transfer: &'a Transfer,
+    /// These two have only a kind, a namespace and a name.
+    from: Object,
+    to: Object,
+}
+
+pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let transfer = &Transfer::connect(kubeconfig, &args.release).await?;
+    let (kind, name) = connect::find_object(&transfer.config, &args.object)?;
+    let namespace = args.namespace.as_deref().unwrap_or(transfer.cluster.client.default_namespace());
+    let at = |namespace: &str, name: &str| {
+        ensure!(is_name(name), "{} is not a Kubernetes name", Quoted(name));
+        Ok(Object { name: name.to_owned(), ..Object::blank(kind.clone(), namespace) })
+    };
+    let (from, to) = (
+        at(namespace, name)?,
+        at(args.to_namespace.as_deref().unwrap_or(namespace), args.to_name.as_deref().unwrap_or(name))?,
+    );
+    ensure!(!from.has_same_key(&to), "it is there already; give another --to-name or --to-namespace");
+    let (relocation, progress) = (Move { transfer, from, to }, progress("moving, step")?);
+    let destination = format!("{} in namespace {}", relocation.to, relocation.to.namespace);
+
+    let journal = match (relocation.read_journal().await?, transfer.stored(&relocation.from).await?) {
+        // While the old object manages its target, anything about it may have changed since a journal was written.
+        (Some(journal), stored) if !relocation.is_still_managing(&journal, stored.as_ref())? => journal,
+        (stale, Some(source)) => {
+            let journal = relocation.snapshot(source).await?;
+            relocation.check(&journal).await.context("nothing was changed")?;
+            if !args.dry_run {
+                if stale.is_some() {
+                    relocation.delete_journal().await?;
+                }
+                relocation.write_journal(&journal).await?;
+            }
+            journal
+        }
+        (_, None) => {
+            let is_there = transfer.stored(&relocation.to).await?.is_some();
+            ensure!(is_there, "namespace {namespace} has no {}", relocation.from);
+            writeln!(out, "nothing to move: {} has gone, and {destination} exists", relocation.from)?;
+            return Ok(Outcome::Fine);
+        }
+    };
+    if !args.dry_run {
+        let outcome = relocation.carry_out(journal, || progress.inc(1)).await;
+        progress.finish_and_clear();
+        outcome.context("the move is unfinished, and its target is unharmed; mend this and run it again")?;
+    }
+    let verb = if args.dry_run { "would be" } else { "is now" };
+    writeln!(
+        out,
+        "{} {verb} {destination}, with the same target; update its manifest to match",
+        relocation.from
+    )?;
+    Ok(Outcome::Fine)
+}
+
+impl Move<'_> {
+    /// The object as it is to be restored. Its target and its Secret keep the names that they took from the old one.
+    fn destination(&self, journal: &Journal) -> anyhow::Result<Backup> {
+        let (source, kind) = (self.source(journal)?, &self.from.kind);
+        let mut json = source.json.clone();
+        json_patch::merge(
+            &mut json,
+            &json!({ "metadata": { "name": self.to.name, "namespace": self.to.namespace } }),
+        );
+        if let Some(field) = kind.fields.name.iter().find(|it| it.is_under("spec"))
+            && Dump::new(kind, json.clone(), "")?.object.identity.name != source.object.identity.name
+        {
+            dump::set(&mut json, field, &source.object.identity.name);
+        }
+        if let Some(secret) = source.secret_name().filter(|_| self.to.name != self.from.name) {
+            let field = kind.fields.secret_name_field.as_ref().with_context(|| {
+                format!("its Secret's name may follow its own; have kinds.{}.secretNameField set in the configuration", kind.resource)
+            })?;
+            dump::set(&mut json, field, secret);
+        }
+        let owners = if self.to.namespace == self.from.namespace {
+            json["metadata"]["ownerReferences"].clone()
+        } else {
+            Value::Null
+        };
+        let without = |keys: &[&str]| keys.iter().map(|key| (*key, Value::Null)).collect::<Value>();
+        json_patch::merge(
+            &mut json,
+            &json!({ "metadata": { "labels": without(&PRUNING_LABELS), "annotations": without(&[Key::Detach.as_str(), LAST_APPLIED]) } }),
+        );
+        let dump = Dump::new(kind, json, "")?;
+        ensure!(
+            dump.object.identity == source.object.identity,
+            "its target is named after it, so it cannot be moved there"
+        );
+        Ok(Backup { dump, secret: journal.secret.clone(), owners })
+    }
+
+    async fn carry_out(&self, mut journal: Journal, step: impl Fn()) -> anyhow::Result<()> {
+        let (transfer, source) = (self.transfer, self.source(&journal)?.object);
+        let old =
+            async || anyhow::Ok(transfer.stored(&self.from).await?.filter(|it| it.object.uid == source.uid));
+        if old().await?.is_some() {
+            let let_go = json!({ Key::Deletion.as_str(): "retain", Key::Detach.as_str(): "true" });
+            transfer.annotate("detach the old object", &source, let_go).await?;
+            tokio::time::sleep(PAUSE).await;
+        }
+        // The controller may have rotated the credential up to the moment of the detach.
+        if let Some(old) = old().await? {
+            let now = self.snapshot(old).await?;
+            journal.object["status"] = now.object["status"].clone();
+            journal.secret = now.secret.or(journal.secret);
+        }
+        step();
+        // An object that cannot be held manages its target for as long as it exists, so it has to go first.
+        if source.kind.finalizer.is_none() {
+            self.delete_source(&source, &journal).await?;
+        }
+        step();
+        transfer.resume(&self.destination(&journal)?, false).await?;
+        step();
+        self.delete_source(&source, &journal).await?;
+        self.delete_journal().await
+    }
+
+    async fn delete_source(&self, source: &Object, journal: &Journal) -> anyhow::Result<()> {
+        let transfer = self.transfer;
+        if transfer.stored(source).await?.is_none_or(|it| it.object.uid != source.uid) {
+            return Ok(());
+        }
+        // Within one namespace the new object uses the same Secret, which must not be collected with the old one.
+        if let Some(name) =
+            self.source(journal)?.secret_name().filter(|_| self.to.namespace == self.from.namespace)
+            && let Some(secret) = transfer.secret(&source.namespace, name).await?
+            && secret.metadata.owner_references.iter().flatten().any(|owner| owner.uid == source.uid)
+        {
+            let others =
+                secret.metadata.owner_references.iter().flatten().filter(|owner| owner.uid != source.uid);
+            transfer.set_secret_owners(&secret, others.cloned().collect()).await?;
+        }
+        if source.kind.cleanup_record.is_some() {
+            transfer.remove_cleanup_record(source).await?;
+            tokio::time::sleep(PAUSE).await;
+        }
+        let parameters = DeleteParams::background()
+            .preconditions(Preconditions { uid: Some(source.uid.clone()), resource_version: None });
+        let api = transfer.api(source).await?;
+        Ok(transfer
+            .call("delete the old object", || api.delete(&source.name, &parameters))
+            .await
+            .map(drop)?)
+    }
+}

@@ -1,0 +1,224 @@
+//! Brings one object back so that its controller resumes its target. A controller that ignores `adopt` does that
+//! only if the status and the Secret are in place before it first looks, so the object is held until they are.
+//!
+//! ```text
+//! remove the old cleanup record ─▶ create with detach ─▶ Secret ─▶ status ─▶ Secret's owner ─▶ remove detach
+//! ```
+
+use std::fmt::{self, Display};
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use super::dump::Dump;
+use super::{Transfer, patch_parameters};
+use crate::model::{Code, Key, Mirror, Quoted, TargetId};
+use crate::policy::ClusterFacts;
+
+pub enum Resumed {
+    Restored,
+    AlreadyThere,
+    /// It was detached in the backup, so it is detached again.
+    Detached,
+    Skipped(&'static str),
+    /// A dry run found nothing in the way.
+    WouldRestore,
+}
+
+impl Display for Resumed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restored => f.write_str("restored"),
+            Self::AlreadyThere => f.write_str("already there"),
+            Self::Detached => f.write_str("restored, and detached as it was"),
+            Self::Skipped(why) => write!(f, "skipped, because {why}"),
+            Self::WouldRestore => f.write_str("would be restored"),
+        }
+    }
+}
+
+/// One object to bring back.
+pub struct Backup {
+    pub dump: Dump,
+    /// Its Secret, unless that is expected to be in the cluster already.
+    pub secret: Option<Secret>,
+    /// Owner references that are valid where it is going.
+    pub owners: Value,
+}
+
+impl Transfer {
+    pub(super) async fn resume(&self, backup: &Backup, dry_run: bool) -> anyhow::Result<Resumed> {
+        let (dump, object) = (&backup.dump, &backup.dump.object);
+        if object.terminating {
+            return Ok(Resumed::Skipped("it was being deleted"));
+        }
+        if !object.kind.retainable && !object.owners.is_empty() {
+            return Ok(Resumed::Skipped("its owner's controller makes such objects itself"));
+        }
+        let stored = self.stored(object).await?;
+        if let Some(stored) = &stored {
+            ensure!(
+                !stored.object.terminating,
+                "an object of this name is being deleted; run this again once it has gone"
+            );
+            if stored.object.uid == object.uid
+                || stored.object.is_auto_detached
+                || (dry_run && !stored.object.is_detached())
+            {
+                return Ok(Resumed::AlreadyThere);
+            }
+        }
+        if dry_run {
+            return self.rehearse(backup, stored.is_some()).await.map(|()| Resumed::WouldRestore);
+        }
+        let record = self.remove_cleanup_record(object).await;
+        match stored {
+            Some(stored) if !stored.object.is_detached() => {
+                record?;
+                self.claim_secret(dump, &stored).await?;
+                Ok(Resumed::AlreadyThere)
+            }
+            // Nothing can hold this kind's controller back, or nothing needs to.
+            None if object.kind.finalizer.is_none() || object.observes() => {
+                record?;
+                self.prepare(backup, false).await?;
+                let created = self.create_from(backup, false).await?;
+                self.claim_secret(dump, &created).await.map(|()| Resumed::Restored)
+            }
+            stored => {
+                let held = match stored {
+                    Some(held) => held,
+                    None => self.create_from(backup, false).await?,
+                };
+                record.context("left held")?;
+                self.fill_and_release(backup, &held).await.context("left held")
+            }
+        }
+    }
+
+    /// Makes the checks that need no write to have landed.
+    pub(super) async fn rehearse(&self, backup: &Backup, is_held: bool) -> anyhow::Result<()> {
+        self.prepare(backup, true).await?;
+        if !is_held {
+            self.create_from(backup, true).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts in place, or finds there, all that the controller needs to resume the target.
+    async fn prepare(&self, backup: &Backup, dry_run: bool) -> anyhow::Result<()> {
+        check_resumable(&backup.dump)?;
+        self.place_secret(backup, dry_run).await?;
+        let namespace = &backup.dump.object.namespace;
+        for name in backup.dump.referenced_secrets() {
+            ensure!(
+                self.secret(namespace, name).await?.is_some(),
+                "its spec refers to the Secret {}, which namespace {namespace} lacks; create that first, or the \
+                 controller may disable the target",
+                Quoted(name)
+            );
+        }
+        Ok(())
+    }
+
+    async fn fill_and_release(&self, backup: &Backup, held: &Dump) -> anyhow::Result<Resumed> {
+        let (dump, object) = (&backup.dump, &backup.dump.object);
+        let has_another_id =
+            held.object.recorded_id.as_ref().is_some_and(|id| Some(id) != object.recorded_id.as_ref());
+        ensure!(!has_another_id, "the stored object records another ID than the backup does");
+        ensure!(
+            held.object.identity == object.identity && held.object.replaced_by == object.replaced_by,
+            "its spec differs from the backup's in a field that would make the controller replace the target"
+        );
+        self.prepare(backup, false).await?;
+        if object.recorded_id.is_some() {
+            let live = self.cluster.with_default_timeout();
+            let control_plane = match object.mirrored(Mirror::Url).next() {
+                Some(_) => live.control_plane(&object.namespace, &object.identity.control_plane).await?,
+                None => None,
+            };
+            let url = control_plane.map(|it| it.url).filter(|url| !url.is_empty());
+            let (api, parameters) = (self.api(object).await?, patch_parameters());
+            let status = Patch::Merge(dump.restorable_status(url.as_deref()));
+            self.call("write its status", || api.patch_status(&object.name, &parameters, &status)).await?;
+        }
+        self.claim_secret(dump, held).await?;
+        if dump.was_detached() {
+            return Ok(Resumed::Detached);
+        }
+        self.annotate("release it", &held.object, json!({ Key::Detach.as_str(): null })).await?;
+        Ok(Resumed::Restored)
+    }
+
+    /// Creates the object, held if its kind can be. The webhook's own denials say what else it needs.
+    async fn create_from(&self, backup: &Backup, dry_run: bool) -> anyhow::Result<Dump> {
+        let (dump, object) = (&backup.dump, &backup.dump.object);
+        let mut manifest = dump.manifest();
+        manifest["metadata"]["ownerReferences"] = backup.owners.clone();
+        let is_held = object.kind.finalizer.is_some() && !object.observes();
+        let annotations = &mut manifest["metadata"]["annotations"];
+        if is_held {
+            annotations[Key::Detach.as_str()] = "true".into();
+        } else if let Some(id) = object.id().filter(|_| object.kind.target_type.is_some()) {
+            annotations[Key::Adopt.as_str()] = id.to_string().into();
+        }
+        loop {
+            let error = match self.create(dump, &manifest, dry_run).await {
+                Ok(created) => return Ok(created),
+                Err(error) => error,
+            };
+            let (message, annotations) = (error.to_string(), &mut manifest["metadata"]["annotations"]);
+            // A proxy records no ID, so only the webhook's denial can tell us which one has its name.
+            let offered =
+                offered_id(&message).filter(|_| !is_held && annotations.get(Key::Adopt.as_str()).is_none());
+            if Code::Locked.is_in(&message) && annotations[Key::Deletion.as_str()] == "delete" {
+                annotations[Key::Deletion.as_str()] = "retain".into();
+            } else if let Some(id) = offered {
+                annotations[Key::Adopt.as_str()] = id.to_string().into();
+            } else {
+                return Err(error);
+            }
+        }
+    }
+}
+
+/// Fails if releasing the object would make its controller replace the target, or make a second one.
+fn check_resumable(dump: &Dump) -> anyhow::Result<()> {
+    let object = &dump.object;
+    if let Some(field) = &object.kind.fields.secret {
+        ensure!(
+            object.kind.fields.id.is_some() || !object.has_target() || dump.secret_name().is_some(),
+            "it lacks {field}, so its Secret is unknown and the controller would replace the credential; if it \
+             never had one, apply its manifest instead"
+        );
+    }
+    if object.recorded_id.is_none() || object.observes() {
+        return Ok(());
+    }
+    ensure!(
+        object.kind.target_type.is_some(),
+        "a {} has no target type, so its ID cannot be checked or restored; without {} its controller makes a new target",
+        object.kind.name,
+        Key::Detach
+    );
+    if object.kind.fields.secret.is_some() {
+        let missing = object
+            .missing_mirrors()
+            .chain(object.kind.fields.secret.iter().filter(|_| dump.secret_name().is_none()))
+            .next();
+        missing.map_or(Ok(()), |field| {
+            bail!("its status lacks {field}, so the controller would replace the target")
+        })
+    } else {
+        Ok(())
+    }
+}
+
+/// The ID in the `adopt` line of an `exists` denial.
+fn offered_id(message: &str) -> Option<TargetId> {
+    let (_, rest) =
+        message.rsplit_once(&format!("{}: ", Key::Adopt)).filter(|_| Code::Exists.is_in(message))?;
+    TargetId::parse(rest.get(..uuid::fmt::Hyphenated::LENGTH)?)
+}

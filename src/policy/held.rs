@@ -1,0 +1,63 @@
+//! Bringing an object back. It is created with `detach`, which holds its controller off, and an adopter then writes
+//! its status. That write must not aim the controller at anything but the target that it was checked for.
+
+use super::{Evaluator, Write};
+use crate::model::{Code, Finding, Mirror, Object, Principal, Quoted, Reference, Target};
+
+/// Whether the object is detached before and after the write, so that no controller acts on it in between.
+pub fn is_held(write: Write<'_>) -> bool {
+    write.new.is_detached() && write.old.is_some_and(Object::is_detached)
+}
+
+impl Evaluator<'_> {
+    /// Checks every `mirrors` field of a held object against the verified target.
+    pub(super) fn check_mirrors(
+        self,
+        object: &Object,
+        deployment: &str,
+        target: &Target,
+    ) -> Result<(), Finding> {
+        let fields = &object.kind.fields;
+        let names = |reference: Reference, actual: &Option<Principal>| {
+            actual.as_ref().is_some_and(|it| reference.names(it))
+        };
+        for (field, value) in fields.recorded.iter().zip(&object.recorded) {
+            let (Some(mirror), Some(value)) = (fields.mirrors.get(field), value) else { continue };
+            let (agrees, expected) = match mirror {
+                Mirror::Name => (
+                    object.kind.target_type.is_some_and(|it| it.finds(value, &target.name)),
+                    "the target's name".into(),
+                ),
+                Mirror::Organization => (
+                    names(Reference::organization(value), &target.scope.organization),
+                    "the target's organization".into(),
+                ),
+                Mirror::Owner => {
+                    (names(Reference::user(value), &target.scope.owner), "the target's owner".into())
+                }
+                Mirror::Url => (
+                    self.config.deployments.get(deployment).is_some_and(|it| it.is_at(value)),
+                    format!("deployments.{deployment}.url or one of its aliases"),
+                ),
+                Mirror::Any => continue,
+            };
+            if !agrees {
+                return Err(Code::StatusForbidden
+                    .because(format!("{field} is {}, but it must be {expected}", Quoted(value))));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The warning for releasing a restored object. We cannot see Secrets, so we can only say what must be in place.
+pub fn release_warning(object: &Object) -> Option<String> {
+    object.kind.fields.secret.as_ref()?;
+    let target = object.target_name();
+    Some(match object.missing_mirrors().next() {
+        Some(field) => format!("this may replace {target}, because its status lacks {field}"),
+        None => format!(
+            "this resumes {target} if its Secret and spec are as they were, and otherwise replaces it"
+        ),
+    })
+}

@@ -1,0 +1,116 @@
+//! `move`. The operator double runs throughout, and no credential may change.
+
+use std::time::Duration;
+
+use crate::prelude::*;
+use crate::support::interrupter::Interrupter;
+use crate::support::manager::Manager;
+
+/// Moves one object back and forth, and kills the command at each of its writes in turn.
+fn kill_at_every_write(world: &World, generation: Generation, manifest: &Value, changes_namespace: bool) {
+    let (kind, name) = (manifest.text("kind"), manifest.text("metadata/name"));
+    let (mut site, other) = (Site::new(world, generation, LOCKED), Site::new(world, generation, LOCKED).team);
+    site.run(manifest);
+    let teams = [&site.team, &other];
+    let state = |team| (credentials(team), coder_items_named(&world.coder, name));
+    let before = state(&site.team);
+    let mut places =
+        [(teams[0], name), if changes_namespace { (teams[1], name) } else { (teams[0], "renamed") }];
+    let (_running, interrupter) =
+        (Manager::new(generation, &teams).start(Duration::from_secs(1)), Interrupter::watch(&teams));
+    let kills = (1..).take_while(|write| {
+        let [(from, old), (to, new)] = places;
+        let words = format!(
+            "move {kind}/{old} -n {} --to-namespace {} --to-name {new}",
+            from.namespace, to.namespace
+        );
+        let was_killed = interrupter.kill_at(*write, world, world.cli_command().args(words.split(' ')));
+        Manager::new(generation, &teams).settle();
+        world.cli(&words).ok();
+        eventually("only the new object's Secret is left", || {
+            let secrets = teams.map(|it| it.by_admin().kubectl("get secrets -o name").out.lines().count());
+            secrets.iter().sum::<usize>() == usize::from(kind != PROVIDER)
+        });
+        Manager::new(generation, &teams).settle();
+        assert_eq!(
+            (state(to), from.get(kind, old)),
+            (before.clone(), Value::Null),
+            "after a kill at write {write}"
+        );
+        assert_eq!(to.get(kind, new).annotation(DETACH), "-");
+        places.reverse();
+        was_killed
+    });
+    assert!(kills.count() >= 6);
+}
+
+#[test]
+fn a_move_that_is_killed_at_any_write_can_be_run_again() {
+    let world = &operator_world(json!({}), 1);
+    let (key, proxy) = (|| provisioner(&unique("key")), || proxy(&unique("proxy"), &world.coder.url));
+    let cases = [
+        (Generation::February, key(), false),
+        (Generation::February, proxy(), true),
+        (Generation::Today, on_control_plane(PROVIDER, &unique("provider")), true),
+        (Generation::February, key(), true),
+        (Generation::Today, key(), false),
+        (Generation::Today, key(), true),
+        (Generation::Today, proxy(), false),
+    ];
+    at_once(quick_or_soak(3, cases.len()), |n| {
+        kill_at_every_write(world, cases[n].0, &cases[n].1, cases[n].2)
+    });
+}
+
+#[test]
+fn a_move_that_could_not_be_finished_changes_nothing() {
+    let (mut site, name) = (Site::new(&WORLD, Generation::Today, &[]), unique("key"));
+    let before = site.run(&provisioner(&name));
+    let (bare, foreign) =
+        (team(&[]), Site::at(WORLD.namespace("team-b", &[]), &WORLD.coder, Generation::Today).team);
+    let move_to = |words: &str| WORLD.cli(&format!("move {KEY}/{name} -n {} {words}", site.team.namespace));
+    move_to("--to-name other --dry-run").ok().says("would be");
+    move_to(&format!("--to-namespace {}", foreign.namespace))
+        .exits(2)
+        .says("nothing was changed")
+        .says("[tenant]");
+    move_to(&format!("--to-namespace {}", bare.namespace)).exits(2).says("needs a control plane \"coder\"");
+    move_to("--to-name ../a").exits(2).says("not a Kubernetes name");
+    let mut as_editor = WORLD.cli_command();
+    as_editor.env("KUBECONFIG", WORLD.plane.kubeconfig_of(EDITOR));
+    Run::of(
+        as_editor.args(["move", &format!("{KEY}/{name}"), "-n", &site.team.namespace, "--to-name", "a"]),
+        b"",
+    )
+    .exits(2)
+    .says("forbidden");
+    assert_eq!((site.team.get(KEY, &name), site.team.get(KEY, "other")), (before, Value::Null));
+}
+
+#[test]
+fn a_move_can_be_given_up_at_its_last_step_and_begun_again_with_other_tags() {
+    let (mut site, name) = (Site::new(&WORLD, Generation::February, RETAINING), unique("key"));
+    let manifest =
+        provisioner(&name).set("metadata/labels", json!({ "app.kubernetes.io/instance": "ci", "team": "a" }));
+    let id = site.provision(&manifest);
+    let words = format!("move {KEY}/{name} -n {} --to-name copy", site.team.namespace);
+    // Its writes are the journal, the detach, the copy, the status, and then the Secret's owner.
+    assert!(Interrupter::watch(&[&site.team]).kill_at(5, &WORLD, WORLD.cli_command().args(words.split(' '))));
+    site.team.delete(KEY, "copy").ok();
+    site.team.annotate(KEY, &name, DETACH, Value::Null).ok();
+    let secret = || site.team.get("Secret", &format!("{name}-provisioner-key"));
+    eventually("the garbage collector has been there", || {
+        !secret()["metadata"]["ownerReferences"].to_string().contains("copy")
+    });
+    site.operator.settle();
+    assert!(WORLD.coder.has(&id));
+
+    let rotated = site.provision(&manifest.set("spec/tags/size", "large"));
+    WORLD.cli(&words).ok();
+    site.operator.settle();
+    assert!(WORLD.coder.has(&rotated));
+    // Nothing may prune the copy before its manifest exists.
+    let copy = site.team.get(KEY, "copy");
+    assert_eq!(copy["metadata"]["labels"], json!({ "team": "a" }));
+    assert_eq!(copy.annotation("kubectl.kubernetes.io/last-applied-configuration"), "-");
+}
