@@ -129,7 +129,8 @@ fn rendered_charts_and_kustomizations_are_read() {
 #[test]
 fn users_text_stays_text_in_a_ci_annotation_and_on_a_terminal() {
     let folder = Folder::new();
-    let object = template("a\n::error::forged").with(DELETION, "100%\n::add-mask::x\u{1b}[2J");
+    let object =
+        template("a\n::error::forged").set("spec/name", "a").with(DELETION, "100%\n::add-mask::x\u{1b}[2J");
     let path = folder.write("a,b:c\n.yaml", object.to_string());
     let run = check(&["-o", "github", path.to_str().unwrap()], "");
     assert_eq!(

@@ -94,8 +94,8 @@ fn a_move_can_be_given_up_at_its_last_step_and_begun_again_with_other_tags() {
         provisioner(&name).set("metadata/labels", json!({ "app.kubernetes.io/instance": "ci", "team": "a" }));
     let id = site.provision(&manifest);
     let words = format!("move {KEY}/{name} -n {} --to-name copy", site.team.namespace);
-    // Its writes are the journal, the detach, the copy, the status, and then the Secret's owner.
-    assert!(Interrupter::watch(&[&site.team]).kill_at(5, &WORLD, WORLD.cli_command().args(words.split(' '))));
+    // Its writes are the journal, the detach, the copy, the status, the Secret's owner, and then the release.
+    assert!(Interrupter::watch(&[&site.team]).kill_at(6, &WORLD, WORLD.cli_command().args(words.split(' '))));
     site.team.delete(KEY, "copy").ok();
     site.team.annotate(KEY, &name, DETACH, Value::Null).ok();
     let secret = || site.team.get("Secret", &format!("{name}-provisioner-key"));

@@ -14,7 +14,7 @@ use super::process::Process;
 use super::world::World;
 use super::{eventually, unique};
 
-/// A webhook that sees the administrator's writes in some namespaces, and admits each of them.
+/// A webhook that sees the administrator's writes in some namespaces.
 pub struct Interrupter {
     /// The running command, and how many more writes it may begin.
     victim: Arc<Mutex<Option<(Process, usize)>>>,
@@ -26,21 +26,24 @@ impl Interrupter {
         let victim = Arc::<Mutex<Option<(Process, usize)>>>::default();
         let seen = Arc::clone(&victim);
         let hook = Hook::start(move |request| {
+            let mut is_allowed = true;
             if request["userInfo"]["username"] == "admin"
+                && request["dryRun"] != true
                 && let Some((process, writes)) = &mut *seen.lock()
             {
                 if *writes == 1 && !process.has_ended() {
                     process.signal(Signal::KILL);
+                    is_allowed = false;
                 }
                 *writes = writes.saturating_sub(1);
             }
-            json!({ "allowed": true, "warnings": ["watched"] })
+            json!({ "allowed": is_allowed, "warnings": ["watched"] })
         });
         for team in teams {
             let mut registration =
                 hook.registration("ValidatingWebhookConfiguration", &unique("watch"), "*", &team.namespace);
             registration["webhooks"][0]["failurePolicy"] = "Ignore".into();
-            registration["webhooks"][0]["rules"] = json!([{ "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"] }]);
+            registration["webhooks"][0]["rules"] = json!([{ "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"], "scope": "Namespaced" }]);
             team.by_admin().create(&registration).ok();
             eventually("the writes are watched", || {
                 team.dry_run(&template(&unique("probe"))).err.contains("watched")
@@ -49,7 +52,7 @@ impl Interrupter {
         Self { victim, hook }
     }
 
-    /// Runs the command, and kills it during its write with this number. Returns whether it got that far.
+    /// Runs the command, and kills it during its write with this number, which is not stored. Returns whether it got that far.
     pub fn kill_at(&self, write: usize, world: &World, command: &mut Command) -> bool {
         let mut victim = self.victim.lock();
         *victim = Some((Process::spawn(command, world.plane.folder.join(&unique("log"))), write));
