@@ -69,7 +69,10 @@ fn a_move_that_could_not_be_finished_changes_nothing() {
     let (bare, foreign) =
         (team(&[]), Site::at(WORLD.namespace("team-b", &[]), &WORLD.coder, Generation::Today).team);
     let move_to = |words: &str| WORLD.cli(&format!("move {KEY}/{name} -n {} {words}", site.team.namespace));
-    move_to("--to-name other --dry-run").ok().says("would be");
+    move_to("--to-name other --dry-run")
+        .ok()
+        .says("would be")
+        .says(&format!("\n  /spec/key/name: \"{name}\"\n"));
     move_to(&format!("--to-namespace {}", foreign.namespace))
         .exits(2)
         .says("nothing was changed")

@@ -93,6 +93,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             return Ok(Outcome::Fine);
         }
     };
+    let added_fields = relocation.added_fields(&journal)?;
     if !args.dry_run {
         let outcome = relocation.carry_out(journal, || progress.inc(1)).await;
         progress.finish_and_clear();
@@ -101,7 +102,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let verb = if args.dry_run { "would be" } else { "is now" };
     writeln!(
         out,
-        "{} {verb} {destination}, with the same target; update its manifest to match",
+        "{} {verb} {destination}, with the same target; update its manifest to match{added_fields}",
         relocation.from
     )?;
     Ok(Outcome::Fine)
@@ -143,6 +144,16 @@ impl Move<'_> {
             "its target is named after it, so it cannot be moved there"
         );
         Ok(Backup { dump, secret: journal.secret.clone(), owners })
+    }
+
+    /// A line for each field that the new object's spec has to spell out.
+    fn added_fields(&self, journal: &Journal) -> anyhow::Result<String> {
+        let (new, fields) = (self.destination(journal)?.dump.json, &self.from.kind.fields);
+        let lines = fields.name.iter().chain(&fields.secret_name_field).filter_map(|field| {
+            let value = new.pointer(field.as_str()).filter(|_| field.is_under("spec"))?;
+            (journal.object.pointer(field.as_str()) != Some(value)).then(|| format!("\n  {field}: {value}"))
+        });
+        Ok(lines.collect())
     }
 
     async fn carry_out(&self, mut journal: Journal, step: impl Fn()) -> anyhow::Result<()> {
