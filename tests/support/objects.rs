@@ -152,11 +152,11 @@ pub fn review(old: Option<&Value>, new: Option<&Value>, user: &str) -> Value {
     })
 }
 
-/// The ID in the status of a provisioner or an AI provider, or nothing.
+/// The ID in the status of a provisioner, an MCP server or an AI provider, or nothing.
 pub fn recorded_id(object: &Value) -> &str {
-    object.text(if object["kind"] == "CoderProvisioner" {
-        "status/provisionerKeyID"
-    } else {
-        "status/providerID"
+    object.text(match object.text("kind") {
+        "CoderProvisioner" => "status/provisionerKeyID",
+        "CoderMCPServer" => "status/configID",
+        _ => "status/providerID",
     })
 }

@@ -102,6 +102,7 @@ impl Operator<'_> {
 
     fn write_secret(&mut self, owner: &Value, name: &str, data: Value) -> Option<Value> {
         match self.beside(owner, "Secret", name) {
+            Some(secret) if has_another_controller(&secret, owner) => None,
             Some(secret) => self.environment.update(&secret.set("data", data)),
             None => self.environment.create(&dependent(owner, "v1", "Secret", name).set("data", data)),
         }
@@ -123,6 +124,12 @@ pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
 pub fn is_controlled_by(object: &Value, owner: &Value) -> bool {
     let mut references = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
     references.any(|it| it["uid"] == owner["metadata"]["uid"] && it["controller"] == true)
+}
+
+/// controller-runtime refuses to give such an object a second controlling owner.
+fn has_another_controller(object: &Value, owner: &Value) -> bool {
+    let mut references = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    references.any(|it| it["uid"] != owner["metadata"]["uid"] && it["controller"] == true)
 }
 
 fn dependent(owner: &Value, api_version: &str, kind: &str, name: &str) -> Value {

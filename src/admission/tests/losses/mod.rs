@@ -129,7 +129,7 @@ impl Model<'_> {
             [Some(&object), old.as_ref()].into_iter().flatten().any(|it| self.has_retaining_twin(it));
         self.oracle.admitted(&object, &outcome.warnings, has_retaining_twin);
         if self.stage.sim.user == ADOPTER {
-            for id in [object.annotation(ADOPT), object.text("status/provisionerKeyID")] {
+            for id in [object.annotation(ADOPT), recorded_id(&object)] {
                 if old.as_ref().is_none_or(|old| !old.to_string().contains(id)) {
                     self.oracle.adopted(&object, id);
                 }

@@ -9,13 +9,14 @@ use super::steps::Move;
 
 impl Model<'_> {
     pub(super) fn play_move(&mut self, to: &str, Move { from, skipped, forgery }: &Move) {
+        let user = self.stage.sim.user;
         let is_faithful = skipped.is_none() && forgery.is_none() && self.history.mode == "enforce";
         if is_faithful {
             self.settle();
         }
         let Some(source) = self.stage.sim.stored.get(*from).cloned() else { return };
         let was_at_rest = is_faithful && self.is_at_rest(&source);
-        let (before, user) = (format!("{:?}", self.stage.coder.items), self.stage.sim.user);
+        let before = format!("{:?}", self.stage.coder.items);
         let mut is_complete = true;
         for step in (0..Move::STEPS).filter(|step| Some(*step) != *skipped) {
             self.stage.refresh();
@@ -75,7 +76,10 @@ impl Model<'_> {
 
     fn hand_secret_over(&mut self, source: &Value, copy: &Value) -> bool {
         let key = ("Secret".to_owned(), source.text("status/secretRef/name").to_owned());
-        let owners = json!([{ "uid": copy["metadata"]["uid"], "controller": true }]);
-        self.stage.others.get_mut(&key).map(|secret| secret["metadata"]["ownerReferences"] = owners).is_some()
+        let Some(secret) = self.stage.others.get_mut(&key) else { return false };
+        let owners = secret["metadata"]["ownerReferences"].as_array_mut().unwrap();
+        owners.iter_mut().for_each(|owner| owner["controller"] = false.into());
+        owners.push(json!({ "uid": copy["metadata"]["uid"], "controller": true }));
+        true
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::super::coder_api::{Data, routes};
-use super::super::operator::{Environment, is_controlled_by};
+use super::super::operator::Environment;
 use super::super::*;
 use crate::model::{ControlPlane, TargetId, TargetType};
 
@@ -37,7 +37,12 @@ impl Stage {
 
     /// Collects garbage, and shows the rules what Coder and the cluster hold now.
     pub fn refresh(&mut self) {
-        let has_owner = |it: &Value, sim: &Sim| sim.stored.values().any(|owner| is_controlled_by(it, owner));
+        let has_owner = |it: &Value, sim: &Sim| {
+            let mut references = it["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+            references.any(|reference| {
+                sim.stored.values().any(|owner| owner["metadata"]["uid"] == reference["uid"])
+            })
+        };
         self.others.retain(|(kind, _), it| kind != "Secret" || has_owner(it, &self.sim));
         let records = self.others.keys().filter(|(kind, _)| kind == "ConfigMap");
         self.sim.cluster.config_maps = Ok(records.map(|(_, name)| name.clone()).collect());
