@@ -1,6 +1,6 @@
 //! The body of the fuzz target in fuzz/: any bytes, through the review parser and the rules.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -23,7 +23,7 @@ static FIXTURE: LazyLock<(Config, InMemoryCluster, FakeCoder)> = LazyLock::new(|
     let retaining = r#"{"metadata": {"name": "owner", "uid": "1", "annotations": {
         "coder.com/deletion-policy": "retain", "coder.com/locked-policies": "deletion-policy"}}}"#;
     let raw = RawObject::parse(retaining).unwrap();
-    cluster.namespaces.insert("team-a-locked".into(), Arc::new(raw.annotations()));
+    cluster.namespaces.insert("team-a-locked".into(), raw.as_namespace());
     cluster.store(raw.reduce(config.kind_by_name("example.com", "Template").unwrap(), "team-a"));
     let mut coder = FakeCoder::default();
     for target_type in [TargetType::Template, TargetType::ProvisionerKey, TargetType::Workspace] {

@@ -27,7 +27,7 @@ const MAX_ATTEMPTS: usize = 5;
 
 pub enum Backend {
     Cluster(Arc<Cluster>),
-    Standalone(InMemoryCluster),
+    Standalone(Box<InMemoryCluster>),
 }
 
 pub struct Admission {
@@ -45,7 +45,7 @@ impl Admission {
         let coder = self.coder.session(arrived, arrived + budget.mul_f32(0.8));
         let live;
         let (cluster, live): (&dyn ClusterFacts, _) = match &self.backend {
-            Backend::Standalone(memory) => (memory, None),
+            Backend::Standalone(memory) => (&**memory, None),
             Backend::Cluster(cluster) => {
                 live = cluster.live(arrived, arrived + budget);
                 (&live, Some(&live))
@@ -116,7 +116,7 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
             verdict
         }
         Subject::NamespaceWrite { old, new } => {
-            evaluator.validate_namespace(&review.name, old.as_ref(), new).await
+            evaluator.validate_namespace(&review.name, old.as_ref(), new, &review.requester).await
         }
         Subject::NamespaceDelete => evaluator.validate_namespace_delete(&review.name).await,
         Subject::CrdDelete(kind) => evaluator.validate_crd_delete(kind).await,
@@ -156,11 +156,12 @@ async fn validate_and_claim(
 pub fn apply_mode(mode: Mode, review: &Review, verdict: Verdict) -> Decision {
     let mut codes: Vec<Code> = Vec::new();
     let mut reply = Reply { warnings: verdict.warnings, ..Reply::default() };
-    for finding in verdict.findings {
+    let findings = verdict.findings.into_iter().map(|it| (mode.denies(it.code), it));
+    for (denies, finding) in findings.chain(verdict.refusals.into_iter().map(|it| (true, it))) {
         if !codes.contains(&finding.code) {
             codes.push(finding.code);
         }
-        if mode.denies(finding.code) {
+        if denies {
             reply.denials.push(finding);
         } else {
             reply.warnings.push(finding.to_string());

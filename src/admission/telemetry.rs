@@ -62,7 +62,7 @@ fn subject<'a>(review: &'a Review, effect: &Effect) -> Option<&'a Object> {
 fn changes(subject: &Subject) -> Option<String> {
     let (old, new): (Option<&Annotations>, _) = match subject {
         Subject::Write { old, new, .. } => (old.as_ref().map(|it| &it.annotations), &new.annotations),
-        Subject::NamespaceWrite { old, new } => (old.as_ref(), new),
+        Subject::NamespaceWrite { old, new } => (old.as_ref().map(|it| &*it.annotations), &*new.annotations),
         _ => return None,
     };
     let show = |value: Option<&str>| value.map_or("absent".to_owned(), |it| Quoted(it).to_string());

@@ -11,14 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, StreamExt};
-use jiff::Timestamp;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::{Change, Cluster};
 use crate::config::Config;
 use crate::model::{Answer, Code, Object, ObjectKey};
-use crate::policy::{Evaluator, NoCoder};
+use crate::policy::Evaluator;
 
 /// How long a deleted object outlives its cleanup record. The sweeper may read records from a cache, and a reconcile
 /// that was under way can write one back.
@@ -120,8 +119,7 @@ impl Detaches<'_> {
         let live = self.cluster.with_default_timeout();
         match step {
             Step::Detach => {
-                let evaluator =
-                    Evaluator { config: self.config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
+                let evaluator = Evaluator::without_coder(self.config, &live);
                 if evaluator.predict_delete(object).await.must_detach {
                     live.detach(object).await?;
                 }

@@ -91,7 +91,12 @@ impl Reconciler<'_> {
                     let keys: Vec<_> = old.iter().chain(&new).flat_map(|object| self.keys_of(object)).collect();
                     self.urgent.extend(keys);
                 }
-                Ok(Change::Namespace(_)) | Err(RecvError::Closed) => {}
+                // A label may have put its objects into a tenant.
+                Ok(Change::Namespace(name)) => {
+                    let objects = self.background.cluster.cache.objects_in(&name);
+                    self.backlog.extend(objects.iter().flat_map(|object| self.keys_of(object)).collect::<Vec<_>>());
+                }
+                Err(RecvError::Closed) => {}
                 Err(RecvError::Lagged(_)) => self.must_rescan = true,
             },
             ownership = self.ownerships.recv() => match ownership {
@@ -170,7 +175,8 @@ impl Reconciler<'_> {
         let Background { config, cluster, .. } = self.background;
         let owns = |object: &Arc<Object>| {
             object.managed_id() == Some(key.id)
-                && Tenancy::of(config, object).is_some_and(|it| it.deployment == key.deployment)
+                && Tenancy::of(config, object, &cluster.cache.labels(&object.namespace))
+                    .is_some_and(|it| it.deployment == key.deployment)
         };
         let Some(cached) =
             cluster.cache.candidates(TargetKey::of_id(key.target_type, key.id)).into_iter().find(owns)

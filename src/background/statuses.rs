@@ -141,10 +141,8 @@ async fn publish(
         return Ok(());
     }
     let mut status = LifecycleStatus::new(NAME, LifecycleStatusSpec {});
-    status.status = Some(
-        summary::of(background, ownership_cache, namespace, &known.annotations, &objects, control_planes)
-            .await,
-    );
+    status.status =
+        Some(summary::of(background, ownership_cache, namespace, &known, &objects, control_planes).await);
     if stored.as_ref().is_none_or(|(hash, _)| *hash != fingerprint(&status.status)) {
         status.metadata.resource_version = stored.and_then(|(_, version)| version);
         live.put("write it", &api, &status).await?;

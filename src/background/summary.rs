@@ -4,19 +4,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::{Background, OwnershipCache};
 use crate::cluster::Cache;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
 use crate::model::{
-    Annotations, ControlPlanes, Deletion, Finding, Object, ObjectKey, Policy, Reconcile, Reference,
+    Annotations, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile,
+    Reference, TargetKey, TargetKeys,
 };
 use crate::policy::audit::{self, Evidence};
-use crate::policy::{
-    Evaluator, InMemoryCluster, NamespaceDefaults, NoCoder, Stamp, is_rival, ownership_name,
-};
+use crate::policy::{Evaluator, InMemoryCluster, NamespaceDefaults, Stamp, Tenancy};
 
 const MAX_FINDINGS: usize = 100;
 
@@ -24,13 +21,13 @@ pub async fn of(
     background: &Background,
     ownership_cache: &OwnershipCache,
     namespace: &str,
-    annotations: &Arc<Annotations>,
+    known: &Namespace,
     objects: &[Arc<Object>],
     control_planes: &ControlPlanes,
 ) -> Summary {
     let config = &*background.config;
     let mut memory = InMemoryCluster::default();
-    memory.namespaces.insert(namespace.to_owned(), Arc::clone(annotations));
+    memory.namespaces.insert(namespace.to_owned(), known.clone());
     objects.iter().for_each(|object| memory.store(Arc::clone(object)));
     let cluster_scoped_owners = objects.iter().flat_map(|object| config.owner_keys(object));
     let cluster_scoped_owners = cluster_scoped_owners.filter_map(|(_, key)| {
@@ -41,11 +38,17 @@ pub async fn of(
         .range((namespace.to_owned(), String::new())..)
         .take_while(|((its, _), _)| its == namespace);
     memory.control_planes.extend(here.map(|(key, control_plane)| (key.clone(), control_plane.clone())));
-    let evaluator = Evaluator { config, cluster: &memory, coder: &NoCoder, now: Timestamp::now() };
-    let findings =
-        findings(evaluator, &background.cluster.cache, ownership_cache, namespace, annotations, objects)
-            .await;
-    summary(config, namespace, annotations, objects, evaluator.namespace_defaults(namespace).await, findings)
+    let evaluator = Evaluator::without_coder(config, &memory);
+    let findings = findings(
+        evaluator,
+        &background.cluster.cache,
+        ownership_cache,
+        namespace,
+        &known.annotations,
+        objects,
+    )
+    .await;
+    summary(config, namespace, known, objects, evaluator.namespace_defaults(namespace).await, findings)
 }
 
 async fn findings(
@@ -56,7 +59,8 @@ async fn findings(
     annotations: &Annotations,
     objects: &[Arc<Object>],
 ) -> Vec<Reported> {
-    let config = evaluator.config;
+    let tenancy_of =
+        |object: &Object| Tenancy::of(evaluator.config, object, &cache.labels(&object.namespace));
     let reported = |kind: &str, name: &str, finding: Finding| Reported {
         kind: kind.to_owned(),
         name: name.to_owned(),
@@ -68,8 +72,17 @@ async fn findings(
         .map(|it| reported("Namespace", namespace, it))
         .collect();
     for object in objects {
-        let ownership = ownership_name(config, object).and_then(|name| ownership_cache.get(&name));
-        let has_rival = |key| cache.candidates(key).iter().any(|it| is_rival(config, object, &[key], it));
+        let tenancy = tenancy_of(object);
+        let ownership = tenancy.as_ref().and_then(|it| ownership_cache.get(&it.ownership_name(object)?));
+        let is_rival = |key: TargetKey, other: &Object| {
+            !other.has_same_key(object)
+                && TargetKeys::of(other).iter().any(|its| its == key)
+                && tenancy
+                    .as_ref()
+                    .zip(tenancy_of(other))
+                    .is_some_and(|(ours, theirs)| ours.deployment == theirs.deployment)
+        };
+        let has_rival = |key| cache.candidates(key).iter().any(|it| is_rival(key, it));
         let evidence = Evidence::new(object, ownership.as_deref().into(), has_rival);
         all.extend(
             evaluator
@@ -85,7 +98,7 @@ async fn findings(
 fn summary(
     config: &Config,
     namespace: &str,
-    annotations: &Annotations,
+    Namespace { annotations, labels, .. }: &Namespace,
     objects: &[Arc<Object>],
     defaults: NamespaceDefaults,
     mut findings: Vec<Reported>,
@@ -114,7 +127,7 @@ fn summary(
             .iter()
             .map(|key| key.name().to_owned())
             .collect(),
-        tenants: config.tenants_of(namespace).map(tenant_summary).collect(),
+        tenants: config.tenants_of(namespace, labels).map(tenant_summary).collect(),
         objects: counts.into_iter().map(|(name, n)| (name.to_owned(), number(n))).collect(),
         finding_count,
         findings,

@@ -89,7 +89,7 @@ impl Release {
 pub fn name(text: &str) -> Result<String, String> {
     let problem =
         || format!("{} is not a Kubernetes name; use lower-case letters, digits and -", Quoted(text));
-    crate::config::is_dns_label(text).then(|| text.to_owned()).ok_or_else(problem)
+    crate::model::is_dns_label(text).then(|| text.to_owned()).ok_or_else(problem)
 }
 
 /// Parses `KIND/NAME` from the command line.

@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::Context;
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -12,7 +11,7 @@ use super::{Out, Outcome};
 use crate::config::Mode;
 use crate::model::{Answer, Code, Deletion, Key, Object, Origin, Ownership, Quoted, Reconcile};
 use crate::policy::audit::{Evidence, OwnershipLookup};
-use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, NoCoder, Tenancy, Verdict, ownership_name};
+use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,10 +36,8 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
     let object =
         object.with_context(|| format!("namespace {namespace} has no {} {}", kind.name, Quoted(name)))?;
-    let ownership = match ownership_name(&config, &object) {
-        Some(name) => live.ownership(&name).await,
-        None => Ok(None),
-    };
+    let evaluator = Evaluator::without_coder(&config, &live);
+    let ownership = evaluator.ownership(&object).await;
     // The DELETE guard looks for other objects with the same name, in as many namespaces as the caller may list.
     for other in
         config.kinds.iter().filter(|it| kind.target_type.is_some() && it.target_type == kind.target_type)
@@ -50,14 +47,12 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         }
     }
     let namespace = object.namespace.as_str();
-    let evaluator = Evaluator { config: &config, cluster: &live, coder: &NoCoder, now: Timestamp::now() };
     let lookup = ownership.as_ref().map_or(OwnershipLookup::Skipped, |it| it.as_ref().into());
     let findings = evaluator.audit(&object, Evidence::new(&object, lookup, |_| false)).await;
 
     let (deletion, reconcile) =
         (PolicyView::of::<Deletion>(&object.annotations), PolicyView::of::<Reconcile>(&object.annotations));
-    let (declared, deployment) =
-        (object.declared(), Tenancy::of(&config, &object).map(|tenancy| tenancy.deployment));
+    let (declared, deployment) = (object.declared(), evaluator.deployment(&object, Freshness::Fresh).await?);
     let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
     let (owner, (effect, sentence)) = (
         owner(&object, &ownership),

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
 use crate::metrics::METRICS;
-use crate::model::{Annotations, Left, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
+use crate::model::{Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
 
 /// How many UIDs of deleted objects are remembered. A UID is needed only from a holder's deletion until the reconciler
 /// releases its ownership.
@@ -17,12 +17,6 @@ const MAX_DELETED: usize = 2048;
 pub enum Change {
     Object { old: Option<Arc<Object>>, new: Option<Arc<Object>> },
     Namespace(String),
-}
-
-#[derive(Clone, PartialEq)]
-pub struct KnownNamespace {
-    pub annotations: Arc<Annotations>,
-    pub terminating: bool,
 }
 
 /// The state of one resource's watch.
@@ -43,7 +37,7 @@ struct Index {
     /// The managing objects, by [`TargetKey::index`].
     by_target: HashMap<u64, Vec<Arc<Object>>>,
     deleted_uids: VecDeque<(String, Left)>,
-    namespaces: BTreeMap<String, (KnownNamespace, u64)>,
+    namespaces: BTreeMap<String, (Namespace, u64)>,
 }
 
 pub struct Cache {
@@ -68,10 +62,12 @@ impl Cache {
     }
 
     pub fn objects_in(&self, namespace: &str) -> Vec<Arc<Object>> {
-        let first = ObjectKey { namespace: namespace.into(), resource: String::new(), name: String::new() };
-        let index = self.index.read();
-        let entries = index.objects.range(first..).take_while(|(key, _)| key.namespace == namespace);
-        entries.map(|(_, (object, _))| Arc::clone(object)).collect()
+        self.index
+            .read()
+            .objects
+            .range(ObjectKey::range_of(namespace))
+            .map(|(_, (it, _))| Arc::clone(it))
+            .collect()
     }
 
     pub fn all_objects(&self) -> Vec<Arc<Object>> {
@@ -84,18 +80,23 @@ impl Cache {
         self.index.read().by_target.get(&key.index).cloned().unwrap_or_default()
     }
 
-    /// Whether a watch recently saw the object with this UID being deleted.
     /// Whether nothing fills this cache, as in a command that runs no watches.
     pub fn is_unused(&self) -> bool {
         self.health.borrow().is_empty()
     }
 
+    /// How the object with this UID went, if a watch recently saw it being deleted.
     pub fn departure(&self, uid: &str) -> Option<Left> {
         self.index.read().deleted_uids.iter().find(|(deleted, _)| deleted == uid).map(|(_, left)| *left)
     }
 
-    pub fn namespace(&self, name: &str) -> Option<KnownNamespace> {
+    pub fn namespace(&self, name: &str) -> Option<Namespace> {
         self.index.read().namespaces.get(name).map(|(known, _)| known.clone())
+    }
+
+    /// A Namespace's labels. One that the watch has not seen has none.
+    pub fn labels(&self, namespace: &str) -> Arc<Labels> {
+        self.namespace(namespace).map(|it| it.labels).unwrap_or_default()
     }
 
     pub fn namespace_names(&self) -> Vec<String> {
@@ -190,7 +191,7 @@ impl Cache {
         let _ = self.changes.send(Change::Object { old, new });
     }
 
-    pub(super) fn put_namespace(&self, name: &str, known: Option<KnownNamespace>, generation: u64) {
+    pub(super) fn put_namespace(&self, name: &str, known: Option<Namespace>, generation: u64) {
         let namespaces = &mut self.index.write().namespaces;
         let old = match known.clone() {
             Some(known) => namespaces.insert(name.to_owned(), (known, generation)),

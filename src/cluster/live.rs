@@ -17,8 +17,8 @@ use tokio::time::{Instant, timeout_at};
 use super::pages::{Page, pages};
 use super::{Cluster, discovery, explain, has_status};
 use crate::model::{
-    Annotations, Answer, ControlPlane, Crd, Kind, Left, Object, ObjectKey, Ownership, Quoted, Requester,
-    TargetKey, TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, Crd, Kind, Labels, Left, Namespace, Object, ObjectKey, Ownership,
+    Quoted, Requester, TargetKey, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness};
 use crate::reader::RawObject;
@@ -36,7 +36,7 @@ pub struct Live<'a> {
     pub(super) arrived: Instant,
     pub(super) deadline: Instant,
     /// The Namespaces that this request has read fresh already. Several rules may need the same one.
-    pub(super) namespaces: Mutex<HashMap<String, Answer<Arc<Annotations>>>>,
+    pub(super) namespaces: Mutex<HashMap<String, Answer<Namespace>>>,
 }
 
 #[derive(Deserialize)]
@@ -93,14 +93,27 @@ impl Live<'_> {
         let Some(api) = self.api_for_listing(kind, namespace).await? else {
             return Ok(Page { items: Vec::new(), continue_token: None });
         };
+        let reduce = |raw: &RawObject<'_>| Arc::new(raw.reduce(kind, ""));
+        self.list(&format!("list {}", kind.resource), api.resource_url(), parameters, reduce).await
+    }
+
+    pub(super) async fn list<T>(
+        &self,
+        doing: &str,
+        collection: &str,
+        parameters: ListParams,
+        reduce: impl Fn(&RawObject<'_>) -> T,
+    ) -> Answer<Page<T>> {
         let list = async {
-            let request = Request::new(api.resource_url()).list(&parameters);
+            let request = Request::new(collection).list(&parameters);
             let json = self.cluster.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
             let page: RawPage<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
-            let items = page.items.iter().map(|raw| Arc::new(raw.reduce(kind, ""))).collect();
-            Ok(Page { items, continue_token: page.metadata.continue_ })
+            Ok(Page {
+                items: page.items.iter().map(reduce).collect(),
+                continue_token: page.metadata.continue_,
+            })
         };
-        self.call(&format!("list {}", kind.resource), list).await
+        self.call(doing, list).await
     }
 
     async fn get<T>(
@@ -122,11 +135,27 @@ impl Live<'_> {
         }
     }
 
-    async fn read_namespace(&self, name: &str) -> Answer<Arc<Annotations>> {
+    async fn read_namespace(&self, name: &str) -> Answer<Namespace> {
         let doing = "read the Namespace";
-        let annotations = self.get("/api/v1/namespaces", name, |raw| Arc::new(raw.annotations())).await;
-        let annotations = annotations.map_err(|error| could_not(doing, &explain(&error)))?;
-        annotations.ok_or_else(|| could_not(doing, &format!("{} does not exist", Quoted(name))))
+        let namespace = self.get("/api/v1/namespaces", name, |raw| raw.as_namespace()).await;
+        let namespace = namespace.map_err(|error| could_not(doing, &explain(&error)))?;
+        namespace.ok_or_else(|| could_not(doing, &format!("{} does not exist", Quoted(name))))
+    }
+
+    pub async fn whole_namespace(&self, name: &str, freshness: Freshness) -> Answer<Namespace> {
+        if freshness == Freshness::Cached
+            && let Some(known) = self.cluster.cache.namespace(name)
+        {
+            return Ok(known);
+        }
+        if let Some(known) = self.namespaces.lock().get(name) {
+            return known.clone();
+        }
+        let read = self.cluster.namespace_reads.share(name, self.arrived, self.read_namespace(name));
+        let answer =
+            timeout_at(self.deadline, read).await.unwrap_or_else(|_| Err(too_slow("read the Namespace")));
+        self.namespaces.lock().insert(name.to_owned(), answer.clone());
+        answer
     }
 
     /// Replaces the version that `object` has, or creates it if it has none.
@@ -161,19 +190,11 @@ impl Live<'_> {
 #[async_trait]
 impl ClusterFacts for Live<'_> {
     async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Annotations>> {
-        if freshness == Freshness::Cached
-            && let Some(known) = self.cluster.cache.namespace(name)
-        {
-            return Ok(known.annotations);
-        }
-        if let Some(known) = self.namespaces.lock().get(name) {
-            return known.clone();
-        }
-        let read = self.cluster.namespace_reads.share(name, self.arrived, self.read_namespace(name));
-        let answer =
-            timeout_at(self.deadline, read).await.unwrap_or_else(|_| Err(too_slow("read the Namespace")));
-        self.namespaces.lock().insert(name.to_owned(), answer.clone());
-        answer
+        Ok(self.whole_namespace(name, freshness).await?.annotations)
+    }
+
+    async fn labels(&self, name: &str, freshness: Freshness) -> Answer<Arc<Labels>> {
+        Ok(self.whole_namespace(name, freshness).await?.labels)
     }
 
     async fn object(

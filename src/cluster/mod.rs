@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 pub use watch::watch_forever;
 
-use crate::model::{Annotations, Answer, Crd};
+use crate::model::{Answer, Crd, Namespace};
 use crate::shared_reads::SharedReads;
 
 /// The default name and namespace of an installation.
@@ -40,7 +40,7 @@ pub struct Cluster {
     pub cache: Cache,
     /// The CRD of each installed kind, by its name.
     known_crds: Mutex<HashMap<String, Arc<Crd>>>,
-    namespace_reads: SharedReads<Answer<Arc<Annotations>>>,
+    namespace_reads: SharedReads<Answer<Namespace>>,
 }
 
 impl Cluster {

@@ -1,14 +1,17 @@
 //! Lists that are read a page at a time, so that a large cluster never has to fit in memory.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use crate::model::{Answer, Kind, Object};
+use crate::model::{Answer, Kind, Namespace, Object};
+use crate::policy::Freshness;
+use crate::reader::RawObject;
 
 pub const PAGE_SIZE: u32 = 250;
 
@@ -51,6 +54,21 @@ impl Cluster {
             })
         };
         stream::iter(kinds.iter().map(of_kind).collect::<Vec<_>>()).flatten().boxed()
+    }
+
+    /// One Namespace, or all, by name.
+    pub async fn namespaces(&self, only: Option<&str>) -> Answer<BTreeMap<String, Namespace>> {
+        if let Some(name) = only {
+            let namespace = self.with_default_timeout().whole_namespace(name, Freshness::Fresh).await?;
+            return Ok([(name.to_owned(), namespace)].into());
+        }
+        let reduce = |raw: &RawObject<'_>| (raw.name().to_owned(), raw.as_namespace());
+        let page = |parameters| async move {
+            self.with_default_timeout()
+                .list("list Namespaces", "/api/v1/namespaces", parameters, reduce)
+                .await
+        };
+        Ok(pages(page).try_concat().await?.into_iter().collect())
     }
 
     /// Every object of one API. `doing` completes the sentence "could not ..." in an error.

@@ -15,7 +15,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::cache::KnownNamespace;
 use super::pages::PAGE_SIZE;
 use super::{Cluster, discovery};
 use crate::model::{Answer, Kind, describe};
@@ -86,11 +85,7 @@ impl Cluster {
         watch_forever(Api::<Namespace>::all(self.client.clone()), None, |event| match event {
             Some(Event::Init) => generation += 1,
             Some(Event::Apply(namespace) | Event::InitApply(namespace)) => reduced(&namespace, |raw| {
-                let known = KnownNamespace {
-                    annotations: Arc::new(raw.annotations()),
-                    terminating: raw.is_terminating(),
-                };
-                cache.put_namespace(raw.name(), Some(known), generation);
+                cache.put_namespace(raw.name(), Some(raw.as_namespace()), generation);
             }),
             Some(Event::Delete(namespace)) => {
                 reduced(&namespace, |raw| cache.put_namespace(raw.name(), None, generation))

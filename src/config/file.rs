@@ -11,7 +11,7 @@ use url::Url;
 
 use super::tenants::TenantEntry;
 use super::{Config, Defaults, Deployment, Mode, kinds};
-use crate::model::Reconcile;
+use crate::model::{Reconcile, is_dns_label};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -140,11 +140,4 @@ impl DeploymentEntry {
             ca_file: self.ca_file,
         })
     }
-}
-
-pub fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-        && !text.starts_with('-')
-        && !text.ends_with('-')
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::file::{is_dns_label, typed, yaml_value};
-use crate::model::{Fields, Honor, Kind, Mirror, Pointer, TargetType};
+use super::file::{typed, yaml_value};
+use crate::model::{Fields, Honor, Kind, Mirror, Pointer, TargetType, is_dns_label};
 
 const BUILT_IN: &str = include_str!("../../charts/coder-lifecycle/kinds.yaml");
 

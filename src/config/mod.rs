@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use file::is_dns_label;
 use serde::Deserialize;
 pub use tenants::Tenant;
 use url::Url;

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use super::file::is_dns_label;
 use super::{Config, Deployment};
-use crate::model::Reference;
+use crate::model::{Labels, Reference, is_dns_label, is_qualified_name};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct TenantEntry {
-    namespaces: Vec<String>,
+    namespaces: Option<Vec<String>>,
+    namespace_selector: Option<SelectorEntry>,
     deployment: String,
     control_plane: Option<String>,
     #[serde(default)]
@@ -22,9 +24,21 @@ pub struct TenantEntry {
     deployment_wide: bool,
 }
 
+/// A LabelSelector in which a misspelt key is an error, because ignoring it would select more namespaces.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct SelectorEntry {
+    match_labels: Option<Labels>,
+    match_expressions: Option<Vec<LabelSelectorRequirement>>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Tenant {
-    namespaces: Vec<WildMatch>,
+    /// Absent means any name.
+    namespaces: Option<Vec<WildMatch>>,
+    selector: Option<Selector>,
+    /// The keys of the labels that `selector` reads.
+    label_keys: Vec<String>,
     pub deployment: String,
     pub control_plane: Option<String>,
     pub organizations: Vec<Reference>,
@@ -42,12 +56,12 @@ impl TenantEntry {
                 self.deployment
             ));
         }
-        if self.namespaces.is_empty() {
-            return Err(
-                ".namespaces: the list is empty; name a namespace, or a pattern such as team-a-*".into()
-            );
+        if self.namespaces.as_ref().map_or(self.namespace_selector.is_none(), Vec::is_empty) {
+            return Err(".namespaces: name a namespace or a pattern such as team-a-*, or write only a namespaceSelector".into());
         }
-        if let Some(bad) = self.namespaces.iter().find(|pattern| !is_dns_label(&pattern.replace('*', "x"))) {
+        if let Some(bad) =
+            self.namespaces.iter().flatten().find(|pattern| !is_dns_label(&pattern.replace('*', "x")))
+        {
             return Err(format!(
                 ".namespaces: {bad:?} matches no namespace; use lower case, digits, - and *"
             ));
@@ -68,13 +82,43 @@ impl TenantEntry {
             }
         }
         Ok(Tenant {
-            namespaces: self.namespaces.iter().map(|pattern| WildMatch::new(pattern)).collect(),
+            namespaces: self
+                .namespaces
+                .map(|all| all.iter().map(|pattern| WildMatch::new(pattern)).collect()),
+            label_keys: self.namespace_selector.iter().flat_map(SelectorEntry::keys).cloned().collect(),
+            selector: self.namespace_selector.map(SelectorEntry::check).transpose()?,
             deployment: self.deployment,
             control_plane: self.control_plane,
             organizations: self.organizations.iter().map(|name| Reference::organization(name)).collect(),
             owners: self.owners.map(|owners| owners.iter().map(|name| Reference::user(name)).collect()),
             deployment_wide: self.deployment_wide,
         })
+    }
+}
+
+impl SelectorEntry {
+    fn keys(&self) -> impl Iterator<Item = &String> {
+        let expressions = self.match_expressions.iter().flatten().map(|it| &it.key);
+        self.match_labels.iter().flat_map(Labels::keys).chain(expressions)
+    }
+
+    fn check(self) -> Result<Selector, String> {
+        if let Some(bad) = self.keys().find(|key| !is_qualified_name(key)) {
+            return Err(format!(
+                ".namespaceSelector: {bad:?} is not a label's key; write one like example.com/team"
+            ));
+        }
+        let Self { match_labels, match_expressions } = self;
+        let selector = Selector::try_from(LabelSelector { match_labels, match_expressions })
+            .map_err(|error| format!(".namespaceSelector.matchExpressions: {error}"))?;
+        // Such a selector would hand the tenant to whoever creates a plain Namespace.
+        if selector.matches(&Labels::new()) {
+            return Err(
+                ".namespaceSelector: it selects a Namespace without labels; require one under matchLabels"
+                    .into(),
+            );
+        }
+        Ok(selector)
     }
 }
 
@@ -87,10 +131,34 @@ fn names_one(text: &str) -> bool {
     }
 }
 
+impl Tenant {
+    fn takes_name(&self, namespace: &str) -> bool {
+        self.namespaces.as_ref().is_none_or(|patterns| patterns.iter().any(|it| it.matches(namespace)))
+    }
+
+    pub fn selects(&self, namespace: &str, labels: &Labels) -> bool {
+        self.takes_name(namespace) && self.selector.as_ref().is_none_or(|it| it.matches(labels))
+    }
+}
+
 impl Config {
-    pub fn tenants_of<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Tenant> {
-        self.tenants
-            .iter()
-            .filter(move |tenant| tenant.namespaces.iter().any(|pattern| pattern.matches(namespace)))
+    pub fn tenants_of<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Tenant> {
+        self.tenants.iter().filter(move |tenant| tenant.selects(namespace, labels))
+    }
+
+    /// Whether this namespace's tenants depend on its labels.
+    pub fn reads_labels_of(&self, namespace: &str) -> bool {
+        self.tenants.iter().any(|tenant| tenant.selector.is_some() && tenant.takes_name(namespace))
+    }
+
+    /// Whether other entries select the namespace once its labels have changed.
+    pub fn changes_tenants(&self, namespace: &str, old: &Labels, new: &Labels) -> bool {
+        self.tenants.iter().any(|tenant| tenant.selects(namespace, old) != tenant.selects(namespace, new))
+    }
+
+    /// Those of a Namespace's labels that any selector reads.
+    pub fn tenant_labels(&self, labels: &Labels) -> Labels {
+        let keys = self.tenants.iter().flat_map(|tenant| &tenant.label_keys);
+        keys.filter_map(|key| Some((key.clone(), labels.get(key)?.clone()))).collect()
     }
 }

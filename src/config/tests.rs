@@ -49,6 +49,16 @@ fn a_mistake_names_the_file_the_key_and_the_fix() {
             "prod",
         ),
         (tenant("namespaces: [], organizations: [x]"), "tenants[0].namespaces", "team-a-*"),
+        (tenant("organizations: [x]"), "tenants[0].namespaces", "namespaceSelector"),
+        (tenant("namespaceSelector: {}, organizations: [x]"), "tenants[0].namespaceSelector", "matchLabels"),
+        (tenant("namespaceSelector: {matchLabel: {a: b}}"), "tenants[0].namespaceSelector", "`matchLabels`"),
+        (
+            tenant(
+                "namespaceSelector: {matchExpressions: [{key: a, operator: NotIn, values: [b]}]}, organizations: [x]",
+            ),
+            "tenants[0].namespaceSelector",
+            "without labels",
+        ),
         (tenant("namespaces: [a]"), "tenants[0].organizations", "deploymentWide"),
         (tenant("namespaces: [a], organizations: ['*']"), "tenants[0].organizations", "UUID"),
         (tenant("namespaces: [a], organizations: [x], owners: [me]"), "tenants[0].owners", "UUID"),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Lines, Node, parse};
-use crate::model::{Annotations, Code, Key, Kind, Lookalike, Object, Place, Quoted};
+use crate::model::{Code, Key, Kind, Lookalike, Namespace, Object, Place, Quoted};
 use crate::reader::RawObject;
 use crate::text::{Text, TextError};
 
@@ -101,8 +101,8 @@ impl Manifest {
         self.node.get("metadata")?.get(field)
     }
 
-    pub fn annotations(&self) -> Result<Annotations, Vec<Problem>> {
-        self.read(|raw| raw.annotations())
+    pub fn namespace(&self) -> Result<Namespace, Vec<Problem>> {
+        self.read(|raw| raw.as_namespace())
     }
 
     /// Whether any annotation key is a lifecycle key or looks like a misspelling of one.

@@ -1,8 +1,16 @@
-//! The objects other than governed ones and Namespaces that rules read, reduced to what they read.
+//! The objects other than governed ones that rules read, reduced to what they read.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::Kind;
+use super::{Annotations, Kind};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespace {
+    pub annotations: Arc<Annotations>,
+    pub labels: Arc<Labels>,
+    pub terminating: bool,
+}
 
 /// coder-k8s's CoderControlPlane, which runs the Coder deployment that the objects in its namespace refer to.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +20,9 @@ pub struct ControlPlane {
     /// `spec.templateTests.allowRetain`.
     pub allows_retain: bool,
 }
+
+/// A Namespace's labels, by which tenant entries can select it.
+pub type Labels = BTreeMap<String, String>;
 
 /// Control planes by namespace and name.
 pub type ControlPlanes = BTreeMap<(String, String), ControlPlane>;

@@ -11,13 +11,14 @@ mod object;
 mod ownership;
 mod ownership_spec;
 mod policy;
+mod syntax;
 mod target;
 mod target_key;
 mod target_type;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
-pub use cluster_objects::{ControlPlane, ControlPlanes, Crd};
+pub use cluster_objects::{ControlPlane, ControlPlanes, Crd, Labels, Namespace};
 pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe, first_few};
 pub use key::{Key, Lookalike};
 pub use kind::{Fields, Honor, Kind, Mirror, Pointer};
@@ -26,6 +27,7 @@ pub use object::{AUTO_DETACHED, Identity, LINGER_FINALIZER, Object, ObjectKey, O
 pub use ownership::{Ownership, Phase, Verification};
 pub use ownership_spec::{Holder, Left, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
+pub use syntax::{is_dns_label, is_qualified_name};
 pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};
 pub use target_type::{Right, Route, SystemTarget, TargetType};

@@ -53,6 +53,12 @@ impl ObjectKey {
     pub fn new(kind: &Kind, namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.to_owned(), resource: kind.resource.clone(), name: name.to_owned() }
     }
+
+    /// The keys of everything in one namespace.
+    pub fn range_of(namespace: &str) -> std::ops::Range<Self> {
+        let first = |namespace| Self { namespace, resource: String::new(), name: String::new() };
+        first(namespace.to_owned())..first(format!("{namespace}\0"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,8 +1,6 @@
 //! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
 
-use super::{
-    Access, Checked, Claim, Evaluator, Failure, Verdict, Write, deployment_of, held, ownership_name, status,
-};
+use super::{Access, Checked, Claim, Evaluator, Failure, Freshness, Verdict, Write, held, status};
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
     TargetKey, Unavailable,
@@ -24,8 +22,7 @@ impl Evaluator<'_> {
         if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
             return Ok(!write.new.has_pending_adoption());
         }
-        let Some(name) = ownership_name(self.config, write.new) else { return Ok(false) };
-        Ok(self.cluster.ownership(&name).await?.is_some_and(|ownership| ownership.is_held_by(old)))
+        Ok(self.ownership(write.new).await?.is_some_and(|ownership| ownership.is_held_by(old)))
     }
 
     pub(super) async fn adopt(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
@@ -96,10 +93,8 @@ impl Evaluator<'_> {
         if undoes_detach(write) && write.old.is_some_and(|old| old.is_auto_detached) {
             return Ok(true);
         }
-        let Some(name) = ownership_name(self.config, write.new).filter(|_| undoes_detach(write)) else {
-            return Ok(false);
-        };
-        Ok(self.cluster.ownership(&name).await?.is_some_and(|it| it.spec.holder.uid == write.new.uid))
+        Ok(undoes_detach(write)
+            && self.ownership(write.new).await?.is_some_and(|it| it.spec.holder.uid == write.new.uid))
     }
 
     /// The object only gets back what it had, so all that is checked is that no other object wants the target now.
@@ -108,7 +103,7 @@ impl Evaluator<'_> {
         if new.missing_mirrors().next().is_some() {
             verdict.warnings.extend(held::release_warning(new));
         }
-        let deployment = deployment_of(self.config, new);
+        let deployment = self.deployment(new, Freshness::Fresh).await?;
         let ownership =
             deployment.and_then(|it| Ownership::recorded(new, it, &write.requester.username, self.now));
         let (Some(ownership), Some(declared), Some(deployment)) = (ownership, new.declared(), deployment)

@@ -1,6 +1,6 @@
 //! Never twice: the rules on create attempts, and on the ID that ends one.
 
-use super::{Checked, Claim, Evaluator, Failure, Tenancy, Verdict, Write};
+use super::{Checked, Claim, Evaluator, Failure, Freshness, Verdict, Write};
 use crate::model::{Code, Honor, Key, Ownership};
 
 /// An attempt written together with an ID is the record of a create that has happened, not a new one.
@@ -31,7 +31,8 @@ impl Evaluator<'_> {
         if !begins_create(write) && !write.changes_identity() {
             return Ok(());
         }
-        let (Some(declared), Some(tenancy)) = (old.declared(), Tenancy::of(self.config, old)) else {
+        let (Some(declared), Some(tenancy)) = (old.declared(), self.tenancy(old, Freshness::Fresh).await?)
+        else {
             return Ok(());
         };
         let Some(target) = self.coder.target_by_name(tenancy.deployment, &declared).await? else {
@@ -69,9 +70,10 @@ impl Evaluator<'_> {
             let text = format!("the object adopts {adopted}, so that is the ID to record");
             return Err(Code::Identity.at(Key::Adopt, text).into());
         }
-        let ownership = Tenancy::of(self.config, new).filter(|_| new.manages()).and_then(|tenancy| {
-            Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
-        });
+        let ownership =
+            self.tenancy(new, Freshness::Fresh).await?.filter(|_| new.manages()).and_then(|tenancy| {
+                Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
+            });
         match ownership {
             Some(ownership) => self.exclusive(write, ownership, &[]).await,
             None => Ok(None),

@@ -84,8 +84,11 @@ impl Evaluator<'_> {
             && !object.is_detached()
         {
             let outcome = async {
-                self.check_control_plane(object, self.check_tenant_offline(object, &declared)?.0.deployment)
-                    .await
+                self.check_control_plane(
+                    object,
+                    self.check_tenant_offline(object, &declared).await?.0.deployment,
+                )
+                .await
             };
             if let Ok(Some(finding)) | Err(Failure::Denied(finding)) = outcome.await {
                 findings.push(finding);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::model::{
-    Annotations, Answer, ControlPlane, Crd, Declared, Kind, Left, Object, Ownership, Reference, Requester,
-    Scope, Target, TargetId, TargetKey, TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, Crd, Declared, Kind, Labels, Left, Object, Ownership, Reference,
+    Requester, Scope, Target, TargetId, TargetKey, TargetType, Unavailable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,9 @@ pub struct Access<'a> {
 #[async_trait]
 pub trait ClusterFacts: Sync {
     async fn namespace(&self, name: &str, freshness: Freshness) -> Answer<Arc<Annotations>>;
+
+    /// A Namespace's labels.
+    async fn labels(&self, name: &str, freshness: Freshness) -> Answer<Arc<Labels>>;
 
     async fn object(
         &self,

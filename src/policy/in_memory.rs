@@ -1,20 +1,22 @@
 //! A cluster held in memory: for the offline check, the audit, `--standalone` and tests.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{Access, ClusterFacts, Freshness};
 use crate::model::{
-    Annotations, Answer, ControlPlane, ControlPlanes, Crd, Kind, Left, Object, ObjectKey, Ownership,
-    Requester, TargetKey, TargetKeys, TargetType, Unavailable,
+    Annotations, Answer, ControlPlane, ControlPlanes, Crd, Kind, Labels, Left, Namespace, Object, ObjectKey,
+    Ownership, Requester, TargetKey, TargetKeys, TargetType, Unavailable,
 };
 
 pub struct InMemoryCluster {
-    /// Any other namespace has no annotations.
-    pub namespaces: BTreeMap<String, Arc<Annotations>>,
+    /// Any other namespace has no annotations, and its labels are not known.
+    pub namespaces: BTreeMap<String, Namespace>,
     pub objects: BTreeMap<ObjectKey, Arc<Object>>,
+    /// Every object that has ever been stored with a target, by [`TargetKey::index`].
+    pub by_target: HashMap<u64, BTreeSet<ObjectKey>>,
     /// Objects that can be inherited from but hold no name: manifests, which may or may not be applied yet.
     pub owners: BTreeMap<ObjectKey, Arc<Object>>,
     pub ownerships: BTreeMap<String, Ownership>,
@@ -32,6 +34,7 @@ impl Default for InMemoryCluster {
         Self {
             namespaces: BTreeMap::new(),
             objects: BTreeMap::new(),
+            by_target: HashMap::new(),
             owners: BTreeMap::new(),
             ownerships: BTreeMap::new(),
             control_planes: ControlPlanes::new(),
@@ -45,18 +48,24 @@ impl Default for InMemoryCluster {
 impl InMemoryCluster {
     pub fn store(&mut self, object: impl Into<Arc<Object>>) {
         let object = object.into();
+        for key in TargetKeys::of(&object).iter() {
+            self.by_target.entry(key.index).or_default().insert(object.key());
+        }
         self.objects.insert(object.key(), object);
-    }
-
-    fn select(&self, wanted: impl Fn(&Object) -> bool) -> Answer<Vec<Arc<Object>>> {
-        Ok(self.objects.values().filter(|object| wanted(object)).cloned().collect())
     }
 }
 
 #[async_trait]
 impl ClusterFacts for InMemoryCluster {
     async fn namespace(&self, name: &str, _: Freshness) -> Answer<Arc<Annotations>> {
-        Ok(self.namespaces.get(name).cloned().unwrap_or_default())
+        Ok(self.namespaces.get(name).map(|it| Arc::clone(&it.annotations)).unwrap_or_default())
+    }
+
+    async fn labels(&self, name: &str, _: Freshness) -> Answer<Arc<Labels>> {
+        let unknown = Unavailable::Offline(
+            "the tenants that select by label a Namespace which is not in the input (tenant)",
+        );
+        self.namespaces.get(name).map(|it| Arc::clone(&it.labels)).ok_or(unknown)
     }
 
     async fn object(
@@ -75,17 +84,23 @@ impl ClusterFacts for InMemoryCluster {
     }
 
     async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>> {
-        self.select(|it| {
-            it.kind.resource == kind.resource && namespace.is_none_or(|name| name == it.namespace)
-        })
+        let mut objects =
+            namespace.map_or_else(|| self.objects.values().cloned().collect(), |it| self.cached_objects(it));
+        objects.retain(|it| it.kind.resource == kind.resource);
+        Ok(objects)
     }
 
     async fn candidates(&self, _: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>> {
-        self.select(|object| TargetKeys::of(object).iter().any(|its| its.index == key.index))
+        let objects =
+            self.by_target.get(&key.index).into_iter().flatten().filter_map(|it| self.objects.get(it));
+        Ok(objects
+            .filter(|it| TargetKeys::of(it).iter().any(|its| its.index == key.index))
+            .cloned()
+            .collect())
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {
-        self.select(|it| it.namespace == namespace).unwrap_or_default()
+        self.objects.range(ObjectKey::range_of(namespace)).map(|(_, object)| Arc::clone(object)).collect()
     }
 
     fn departure(&self, _: &str) -> Option<Left> {

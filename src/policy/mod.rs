@@ -52,9 +52,8 @@ pub use in_memory::InMemoryCluster;
 pub use inheritance::{NamespaceDefaults, Stamp};
 use jiff::Timestamp;
 pub use namespaces::check_namespace_annotations;
-pub use rivals::{deployment_of, is_rival};
 pub use status::has_controller;
-pub use tenancy::{Tenancy, ownership_name};
+pub use tenancy::Tenancy;
 pub use verdict::Verdict;
 use verdict::{Checked, Claim, Failure};
 pub use write::Write;
@@ -68,4 +67,11 @@ pub struct Evaluator<'a> {
     pub cluster: &'a dyn ClusterFacts,
     pub coder: &'a dyn CoderFacts,
     pub now: Timestamp,
+}
+
+impl<'a> Evaluator<'a> {
+    /// For callers that have no token. The checks that need Coder are reported as not run.
+    pub fn without_coder(config: &'a Config, cluster: &'a dyn ClusterFacts) -> Self {
+        Self { config, cluster, coder: &NoCoder, now: Timestamp::now() }
+    }
 }

@@ -1,7 +1,11 @@
 //! The CREATE or UPDATE of a Namespace.
 
-use super::{Advice, Evaluator, Verdict, syntax};
-use crate::model::{Annotations, Carrier, Deletion, Key, Object, Policy, Reconcile, count};
+use std::sync::Arc;
+
+use super::{Access, Advice, Checked, Evaluator, Verdict, syntax};
+use crate::model::{
+    Annotations, Carrier, Code, Deletion, Key, Namespace, Object, Policy, Quoted, Reconcile, Requester, count,
+};
 
 /// The part of the check that needs no cluster.
 pub fn check_namespace_annotations(old: Option<&Annotations>, new: &Annotations) -> Verdict {
@@ -14,9 +18,44 @@ impl Evaluator<'_> {
     pub async fn validate_namespace(
         self,
         name: &str,
-        old: Option<&Annotations>,
-        new: &Annotations,
+        old: Option<&Namespace>,
+        new: &Namespace,
+        requester: &Requester,
     ) -> Verdict {
+        let mut verdict = self.check_policies(name, old.map(|it| &*it.annotations), &new.annotations).await;
+        let old_labels = old.map(|it| Arc::clone(&it.labels)).unwrap_or_default();
+        if self.config.changes_tenants(name, &old_labels, &new.labels) {
+            // A label that got in during warn mode would still count afterwards, so no mode softens this.
+            let mut assignment = Verdict::default();
+            assignment.note(self.check_assigner(name, requester).await);
+            verdict.refusals = assignment.findings;
+            verdict.not_run.extend(assignment.not_run);
+        }
+        verdict
+    }
+
+    /// Only a cluster-wide binding counts. Otherwise whoever has every verb in their own namespace could choose its tenant.
+    async fn check_assigner(self, name: &str, requester: &Requester) -> Checked {
+        let access = Access {
+            verb: "assign-tenant",
+            group: "",
+            resource: "namespaces",
+            subresource: None,
+            namespace: "",
+            name,
+        };
+        if self.cluster.allows(requester, access).await? {
+            return Ok(());
+        }
+        let text = format!(
+            "these labels change the namespace's tenant, which {} may not do: that takes the verb \"assign-tenant\" on \
+             namespaces; ask for a ClusterRoleBinding to the ClusterRole coder-lifecycle-tenant-assigner",
+            Quoted(&requester.username)
+        );
+        Err(Code::Tenant.because(text).into())
+    }
+
+    async fn check_policies(self, name: &str, old: Option<&Annotations>, new: &Annotations) -> Verdict {
         let mut verdict = check_namespace_annotations(old, new);
         let Some(old) = old.filter(|_| !verdict.denies(self.config.mode)) else { return verdict };
         if old.retains() && !new.retains() {

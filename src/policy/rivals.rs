@@ -2,22 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Evaluator, Freshness, Tenancy};
-use crate::config::Config;
+use super::{Evaluator, Freshness};
 use crate::model::{Answer, Declared, Mirror, Object, TargetId, TargetKey, TargetKeys};
-
-/// The deployment in which an object's target keys count.
-pub fn deployment_of<'a>(config: &'a Config, object: &Object) -> Option<&'a str> {
-    Tenancy::of(config, object).map(|tenancy| tenancy.deployment)
-}
-
-/// Whether `other` is a rival of `object` for one of these keys.
-pub fn is_rival(config: &Config, object: &Object, keys: &[TargetKey], other: &Object) -> bool {
-    // Deployments are compared last, because finding one means matching every tenant entry.
-    !other.has_same_key(object)
-        && TargetKeys::of(other).iter().any(|key| keys.contains(&key))
-        && deployment_of(config, object).is_some_and(|ours| deployment_of(config, other) == Some(ours))
-}
 
 /// Whether two objects' names are in the same organization, or of the same owner. `None` if only Coder can tell.
 fn same_scope(a: &Object, b: &Object) -> Option<bool> {
@@ -30,19 +16,32 @@ fn same_scope(a: &Object, b: &Object) -> Option<bool> {
     our_scope.same_as(their_scope).or_else(|| Some(recorded_id(a)? == recorded_id(b)?))
 }
 
-/// Whether the controllers of both objects call the same Coder. Where no tenant entry says, that is so for objects
-/// which name the same URL, or the same control plane in one namespace.
-fn share_a_coder(config: &Config, a: &Object, b: &Object) -> bool {
-    if let (Some(ours), Some(theirs)) = (deployment_of(config, a), deployment_of(config, b)) {
-        return ours == theirs;
-    }
-    let (ours, theirs) = (&a.identity, &b.identity);
-    ours.url == theirs.url
-        && ours.control_plane == theirs.control_plane
-        && (ours.control_plane.is_empty() || a.namespace == b.namespace)
-}
-
 impl Evaluator<'_> {
+    /// Whether both objects are in one deployment, or `None` if no tenant entry says so for one of them.
+    async fn same_deployment(self, object: &Object, other: &Object) -> Answer<Option<bool>> {
+        let ours = self.deployment(object, Freshness::Fresh).await?;
+        let theirs = self.deployment(other, Freshness::Cached).await?;
+        Ok(ours.zip(theirs).map(|(ours, theirs)| ours == theirs))
+    }
+
+    /// Whether the controllers of both objects call the same Coder. Where no tenant entry says, that is so for objects
+    /// which name the same URL, or the same control plane in one namespace.
+    async fn share_a_coder(self, a: &Object, b: &Object) -> Answer<bool> {
+        let (ours, theirs) = (&a.identity, &b.identity);
+        Ok(self.same_deployment(a, b).await?.unwrap_or_else(|| {
+            ours.url == theirs.url
+                && ours.control_plane == theirs.control_plane
+                && (ours.control_plane.is_empty() || a.namespace == b.namespace)
+        }))
+    }
+
+    /// Whether `other` is a rival of `object` for one of these keys.
+    async fn is_rival(self, object: &Object, keys: &[TargetKey], other: &Object) -> Answer<bool> {
+        Ok(!other.has_same_key(object)
+            && TargetKeys::of(other).iter().any(|key| keys.contains(&key))
+            && self.same_deployment(object, other).await? == Some(true))
+    }
+
     /// A twin is another managing object that declares the same name. Controllers delete by name, so destroying
     /// either object's target destroys the other's. This finds one that does or does not mean to keep the target.
     pub(super) async fn twin(self, object: &Object, that_keeps: bool) -> Answer<Option<Arc<Object>>> {
@@ -52,11 +51,11 @@ impl Evaluator<'_> {
             let is_same_scope = match same_scope(object, &cached) {
                 _ if cached.has_same_key(object) => false,
                 Some(false) => false,
-                Some(true) => share_a_coder(self.config, object, &cached),
+                Some(true) => self.share_a_coder(object, &cached).await?,
                 // Coder is asked last, so that a DELETE depends on it as rarely as possible.
                 None => {
                     is_wanted(&cached)
-                        && share_a_coder(self.config, object, &cached)
+                        && self.share_a_coder(object, &cached).await?
                         && self.ask_coder(object, &declared, &cached).await?
                 }
             };
@@ -76,24 +75,25 @@ impl Evaluator<'_> {
 
     /// Whether two spellings stand for one organization or owner. With no deployment to ask, they may.
     async fn ask_coder(self, object: &Object, declared: &Declared, other: &Object) -> Answer<bool> {
-        let Some(deployment) = deployment_of(self.config, object) else { return Ok(true) };
+        let Some(deployment) = self.deployment(object, Freshness::Fresh).await? else { return Ok(true) };
         let spellings = TargetKey::spellings(declared, &self.coder.scope(deployment, declared).await?);
         Ok(TargetKeys::of(other).name.is_some_and(|key| spellings.contains(&key)))
     }
 
     pub(super) async fn rival(self, object: &Object, keys: &[TargetKey]) -> Answer<Option<Arc<Object>>> {
         let Some(target_type) = object.kind.target_type else { return Ok(None) };
-        let is_rival = |other: &Arc<Object>| is_rival(self.config, object, keys, other);
         // The spellings of one name stand together and share an index, so one search covers them all.
         for spellings in keys.chunk_by(|a, b| a.index == b.index) {
-            for cached in
-                self.cluster.candidates(target_type, spellings[0]).await?.into_iter().filter(is_rival)
-            {
+            for cached in self.cluster.candidates(target_type, spellings[0]).await? {
                 // The cache may not know yet that it was deleted or detached.
-                let stored =
-                    self.cluster.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh);
-                if let Some(rival) = stored.await?.filter(is_rival) {
-                    return Ok(Some(rival));
+                if self.is_rival(object, keys, &cached).await?
+                    && let Some(stored) = self
+                        .cluster
+                        .object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh)
+                        .await?
+                    && self.is_rival(object, keys, &stored).await?
+                {
+                    return Ok(Some(stored));
                 }
             }
         }

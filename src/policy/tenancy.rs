@@ -1,7 +1,10 @@
 //! Which tenant entries apply to an object, and which Coder objects they cover.
 
+use std::sync::Arc;
+
+use super::{Evaluator, Freshness};
 use crate::config::{Config, Tenant};
-use crate::model::{Declared, Object, Ownership, Principal, Reference, Scope, TargetType};
+use crate::model::{Answer, Declared, Labels, Object, Ownership, Principal, Reference, Scope, TargetType};
 
 /// The entries that apply to one object. They all name the same deployment.
 pub struct Tenancy<'a> {
@@ -9,21 +12,44 @@ pub struct Tenancy<'a> {
     entries: Vec<&'a Tenant>,
 }
 
-/// The name of the CoderOwnership for the object's ID, whether or not one exists.
-pub fn ownership_name(config: &Config, object: &Object) -> Option<String> {
-    Some(Ownership::name_for(Tenancy::of(config, object)?.deployment, object.kind.target_type?, object.id()?))
+impl<'a> Evaluator<'a> {
+    /// The Namespace is read only if a tenant entry depends on its labels.
+    pub(super) async fn labels(self, namespace: &str, freshness: Freshness) -> Answer<Arc<Labels>> {
+        match !namespace.is_empty() && self.config.reads_labels_of(namespace) {
+            true => self.cluster.labels(namespace, freshness).await,
+            false => Ok(Arc::default()),
+        }
+    }
+
+    pub async fn tenancy(self, object: &Object, freshness: Freshness) -> Answer<Option<Tenancy<'a>>> {
+        Ok(Tenancy::of(self.config, object, &*self.labels(&object.namespace, freshness).await?))
+    }
+
+    /// The deployment in which an object's target keys count.
+    pub async fn deployment(self, object: &Object, freshness: Freshness) -> Answer<Option<&'a str>> {
+        Ok(self.tenancy(object, freshness).await?.map(|tenancy| tenancy.deployment))
+    }
+
+    /// The CoderOwnership of the object's ID, read fresh.
+    pub async fn ownership(self, object: &Object) -> Answer<Option<Ownership>> {
+        match self.tenancy(object, Freshness::Fresh).await?.and_then(|it| it.ownership_name(object)) {
+            Some(name) => self.cluster.ownership(&name).await,
+            None => Ok(None),
+        }
+    }
 }
 
 impl<'a> Tenancy<'a> {
-    /// Returns `None` if no entry matches the object, or if those that match name two deployments.
-    pub fn of(config: &'a Config, object: &Object) -> Option<Self> {
+    /// Returns `None` if no entry matches the object, or if those that match name two deployments. `labels` are
+    /// those of its Namespace.
+    pub fn of(config: &'a Config, object: &Object, labels: &Labels) -> Option<Self> {
         let identity = &object.identity;
         let is_at_url = |tenant: &Tenant| {
             object.kind.fields.url.is_none()
                 || config.deployments.get(&tenant.deployment).is_some_and(|it| it.is_at(&identity.url))
         };
         let entries: Vec<&Tenant> = config
-            .tenants_of(&object.namespace)
+            .tenants_of(&object.namespace, labels)
             .filter(|tenant| {
                 tenant.control_plane.as_ref().is_none_or(|name| **name == *identity.control_plane)
             })
@@ -31,6 +57,11 @@ impl<'a> Tenancy<'a> {
             .collect();
         let deployment = entries.first()?.deployment.as_str();
         entries.iter().all(|entry| entry.deployment == deployment).then_some(Self { deployment, entries })
+    }
+
+    /// The name of the CoderOwnership for the object's ID, whether or not one exists.
+    pub fn ownership_name(&self, object: &Object) -> Option<String> {
+        Some(Ownership::name_for(self.deployment, object.kind.target_type?, object.id()?))
     }
 
     /// Whether an entry covers what is declared, or `None` if that depends on what the names resolve to.

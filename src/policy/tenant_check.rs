@@ -1,8 +1,8 @@
 //! The tenant check, and finding a target by ID inside a tenant.
 
-use super::{Checked, Evaluator, Failure, Tenancy, Verdict};
+use super::{Checked, Evaluator, Failure, Freshness, Tenancy, Verdict};
 use crate::model::{
-    Answer, Code, Declared, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
+    Answer, Code, Declared, Labels, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
 };
 
 impl<'a> Evaluator<'a> {
@@ -12,7 +12,7 @@ impl<'a> Evaluator<'a> {
         declared: &Declared,
         verdict: &mut Verdict,
     ) -> Checked<Tenancy<'a>> {
-        let (tenancy, surely) = self.check_tenant_offline(object, declared)?;
+        let (tenancy, surely) = self.check_tenant_offline(object, declared).await?;
         let unknown_url = self.check_control_plane(object, tenancy.deployment).await?;
         verdict.warnings.extend(unknown_url.map(|finding| finding.text));
         if surely
@@ -24,12 +24,14 @@ impl<'a> Evaluator<'a> {
     }
 
     /// As much of the check as the configuration decides, and whether that was all of it.
-    pub(super) fn check_tenant_offline(
+    pub(super) async fn check_tenant_offline(
         self,
         object: &Object,
         declared: &Declared,
     ) -> Checked<(Tenancy<'a>, bool)> {
-        let Some(tenancy) = Tenancy::of(self.config, object) else { return Err(self.no_tenancy(object)) };
+        let labels = self.labels(&object.namespace, Freshness::Fresh).await?;
+        let tenancy =
+            Tenancy::of(self.config, object, &labels).ok_or_else(|| self.no_tenancy(object, &labels))?;
         if declared.target_type.has_owner() && declared.owner.is_none() {
             let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
                         used; write a username or a UUID";
@@ -41,11 +43,16 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn no_tenancy(self, object: &Object) -> Failure {
+    fn no_tenancy(self, object: &Object, labels: &Labels) -> Failure {
         let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
-        let text = if self.config.tenants_of(&object.namespace).next().is_none() {
+        let text = if self.config.tenants_of(&object.namespace, labels).next().is_none() {
+            let label = if self.config.reads_labels_of(&object.namespace) {
+                "give it a tenant's label, or "
+            } else {
+                ""
+            };
             format!(
-                "no tenant entry covers namespace {namespace}; ask an administrator to add one under `tenants`"
+                "no tenant entry covers namespace {namespace}; ask an administrator to {label}add one under `tenants`"
             )
         } else {
             let place = match object.kind.fields.url {
@@ -81,12 +88,11 @@ impl<'a> Evaluator<'a> {
         let found =
             self.coder.target_by_id(&owned.deployment, owned.target_type, owned.id, organization.as_slice());
         let Some(target) = found.await? else { return Ok(Verification::Missing) };
-        let is_inside = |holder: &Object| {
-            Tenancy::of(self.config, holder).is_some_and(|tenancy| {
-                tenancy.deployment == owned.deployment && tenancy.covers(owned.target_type, &target.scope)
-            })
-        };
-        Ok(if holder.is_none_or(is_inside) { Verification::Checked } else { Verification::LeftTenant })
+        let Some(holder) = holder else { return Ok(Verification::Checked) };
+        let is_inside = self.tenancy(holder, Freshness::Cached).await?.is_some_and(|tenancy| {
+            tenancy.deployment == owned.deployment && tenancy.covers(owned.target_type, &target.scope)
+        });
+        Ok(if is_inside { Verification::Checked } else { Verification::LeftTenant })
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Verdict {
     pub effect: Option<Effect>,
     /// The reasons to refuse it. `mode` decides which of them do.
     pub findings: Vec<Finding>,
+    /// The reasons that refuse it in any mode.
+    pub refusals: Vec<Finding>,
     pub warnings: Vec<String>,
     /// The checks that were left out because there was no cluster or no Coder to ask.
     pub not_run: Vec<&'static str>,
@@ -31,7 +33,7 @@ pub struct Claim {
 
 impl Verdict {
     pub fn denies(&self, mode: Mode) -> bool {
-        self.findings.iter().any(|finding| mode.denies(finding.code))
+        !self.refusals.is_empty() || self.findings.iter().any(|finding| mode.denies(finding.code))
     }
 
     pub(super) fn add(&mut self, finding: Finding) {

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::lazy::{LAST_APPLIED, Members, Skippable, Str, child, elements, text};
 use crate::model::{
-    AUTO_DETACHED, Annotations, Applied, Identity, Key, Kind, LINGER_FINALIZER, Object, OwnerRef, Pointer,
-    fingerprint,
+    AUTO_DETACHED, Annotations, Applied, Identity, Key, Kind, LINGER_FINALIZER, Namespace, Object, OwnerRef,
+    Pointer, fingerprint,
 };
 
 /// Without `WHOLE`, the parts that can be large read as absent: spec, status, managedFields and the last-applied
@@ -70,6 +70,15 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             annotations.read_label(&key.0, || text(value));
         }
         annotations
+    }
+
+    pub fn as_namespace(&self) -> Namespace {
+        let labels = self.metadata.labels.iter().flat_map(|members| &members.0);
+        Namespace {
+            annotations: Arc::new(self.annotations()),
+            labels: Arc::new(labels.map(|(key, value)| (key.0.to_string(), text(value))).collect()),
+            terminating: self.is_terminating(),
+        }
     }
 
     /// The object without its identity and status fields, which is all that the mutator reads.

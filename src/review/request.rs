@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::nesting;
 use crate::config::Config;
-use crate::model::{Annotations, Applied, GROUP, Key, Kind, Object, Quoted, Requester};
+use crate::model::{Applied, GROUP, Key, Kind, Namespace, Object, Quoted, Requester};
 use crate::reader::RawObject;
 
 /// Stands for every kind that is not configured, so that a request cannot add labels to a metric.
@@ -64,8 +64,8 @@ pub enum Subject {
     },
     Delete(Object),
     NamespaceWrite {
-        old: Option<Annotations>,
-        new: Annotations,
+        old: Option<Namespace>,
+        new: Namespace,
     },
     NamespaceDelete,
     CrdDelete(Arc<Kind>),
@@ -236,8 +236,8 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
             ("", "Namespace", _) if !validates => Subject::Other,
             ("", "Namespace", Operation::Delete) => self.old().map(|_| Subject::NamespaceDelete)?,
             ("", "Namespace", _) => {
-                let old = self.old_if_updating()?.map(RawObject::annotations);
-                Subject::NamespaceWrite { old, new: self.new_object()?.annotations() }
+                let old = self.old_if_updating()?.map(RawObject::as_namespace);
+                Subject::NamespaceWrite { old, new: self.new_object()?.as_namespace() }
             }
             ("apiextensions.k8s.io", "CustomResourceDefinition", Operation::Delete) if validates => {
                 let name = self.old()?.name();

@@ -30,6 +30,7 @@ mod restore;
 mod rollout;
 mod serving;
 mod shared;
+mod tenant_labels;
 mod tools;
 mod traffic;
 mod upkeep;

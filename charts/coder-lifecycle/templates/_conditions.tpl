@@ -126,11 +126,37 @@ request.operation == "CREATE" || (request.operation == "DELETE" ? (false
 ))
 {{- end }}
 
-{{/* Whether a write to a Namespace adds, changes or removes a `coder.` annotation. */}}
+{{/*
+Whether a write to a Namespace may change which tenant entries select it. That takes a label which comes, goes or changes,
+and which has a value that a selector names, or whose mere presence a selector asks about.
+*/}}
+{{- define "cel.tenantLabelsChanged" -}}
+{{- $values := dict }}
+{{- $anyValue := list }}
+{{- range .Values.config.tenants }}
+  {{- $selector := .namespaceSelector | default dict }}
+  {{- range $key, $value := $selector.matchLabels }}
+    {{- $_ := append (get $values $key | default list) $value | set $values $key }}
+  {{- end }}
+  {{- range $selector.matchExpressions }}
+    {{- $_ := concat (get $values .key | default list) (.values | default list) | set $values .key }}
+    {{- if not .values }}{{ $anyValue = append $anyValue .key }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- range $key, $named := $values }}
+  {{- $after := printf "object.metadata.?labels[?%s]" (toJson $key) }}
+  {{- $before := printf "(oldObject == null ? optional.none() : oldObject.metadata.?labels[?%s])" (toJson $key) }}
+  || {{ $after }} != {{ $before }}
+  {{- if not (has $key $anyValue) }} && [{{ $after }}, {{ $before }}].exists(v, v.hasValue() && v.value() in {{ toJson $named }}){{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Whether a write to a Namespace adds, changes or removes a `coder.` annotation, or a tenant's label. */}}
 {{- define "cel.criticalNamespace" -}}
 request.operation != "DELETE" && (
   object.metadata.?annotations.orValue({}).exists(k, k.startsWith("coder.") &&
     (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
   || oldObject != null && oldObject.metadata.?annotations.orValue({}).exists(k, k.startsWith("coder.") &&
-    !object.metadata.?annotations[?k].hasValue()))
+    !object.metadata.?annotations[?k].hasValue())
+  {{- include "cel.tenantLabelsChanged" . }})
 {{- end }}

@@ -4,6 +4,15 @@ kind: ClusterRole
 metadata: {{- include "lifecycle.clusterMetadata" (list . "-adopter") | nindent 2 }}
 rules: {{- include "lifecycle.kindRules" (list . (list "adopt")) | trim | nindent 2 }}
 ---
+# Bind it, with a ClusterRoleBinding, to those who may set the labels by which tenant entries select a Namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "lifecycle.clusterMetadata" (list . "-tenant-assigner") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [assign-tenant]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "lifecycle.clusterMetadata" (list . "-view") | nindent 2 }}

@@ -126,9 +126,7 @@ impl Sim {
     /// Sets the annotations of team-a, unchecked.
     pub fn in_namespace(&mut self, annotations: &[(&str, &str)]) -> &mut Self {
         let json = namespace("team-a", annotations).to_string();
-        self.cluster
-            .namespaces
-            .insert("team-a".into(), Arc::new(RawObject::parse(&json).unwrap().annotations()));
+        self.cluster.namespaces.insert("team-a".into(), RawObject::parse(&json).unwrap().as_namespace());
         self
     }
 

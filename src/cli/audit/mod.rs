@@ -6,9 +6,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use report::Report;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -16,11 +13,9 @@ use super::output::{Format, notice, progress};
 use super::{Out, Outcome};
 use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::model::{Annotations, Object, Ownership, TargetKey, TargetKeys, fingerprint};
+use crate::model::{Object, Ownership, TargetKey, TargetKeys, fingerprint};
 use crate::policy::audit::{self, Evidence, OwnershipLookup};
-use crate::policy::{
-    ClusterFacts, Evaluator, Freshness, InMemoryCluster, NoCoder, deployment_of, ownership_name,
-};
+use crate::policy::{ClusterFacts, Evaluator, Freshness, InMemoryCluster, Tenancy};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +36,7 @@ struct Audit<'a> {
     cluster: &'a Cluster,
     config: &'a Config,
     namespace: Option<&'a str>,
-    /// The Namespaces that have annotations, and the owners of the current page.
+    /// The Namespaces, and the owners of the current page.
     context: InMemoryCluster,
     /// How many managing objects have each target key, by deployment.
     managers: HashMap<(&'a str, TargetKey), u32>,
@@ -64,6 +59,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         verified_ownerships: None,
     };
 
+    audit.context.namespaces = cluster.namespaces(namespace).await?;
     if !config.tenants.is_empty() {
         let mut pages = cluster.object_pages(&config.kinds, namespace);
         while let Some(page) = pages.try_next().await? {
@@ -73,7 +69,11 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     }
     audit.read_crds_and_control_planes().await?;
     audit.read_ownerships(&mut report).await?;
-    audit.read_namespaces(&mut report).await?;
+    for (name, namespace) in &audit.context.namespaces {
+        audit::namespace_findings(&namespace.annotations)
+            .iter()
+            .try_for_each(|it| report.finding(name, "Namespace", name, it))?;
+    }
     progress.set_message("auditing objects");
     progress.set_position(0);
     let mut pages = cluster.object_pages(&config.kinds, namespace);
@@ -85,9 +85,13 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     Ok(Outcome::from_findings(report.finish()? > 0))
 }
 
-impl Audit<'_> {
+impl<'a> Audit<'a> {
+    fn tenancy(&self, object: &Object) -> Option<Tenancy<'a>> {
+        Tenancy::of(self.config, object, &self.context.namespaces.get(&object.namespace)?.labels)
+    }
+
     fn count_manager(&mut self, object: &Object) {
-        if let Some(deployment) = deployment_of(self.config, object) {
+        if let Some(deployment) = self.tenancy(object).map(|it| it.deployment) {
             TargetKeys::of(object)
                 .iter()
                 .for_each(|key| *self.managers.entry((deployment, key)).or_default() += 1);
@@ -143,35 +147,6 @@ impl Audit<'_> {
         Ok(())
     }
 
-    async fn read_namespaces(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
-        let cluster = self.cluster;
-        let mut ingest = |name: &str, annotations: Arc<Annotations>| {
-            let reported = audit::namespace_findings(&annotations)
-                .iter()
-                .try_for_each(|it| report.finding(name, "Namespace", name, it));
-            if *annotations != Annotations::default() {
-                self.context.namespaces.insert(name.to_owned(), annotations);
-            }
-            reported
-        };
-        if let Some(name) = self.namespace {
-            return Ok(ingest(
-                name,
-                cluster.with_default_timeout().namespace(name, Freshness::Fresh).await?,
-            )?);
-        }
-        let api = Api::<Namespace>::all(cluster.client.clone());
-        let mut pages = cluster.api_pages("list Namespaces", &api);
-        while let Some(page) = pages.try_next().await? {
-            for namespace in &page {
-                let json = serde_json::to_string(namespace)?;
-                let raw = crate::reader::RawObject::parse(&json)?;
-                ingest(raw.name(), Arc::new(raw.annotations()))?;
-            }
-        }
-        Ok(())
-    }
-
     async fn audit_page(&mut self, page: &[Arc<Object>], report: &mut Report<'_>) -> anyhow::Result<()> {
         self.context.owners.clear();
         for object in page {
@@ -185,7 +160,7 @@ impl Audit<'_> {
             let stored;
             let lookup = match (
                 &self.verified_ownerships,
-                ownership_name(self.config, object).filter(|_| object.manages()),
+                self.tenancy(object).and_then(|it| it.ownership_name(object)).filter(|_| object.manages()),
             ) {
                 (None, _) => OwnershipLookup::Skipped,
                 (Some(verified), Some(name)) if verified.contains(&fingerprint((&name, &object.uid))) => {
@@ -197,16 +172,11 @@ impl Audit<'_> {
                 }
                 (Some(_), None) => OwnershipLookup::Missing,
             };
-            let deployment = deployment_of(self.config, object);
+            let deployment = self.tenancy(object).map(|it| it.deployment);
             let has_rival =
                 |key| deployment.and_then(|it| self.managers.get(&(it, key))).is_some_and(|count| *count > 1);
             let evidence = Evidence::new(object, lookup, has_rival);
-            let evaluator = Evaluator {
-                config: self.config,
-                cluster: &self.context,
-                coder: &NoCoder,
-                now: Timestamp::now(),
-            };
+            let evaluator = Evaluator::without_coder(self.config, &self.context);
             report.on_delete.count(&evaluator.predict_delete(object).await, self.config.mode);
             for finding in evaluator.audit(object, evidence).await {
                 report.finding(&object.namespace, &object.kind.name, &object.name, &finding)?;

@@ -6,14 +6,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use report::{Entry, Report};
 
 use super::{Out, Outcome, connect};
 use crate::config::{Config, Mode};
 use crate::manifest::{self, Manifest, Problem};
 use crate::model::{Applied, Code, Object, ObjectKey, Place, Quoted, Requester};
-use crate::policy::{self, Evaluator, InMemoryCluster, NoCoder, Verdict, Write};
+use crate::policy::{self, Evaluator, InMemoryCluster, Verdict, Write};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,9 +73,9 @@ impl Check<'_> {
     fn ingest(&mut self, source: Located<'_>, default_namespace: &str) -> Option<Object> {
         let manifest = source.1;
         if manifest.is_namespace() {
-            let annotations = self.readable(source, manifest.annotations())?;
-            self.report_verdict(source, policy::check_namespace_annotations(None, &annotations));
-            self.cluster.namespaces.insert(manifest.name().to_owned(), Arc::new(annotations));
+            let namespace = self.readable(source, manifest.namespace())?;
+            self.report_verdict(source, policy::check_namespace_annotations(None, &namespace.annotations));
+            self.cluster.namespaces.insert(manifest.name().to_owned(), namespace);
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));
         } else if manifest.has_lifecycle_keys() {
@@ -104,8 +103,7 @@ impl Check<'_> {
 
     /// Mutates and validates the object as a create. If it is admitted, later objects can inherit policies from it.
     async fn create(&mut self, source: Located<'_>, mut object: Object) {
-        let evaluator =
-            Evaluator { config: self.config, cluster: &self.cluster, coder: &NoCoder, now: Timestamp::now() };
+        let evaluator = Evaluator::without_coder(self.config, &self.cluster);
         let mutation = evaluator.mutate(None, &object, Applied::default()).await;
         mutation.apply(&mut object);
         let requester = &Requester::default();

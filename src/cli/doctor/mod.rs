@@ -8,7 +8,6 @@ use std::io::Write;
 
 use clap::builder::styling::AnsiColor;
 use futures::TryStreamExt;
-use jiff::Timestamp;
 use serde::Serialize;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -17,7 +16,7 @@ use super::{Out, Outcome};
 use crate::cluster::{Cluster, Installation};
 use crate::config::Config;
 use crate::model::{Code, count};
-use crate::policy::{Evaluator, InMemoryCluster, NoCoder};
+use crate::policy::{Evaluator, InMemoryCluster};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -119,7 +118,7 @@ impl Doctor {
         let (mut named, mut total) = (Vec::new(), 0);
         let control_planes = self.cluster.with_default_timeout().control_planes(None).await?;
         let cluster = &InMemoryCluster { control_planes, ..InMemoryCluster::default() };
-        let evaluator = Evaluator { config: &self.config, cluster, coder: &NoCoder, now: Timestamp::now() };
+        let evaluator = Evaluator::without_coder(&self.config, cluster);
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page {

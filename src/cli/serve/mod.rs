@@ -92,7 +92,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         "--ca-overlap must be at most a quarter of --ca-lifetime"
     );
     let (cluster, backend) = match &args.standalone {
-        Some(paths) => (None, Backend::Standalone(standalone::cluster(paths, &config)?)),
+        Some(paths) => (None, Backend::Standalone(standalone::cluster(paths, &config)?.into())),
         None => {
             let cluster =
                 Arc::new(kubeconfig.connect().await.context("--standalone needs no cluster, but this does")?);

@@ -25,8 +25,8 @@ pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<InMemoryClu
         file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
         for manifest in &file.manifests {
             if manifest.is_namespace() {
-                let annotations = manifest.annotations().map_err(|problems| refuse(&problems[0]))?;
-                memory.namespaces.insert(manifest.name().to_owned(), Arc::new(annotations));
+                let namespace = manifest.namespace().map_err(|problems| refuse(&problems[0]))?;
+                memory.namespaces.insert(manifest.name().to_owned(), namespace);
             } else if let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) {
                 memory.owners.extend(manifest.object(kind, "default").map(|it| (it.key(), Arc::new(it))));
             }

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use serde::Serialize;
 
 use super::Transfer;
@@ -13,9 +11,7 @@ use super::dump::{self, Dump};
 use crate::cli::connect::{self, Kubeconfig, Release};
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
-use crate::model::{Annotations, Key, Quoted, count};
-use crate::policy::{ClusterFacts, Freshness};
-use crate::reader::RawObject;
+use crate::model::{Quoted, count};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,26 +80,17 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     Ok(Outcome::from_findings(missing > 0))
 }
 
-/// The documents of the Namespaces that have policies or governed objects.
+/// The documents of the Namespaces that have policies, a tenant's labels or governed objects.
 async fn namespaces(
     transfer: &Transfer,
     only: Option<&str>,
     in_use: &BTreeSet<String>,
 ) -> anyhow::Result<String> {
-    let describe =
-        |name: &str, annotations: &Annotations| document(&dump::namespace_policies(name, annotations));
-    if let Some(name) = only {
-        return describe(
-            name,
-            &*transfer.cluster.with_default_timeout().namespace(name, Freshness::Fresh).await?,
-        );
-    }
-    let (api, mut documents) = (Api::<Namespace>::all(transfer.cluster.client.clone()), String::new());
-    for namespace in transfer.cluster.api_pages("list Namespaces", &api).try_concat().await? {
-        let json = serde_json::to_string(&namespace)?;
-        let raw = RawObject::parse(&json)?;
-        if in_use.contains(raw.name()) || Key::ALL.into_iter().any(|key| raw.annotations().has(key)) {
-            documents += &describe(raw.name(), &raw.annotations())?;
+    let mut documents = String::new();
+    for (name, namespace) in transfer.cluster.namespaces(only).await? {
+        let (json, has_settings) = dump::portable_namespace(&transfer.config, &name, &namespace);
+        if only.is_some() || has_settings || in_use.contains(&name) {
+            documents += &document(&json)?;
         }
     }
     Ok(documents)

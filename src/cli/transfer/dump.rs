@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::cli::output::cell;
 use crate::cluster::is_name;
-use crate::model::{AUTO_DETACHED, Annotations, Key, Kind, Mirror, Object, Pointer, Quoted};
+use crate::config::Config;
+use crate::model::{AUTO_DETACHED, Key, Kind, Labels, Mirror, Namespace, Object, Pointer, Quoted};
 use crate::reader::RawObject;
 
 #[derive(Clone)]
@@ -115,9 +116,14 @@ pub fn portable(secret: &Secret, namespace: &str) -> Secret {
     Secret { metadata, ..secret.clone() }
 }
 
-/// A Namespace with its name and its lifecycle annotations, and nothing else.
-pub fn namespace_policies(name: &str, annotations: &Annotations) -> Value {
+/// A Namespace with its name, its lifecycle annotations and the labels that choose its tenant, and nothing else.
+/// It also returns whether it has any of those.
+pub fn portable_namespace(config: &Config, name: &str, namespace: &Namespace) -> (Value, bool) {
     let policies = [Key::Deletion, Key::Reconcile, Key::Locks].into_iter();
-    let policies: Value = policies.filter_map(|key| Some((key.as_str(), annotations.get(key)?))).collect();
-    json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name, "annotations": policies } })
+    let policies: Value =
+        policies.filter_map(|key| Some((key.as_str(), namespace.annotations.get(key)?))).collect();
+    let (labels, has_policies) = (config.tenant_labels(&namespace.labels), policies != json!({}));
+    let is_selected = config.changes_tenants(name, &Labels::new(), &labels);
+    let metadata = json!({ "name": name, "annotations": policies, "labels": labels });
+    (json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }), has_policies || is_selected)
 }

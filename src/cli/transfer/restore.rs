@@ -8,7 +8,7 @@ use anyhow::{anyhow, bail};
 use futures::stream::{self, StreamExt};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::api::{Api, Patch, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::dump::{self, Dump};
 use super::resume::{Backup, Resumed};
@@ -16,9 +16,9 @@ use super::{Transfer, patch_parameters, post_parameters};
 use crate::cli::connect::{self, Kubeconfig, Release};
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
-use crate::config::{Config, is_dns_label};
+use crate::config::Config;
 use crate::manifest::{self, Manifest};
-use crate::model::{ObjectKey, Place, Quoted, count};
+use crate::model::{ObjectKey, Place, Quoted, count, is_dns_label};
 
 const CONCURRENCY: usize = 8;
 
@@ -40,7 +40,8 @@ pub struct Args {
 /// What the files hold. A later copy of something replaces an earlier one.
 #[derive(Default)]
 struct Input {
-    namespaces: BTreeMap<String, Value>,
+    /// Each with whether it has policies or a tenant's labels.
+    namespaces: BTreeMap<String, (Value, bool)>,
     objects: BTreeMap<ObjectKey, Dump>,
     /// By namespace and name.
     secrets: BTreeMap<(String, String), Secret>,
@@ -74,7 +75,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         }
     }
     let mut absent = BTreeSet::new();
-    for (name, namespace) in &namespaces {
+    for (name, (namespace, _)) in &namespaces {
         if !transfer.restore_namespace(name, namespace, args.dry_run).await? {
             absent.insert(name);
         }
@@ -121,9 +122,7 @@ impl Input {
         );
         // A dump of a whole cluster has many Namespaces that are none of our business.
         let in_use: BTreeSet<&String> = input.objects.keys().map(|key| &key.namespace).collect();
-        input
-            .namespaces
-            .retain(|name, it| in_use.contains(name) || it["metadata"]["annotations"] != json!({}));
+        input.namespaces.retain(|name, (_, has_settings)| in_use.contains(name) || *has_settings);
         Ok(input)
     }
 
@@ -131,9 +130,8 @@ impl Input {
         let name = manifest.name();
         if manifest.is_namespace() {
             anyhow::ensure!(is_dns_label(name), "{} is not a namespace's name", Quoted(name));
-            let annotations =
-                manifest.annotations().map_err(|problems| anyhow!("{}", problems[0].message))?;
-            self.namespaces.insert(name.to_owned(), dump::namespace_policies(name, &annotations));
+            let namespace = manifest.namespace().map_err(|problems| anyhow!("{}", problems[0].message))?;
+            self.namespaces.insert(name.to_owned(), dump::portable_namespace(config, name, &namespace));
         } else if manifest.group.is_empty() && manifest.kind == "Secret" {
             // The parser's own message could quote the Secret's content.
             let secret: Secret = serde_json::from_value(manifest.to_json())
@@ -151,7 +149,7 @@ impl Input {
 }
 
 impl Transfer {
-    /// Creates the Namespace, or adds the policies that it lacks. Returns whether it exists afterwards.
+    /// Creates the Namespace, or adds the policies and labels that it lacks. Returns whether it exists afterwards.
     async fn restore_namespace(&self, name: &str, wanted: &Value, dry_run: bool) -> anyhow::Result<bool> {
         let api = Api::<Namespace>::all(self.cluster.client.clone());
         let mut wanted: Namespace = serde_json::from_value(wanted.clone())?;
@@ -163,7 +161,8 @@ impl Transfer {
             return Ok(!dry_run);
         };
         wanted.annotations_mut().retain(|key, _| !stored.annotations().contains_key(key));
-        if !dry_run && !wanted.annotations().is_empty() {
+        wanted.labels_mut().retain(|key, _| !stored.labels().contains_key(key));
+        if !(dry_run || wanted.annotations().is_empty() && wanted.labels().is_empty()) {
             let (parameters, patch) = (patch_parameters(), Patch::Merge(&wanted));
             self.call("annotate a Namespace", || api.patch(name, &parameters, &patch)).await?;
         }

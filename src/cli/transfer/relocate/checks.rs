@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Journal, Move};
 use crate::model::{Code, Mirror, Object, Quoted};
-use crate::policy::{ClusterFacts, deployment_of};
+use crate::policy::{ClusterFacts, Evaluator, Freshness};
 
 impl Move<'_> {
     /// Refuses, before anything is changed, a move that could not be finished or that would lose something.
@@ -24,10 +24,13 @@ impl Move<'_> {
             self.to.namespace,
             self.to
         );
-        let deployment =
-            deployment_of(config, &source).context("no tenant entry covers it, and a move is an adoption")?;
+        let evaluator = Evaluator::without_coder(config, &live);
+        let deployment = evaluator
+            .deployment(&source, Freshness::Fresh)
+            .await?
+            .context("no tenant entry covers it, and a move is an adoption")?;
         ensure!(
-            deployment_of(config, object) == Some(deployment),
+            evaluator.deployment(object, Freshness::Fresh).await? == Some(deployment),
             "namespace {} is not in its deployment, {deployment}",
             object.namespace
         );
