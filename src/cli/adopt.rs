@@ -1,6 +1,7 @@
 //! `adopt`: finds each manifest's target in Coder by name, and adds the `adopt` line. It only reads from Coder,
 //! and the webhook still checks every adoption when the manifests are applied.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,11 +9,12 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::time::Instant;
 
+use super::sources::Sources;
 use super::{Out, Outcome, notice};
 use crate::coder::{Coder, Session};
 use crate::config::Config;
-use crate::manifest::{self, File, Manifest};
-use crate::model::{Answer, Code, Finding, Key, Object, Place, TargetId, count};
+use crate::manifest::{self, File, Manifest, Repository};
+use crate::model::{Answer, Code, Declared, Finding, Key, Object, Place, TargetId, count};
 use crate::policy::{self, Advice, CoderFacts, Effect};
 
 const DEPLOYMENT: &str = "CODER_URL";
@@ -22,10 +24,9 @@ const DEPLOYMENT: &str = "CODER_URL";
     after_help = "CODER_URL and CODER_SESSION_TOKEN say which Coder to ask, as for Coder's own command line."
 )]
 pub struct Args {
-    /// Files, folders, or - for standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
-    /// The webhook's configuration, for kinds that are not built in
+    #[command(flatten)]
+    sources: Sources,
+    /// The webhook's configuration or the chart's values, for kinds that are not built in
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Edit the files in place instead of printing them
@@ -36,6 +37,7 @@ pub struct Args {
 #[derive(Default)]
 struct Tally {
     added: usize,
+    mended: usize,
     present: usize,
     findings: usize,
 }
@@ -56,10 +58,11 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     let coder = Coder::interactive(DEPLOYMENT, &url, variable("CODER_SESSION_TOKEN")?.into(), announce)?;
     let config = Config::load(args.config.as_deref())?;
     anyhow::ensure!(
-        !args.write || !args.paths.iter().any(|it| it == "-"),
+        !args.write || !args.sources.paths.iter().any(|it| it == "-"),
         "--write needs files, not standard input"
     );
-    let files = manifest::read_all(&args.paths);
+    let Repository { files, skipped } = args.sources.read()?;
+    let is_one_file = matches!(&args.sources.paths[..], [path] if !path.is_dir());
     for file in &files {
         if let Some(problem) = &file.problem {
             anyhow::bail!("{}: {}; nothing was changed", file.locate(problem.span.as_ref()), problem.message);
@@ -79,75 +82,134 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
                 replace(path, &file.text.encode(text))
                     .with_context(|| format!("cannot write {}", file.name()))?;
             }
-            _ if files.len() == 1 => out.write_all(text.as_bytes())?,
-            _ => write!(out, "---\n{text}{}", if text.ends_with('\n') { "" } else { "\n" })?,
+            _ if is_one_file => out.write_all(text.as_bytes())?,
+            _ => print_objects(file, text, out)?,
         }
     }
-    let Tally { added, present, findings } = tally;
+    skipped.summary().iter().for_each(|it| notice(it));
+    let Tally { added, mended, present, findings } = tally;
     notice(&format!(
-        "added {}; {present} had it already; {}",
+        "added {}; mended {mended}; {present} had it already; {}",
         count(added, "adopt line"),
         count(findings, "finding")
     ));
     Ok(Outcome::from_findings(findings > 0))
 }
 
+/// Prints only the documents that hold Kubernetes objects, so that the output can be applied. `text` is the file's
+/// content after the edit.
+fn print_objects(file: &File, text: &str, out: &mut Out) -> std::io::Result<()> {
+    let wanted: BTreeSet<usize> =
+        file.manifests.iter().filter(|it| it.is_for_a_cluster()).map(|it| it.document).collect();
+    let documents = manifest::parse(text).unwrap_or_default().documents;
+    for text in wanted.into_iter().filter_map(|position| text.get(documents.get(position)?.range.clone())) {
+        write!(out, "---\n{text}{}", if text.ends_with('\n') { "" } else { "\n" })?;
+    }
+    Ok(())
+}
+
 async fn edit(config: &Config, coder: &Session<'_>, file: &File, tally: &mut Tally) -> Answer<String> {
-    let mut additions = Vec::new();
+    let (mut changes, mut stale_ids) = (Vec::new(), Vec::new());
     for manifest in &file.manifests {
         let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) else { continue };
-        let found = match manifest.object(kind, "default") {
-            Ok(object) if object.declared().is_none() => continue,
-            Ok(object) => find(coder, &object).await?.map(|id| (object, id)),
-            Err(problems) => Err(problems[0].code.because(&problems[0].message)),
-        };
-        match found {
-            Ok((object, id)) => {
-                let replaces = object.manages() && Effect::of_adoption(None, &object).destroys();
-                if let Some(finding) =
-                    policy::unaccepted_replacement(&object, None, Advice::unlocked(&object))
-                        .filter(|_| replaces)
-                {
-                    tally.report(file, manifest, &finding);
-                } else if object.annotations.says_delete() {
-                    let harm = if replaces { "adopting replaces" } else { "deleting it deletes" };
-                    notice(&format!("{}: {object} says \"delete\", so {harm} {id}", file.name()));
-                }
-                match object.annotations.adopt() {
-                    Some(_) => tally.present += 1,
-                    None => additions.push((manifest, id.to_string())),
-                }
+        let object = match manifest.object(kind, "default") {
+            Ok(object) => object,
+            Err(problems) => {
+                tally.report(file, manifest, &problems[0].code.because(&problems[0].message));
+                continue;
             }
-            Err(finding) => tally.report(file, manifest, &finding),
+        };
+        let Some(declared) = object.declared() else { continue };
+        let id = match find(coder, &object, &declared).await? {
+            Ok(id) => id,
+            Err(finding) => {
+                tally.report(file, manifest, &finding);
+                continue;
+            }
+        };
+        let written = object.annotations.adopt();
+        match id {
+            Some(id) => warn_of_harm(file, manifest, &object, id, tally),
+            None => {
+                let when = if written.is_some() {
+                    format!(" without its stale {} line", Key::Adopt)
+                } else {
+                    String::new()
+                };
+                let text = format!("Coder has no {declared}, so applying {object}{when} creates one");
+                tally.report(file, manifest, &Code::NotFound.because(text));
+            }
+        }
+        if id == written {
+            tally.present += usize::from(id.is_some());
+        } else {
+            changes.push((manifest, id.map(|id| id.to_string())));
+            stale_ids.push(written);
         }
     }
-    let (text, left) = manifest::with_annotations(&file.text.content, Key::Adopt, &additions);
-    tally.added += additions.len() - left.len();
-    for (manifest, id) in left.into_iter().map(|position| &additions[position]) {
-        let text = format!(
-            "its metadata is shared through an anchor or laid out unusually; add {}: {id} by hand",
-            Key::Adopt
-        );
-        tally.report(file, manifest, &Code::InvalidManifest.because(text));
+    let (text, left) = manifest::with_annotations(&file.text.content, Key::Adopt, &changes);
+    for (position, ((manifest, id), stale)) in changes.iter().zip(stale_ids).enumerate() {
+        let change =
+            id.as_ref().map_or(format!("remove {}", Key::Adopt), |id| format!("write {}: {id}", Key::Adopt));
+        if left.binary_search(&position).is_ok() {
+            let text =
+                format!("its metadata is shared through an anchor or laid out unusually; {change} by hand");
+            tally.report(file, manifest, &Code::InvalidManifest.because(text));
+        } else if let Some(stale) = stale {
+            let outcome = id.as_ref().map_or("is removed, and with it the implied \"retain\"".into(), |id| {
+                format!("now says {id}")
+            });
+            let at = file.locate(Some(&manifest.span(&Place::Value(Key::Adopt))));
+            notice(&format!("{at}: the line was stale, since Coder no longer has {stale}; it {outcome}"));
+            tally.mended += 1;
+        } else {
+            tally.added += 1;
+        }
     }
     Ok(text)
 }
 
-async fn find(coder: &Session<'_>, object: &Object) -> Answer<Result<TargetId, Finding>> {
-    let Some(declared) = object.declared() else {
-        return Ok(Err(Code::NotFound.because("it declares no target")));
-    };
-    let Some(target) = coder.target_by_name(DEPLOYMENT, &declared).await?.filter(|target| !target.deleting)
-    else {
-        return Ok(Err(
-            Code::NotFound.because(format!("Coder has no {declared}, so applying {object} creates one"))
-        ));
-    };
-    if object.annotations.has(Key::Adopt) && object.annotations.adopt() != Some(target.id) {
-        return Ok(Err(Code::Identity
-            .at(Key::Adopt, format!("{declared} has the ID {}; correct or remove the line", target.id))));
+fn warn_of_harm(file: &File, manifest: &Manifest, object: &Object, id: TargetId, tally: &mut Tally) {
+    let replaces = object.manages() && Effect::of_adoption(None, object).destroys();
+    if let Some(finding) =
+        policy::unaccepted_replacement(object, None, Advice::unlocked(object)).filter(|_| replaces)
+    {
+        tally.report(file, manifest, &finding);
+    } else if object.annotations.says_delete() {
+        let harm = if replaces { "adopting replaces" } else { "deleting it deletes" };
+        notice(&format!("{}: {object} says \"delete\", so {harm} {id}", file.name()));
     }
-    Ok(policy::check_identity(&declared, &target).map(|()| target.id))
+}
+
+/// The ID that the object's `adopt` line should have, or `None` if Coder has no target of that name.
+async fn find(
+    coder: &Session<'_>,
+    object: &Object,
+    declared: &Declared,
+) -> Answer<Result<Option<TargetId>, Finding>> {
+    let named = coder.target_by_name(DEPLOYMENT, declared).await?.filter(|target| !target.deleting);
+    let id = named.as_ref().map(|target| target.id);
+    match object.annotations.adopt() {
+        None if object.annotations.has(Key::Adopt) => {
+            let fix =
+                id.map_or("remove it".into(), |id| format!("{declared} has the ID {id}, so write that"));
+            return Ok(Err(Code::Identity.at(Key::Adopt, format!("this is no ID; {fix}"))));
+        }
+        // A line is stale only if its target has gone. While that lives, either the name or the ID may be the mistake.
+        Some(written) if Some(written) != id => {
+            let target = coder.target_by_id(
+                DEPLOYMENT,
+                declared.target_type,
+                written,
+                declared.organization.as_slice(),
+            );
+            if let Some(Err(finding)) = target.await?.map(|it| policy::check_identity(declared, &it)) {
+                return Ok(Err(finding));
+            }
+        }
+        _ => {}
+    }
+    Ok(named.map(|target| policy::check_identity(declared, &target).map(|()| target.id)).transpose())
 }
 
 /// Atomically, keeping the file's permissions and any symlink to it.

@@ -8,6 +8,7 @@ mod doctor;
 mod explain;
 mod output;
 mod serve;
+mod sources;
 mod transfer;
 
 use std::process::ExitCode;
@@ -62,9 +63,18 @@ impl Outcome {
     }
 }
 
+/// The cluster's flags are accepted anywhere on a command line, but only the commands that use them show them.
+fn command() -> clap::Command {
+    let command = Cli::command();
+    let hidden: Vec<_> =
+        command.get_arguments().filter(|it| it.is_global_set()).map(|it| it.clone().hide(true)).collect();
+    let offline = ["check", "adopt", "completions"].into_iter();
+    offline.fold(command, |command, name| command.mut_subcommand(name, |it| it.args(&hidden)))
+}
+
 /// Runs the `coder-lifecycle` program with this process's arguments.
 pub fn run() -> ExitCode {
-    let mut command = Cli::command();
+    let mut command = command();
     if std::env::args_os()
         .next()
         .is_some_and(|path| path.to_string_lossy().ends_with("kubectl-coder_lifecycle"))
@@ -105,7 +115,7 @@ fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
             Command::Doctor(args) => doctor::run(&args, &kubeconfig, out).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "coder-lifecycle", &mut script);
+                clap_complete::generate(shell, &mut self::command(), "coder-lifecycle", &mut script);
                 std::io::Write::write_all(out, &script)?;
                 Ok(Outcome::Fine)
             }

@@ -1,4 +1,4 @@
-//! Adds an annotation to manifests by inserting text, so that comments and layout stay as they are.
+//! Adds, changes or removes an annotation by editing the text of manifests, so that comments and layout stay as they are.
 
 use std::ops::Range;
 
@@ -8,15 +8,27 @@ use super::yaml::Entry;
 use super::{Lines, Manifest, Node, parse};
 use crate::model::Key;
 
-/// Adds the annotation `key` to each manifest in `additions`, with the value paired with it. Returns the edited text,
-/// and the indexes in `additions` of the manifests that could not be edited safely.
-pub fn with_annotations(text: &str, key: Key, additions: &[(&Manifest, String)]) -> (String, Vec<usize>) {
+/// Sets the annotation `key` of each manifest in `changes` to the value paired with it, or removes it for `None`.
+/// Returns the edited text, and the indexes in `changes` of the manifests that could not be edited safely.
+pub fn with_annotations(
+    text: &str,
+    key: Key,
+    changes: &[(&Manifest, Option<String>)],
+) -> (String, Vec<usize>) {
     let editor =
         Editor { text, lines: Lines::new(text), newline: if text.contains("\r\n") { "\r\n" } else { "\n" } };
-    let (mut edits, mut skipped) = (Vec::new(), Vec::new());
-    for (position, (manifest, value)) in additions.iter().enumerate() {
-        match editor.plan(&manifest.node, key.as_str(), value) {
-            Some(edit) => edits.push(edit),
+    let (mut edits, mut skipped, mut growth) = (Vec::new(), Vec::new(), 0);
+    for (position, (manifest, value)) in changes.iter().enumerate() {
+        let present = manifest.metadata("annotations").and_then(|it| it.entry(key.as_str()));
+        let edit = match (present, value) {
+            (Some(entry), value) => editor.plan_change(&manifest.node, entry, value.as_deref()),
+            (None, value) => value.as_ref().and_then(|it| editor.plan(&manifest.node, key.as_str(), it)),
+        };
+        match edit {
+            Some(edit) => {
+                growth += isize::from(value.is_some()) - isize::from(present.is_some());
+                edits.push(edit);
+            }
             None => skipped.push(position),
         }
     }
@@ -27,22 +39,22 @@ pub fn with_annotations(text: &str, key: Key, additions: &[(&Manifest, String)])
         copied = range.end;
     }
     edited.push_str(text.get(copied..).unwrap_or_default());
-    match adds_only(text, &edited, key, edits.len()) {
+    match changes_only(text, &edited, key, growth) {
         true => (edited, skipped),
-        false => (text.to_owned(), (0..additions.len()).collect()),
+        false => (text.to_owned(), (0..changes.len()).collect()),
     }
 }
 
-/// Whether `after` differs from `before` only by `expected` new annotations. Both texts are parsed again, because in an
+/// Whether `after` differs from `before` only in this annotation, which it has `growth` more times. Both texts are parsed again, because in an
 /// unusual layout the inserted text could mean something else.
-fn adds_only(before: &str, after: &str, key: Key, expected: usize) -> bool {
+fn changes_only(before: &str, after: &str, key: Key, growth: isize) -> bool {
     let read = |text: &str| {
-        let mut json: Value = parse(text).ok()?.iter().map(|document| document.to_json()).collect();
+        let mut json: Value = parse(text).ok()?.documents.iter().map(|it| it.root.to_json()).collect();
         Some((strip(&mut json, key), json))
     };
-    read(before)
-        .zip(read(after))
-        .is_some_and(|((had, before), (has, after))| before == after && has == had + expected)
+    read(before).zip(read(after)).is_some_and(|((had, before), (has, after))| {
+        before == after && has == had.saturating_add_signed(growth)
+    })
 }
 
 /// Removes the annotation everywhere, along with any empty `annotations` map. Returns how many times it occurred.
@@ -67,11 +79,38 @@ struct Editor<'a> {
     newline: &'static str,
 }
 
+fn is_own(entry: &Entry) -> bool {
+    !entry.is_merged && !entry.value.is_shared
+}
+
 impl Editor<'_> {
+    /// Like [`Self::plan`], for an annotation that is there.
+    fn plan_change(
+        &self,
+        manifest: &Node,
+        entry: &Entry,
+        value: Option<&str>,
+    ) -> Option<(Range<usize>, String)> {
+        let metadata = manifest.entry("metadata").filter(|it| is_own(it))?;
+        let annotations = metadata.value.entry("annotations").filter(|it| is_own(it) && is_own(entry))?;
+        let (span, line) = (&entry.value.span, self.lines.range(entry.key_span.start));
+        if let Some(value) = value {
+            let old = entry.value.as_str().filter(|it| !it.is_empty())?;
+            return Some((span.clone(), self.text.get(span.clone())?.replace(old, value)))
+                .filter(|it| it.1.contains(value));
+        }
+        let (before, after) = (self.text.get(..entry.key_span.start)?.trim_end(), self.text.get(span.end..)?);
+        let range = match (annotations.value.is_flow, after.trim_start().strip_prefix(',')) {
+            (false, _) => line.start.checked_sub(self.newline.len())?..line.end,
+            (true, Some(rest)) => entry.key_span.start..self.text.len() - rest.trim_start().len(),
+            (true, None) => before.strip_suffix(',').unwrap_or(before).len()..span.end,
+        };
+        Some((range, String::new()))
+    }
+
     /// Returns the byte range to replace and the text to put there. Returns `None` if the metadata or annotations are
     /// shared through a YAML anchor, because the annotation would then reach other objects too.
     fn plan(&self, manifest: &Node, key: &str, value: &str) -> Option<(Range<usize>, String)> {
-        let is_own = |entry: &Entry| !entry.is_merged && !entry.value.is_shared;
         let metadata = manifest.entry("metadata").filter(|entry| is_own(entry))?;
         let (block, flow) = (format!("{key}: {value}"), format!("\"{key}\": \"{value}\""));
         let indent = self.inner_column(metadata)?.saturating_sub(self.column(metadata)).max(1);

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Lines, Node, parse};
-use crate::model::{Code, Key, Kind, Lookalike, Namespace, Object, Place, Quoted};
+use super::{Lines, Node, metadata, parse};
+use crate::model::{Code, Key, Kind, Lookalike, Namespace, Object, Place};
 use crate::reader::RawObject;
 use crate::text::{Text, TextError};
 
@@ -15,7 +15,7 @@ pub struct File {
     pub path: Option<PathBuf>,
     pub text: Text,
     pub manifests: Vec<Manifest>,
-    /// The error, if the file could not be read or parsed. It then has no manifests.
+    /// The first error. A file that could not be read or parsed has no manifests.
     pub problem: Option<Problem>,
     /// Whether `problem` is a failure to read the file, as opposed to an error in its content.
     pub is_unreadable: bool,
@@ -31,6 +31,9 @@ pub struct Problem {
 /// One Kubernetes object in a file.
 pub struct Manifest {
     pub node: Rc<Node>,
+    /// The position of its document among those of the file that are not empty.
+    pub document: usize,
+    pub api_version: String,
     pub group: String,
     pub kind: String,
 }
@@ -38,17 +41,67 @@ pub struct Manifest {
 impl File {
     pub(super) fn new(path: Option<&Path>, text: Result<Text, TextError>) -> Self {
         let is_unreadable = matches!(text, Err(TextError::Unreadable(_)));
-        let problem = |message, span| Some(Problem { code: Code::InvalidManifest, message, span });
-        let mut manifests = Vec::new();
-        let (problem, text) = match text.map(|text| (parse(&text.content), text)) {
-            Ok((Ok(documents), text)) => {
-                documents.iter().for_each(|document| gather(document, &mut manifests));
-                (None, text)
-            }
-            Ok((Err(error), text)) => (problem(error.message, Some(error.span)), text),
-            Err(error) => (problem(error.to_string(), None), Text::default()),
+        let mut file = Self {
+            path: path.map(Path::to_owned),
+            text: Text::default(),
+            manifests: Vec::new(),
+            problem: None,
+            is_unreadable,
         };
-        Self { path: path.map(Path::to_owned), text, manifests, problem, is_unreadable }
+        match text.map(|text| (parse(&text.content), text)) {
+            Ok((Ok(parsed), text)) => {
+                file.text = text;
+                parsed.dropped.into_iter().for_each(|it| file.report(it.message, Some(it.span)));
+                for (position, document) in parsed.documents.iter().enumerate() {
+                    file.gather(position, &document.root, None);
+                }
+            }
+            Ok((Err(error), text)) => {
+                file.text = text;
+                file.report(error.message, Some(error.span));
+            }
+            Err(error) => file.report(error.to_string(), None),
+        }
+        file
+    }
+
+    fn report(&mut self, message: String, span: Option<Range<usize>>) {
+        self.problem.get_or_insert(Problem { code: Code::InvalidManifest, message, span });
+    }
+
+    /// Collects the Kubernetes objects in a node, including those in lists, and passes over anything else, such as
+    /// Helm values. `implied` is the API version and kind of an item in a typed list, which may leave out both.
+    fn gather(&mut self, document: usize, node: &Rc<Node>, implied: Option<(&str, &str)>) {
+        let text = |key| node.get(key).and_then(Node::as_str);
+        let (version, kind) = match (text("apiVersion"), text("kind")) {
+            (None, None) => implied.unzip(),
+            written => written,
+        };
+        match (version, kind, node.get("items")) {
+            // kubectl takes anything that has `items` for a list.
+            (_, Some(kind), Some(list)) => {
+                let implied =
+                    version.zip(Some(kind.strip_suffix("List").unwrap_or(kind)).filter(|it| !it.is_empty()));
+                list.items().iter().for_each(|item| self.gather(document, item, implied));
+            }
+            (Some(version), Some(kind), None) => self.manifests.push(Manifest {
+                node: Rc::clone(node),
+                document,
+                api_version: version.to_owned(),
+                group: version.split_once('/').map_or("", |(group, _)| group).to_owned(),
+                kind: kind.to_owned(),
+            }),
+            (Some(_), None, _) | (None, Some(_), None)
+                if node.get("metadata").is_some() && node.get("spec").is_some() =>
+            {
+                let missing = if kind.is_none() { "kind" } else { "apiVersion" };
+                self.report(
+                    format!("this object has no {missing}, so kubectl refuses it"),
+                    Some(node.span.clone()),
+                );
+            }
+            _ => node.items().iter().for_each(|item| self.gather(document, item, None)),
+        }
     }
 
     /// Returns `path:line:column`, or only the path if there is no span.
@@ -65,25 +118,24 @@ impl File {
     }
 }
 
-/// Collects the Kubernetes objects in a document, including those in lists. Anything else, such as a Helm values file,
-/// is skipped.
-fn gather(node: &Rc<Node>, manifests: &mut Vec<Manifest>) {
-    let text = |key| node.get(key).and_then(Node::as_str);
-    match (text("apiVersion"), text("kind"), node.get("items")) {
-        (_, Some(kind), Some(list)) if kind.ends_with("List") => {
-            list.items().iter().for_each(|it| gather(it, manifests))
-        }
-        (Some(version), Some(kind), _) => {
-            let group = version.split_once('/').map_or("", |(group, _)| group).to_owned();
-            manifests.push(Manifest { node: Rc::clone(node), group, kind: kind.to_owned() });
-        }
-        _ => node.items().iter().for_each(|item| gather(item, manifests)),
-    }
-}
-
 impl Manifest {
     pub fn to_json(&self) -> serde_json::Value {
-        self.node.to_json()
+        let mut json = self.node.to_json();
+        json_patch::merge(
+            &mut json,
+            &serde_json::json!({ "apiVersion": self.api_version, "kind": self.kind }),
+        );
+        json
+    }
+
+    /// Whether it is meant for a cluster. A Kustomization and the settings of many other tools only look so.
+    pub fn is_for_a_cluster(&self) -> bool {
+        let is_local =
+            self.metadata("annotations").and_then(|it| it.get("config.kubernetes.io/local-config"));
+        !self.name().is_empty()
+            && !["kustomize.config.k8s.io", "builtin", "skaffold", "backstage.io"]
+                .contains(&self.api_version.split('/').next().unwrap_or_default())
+            && is_local.and_then(Node::as_str) != Some("true")
     }
 
     pub fn is_namespace(&self) -> bool {
@@ -91,13 +143,14 @@ impl Manifest {
     }
 
     pub fn name(&self) -> &str {
-        self.metadata("name")
-            .or_else(|| self.metadata("generateName"))
-            .and_then(Node::as_str)
+        ["name", "generateName"]
+            .into_iter()
+            .filter_map(|it| self.metadata(it)?.as_str())
+            .find(|it| !it.is_empty())
             .unwrap_or_default()
     }
 
-    fn metadata(&self, field: &str) -> Option<&Node> {
+    pub(super) fn metadata(&self, field: &str) -> Option<&Node> {
         self.node.get("metadata")?.get(field)
     }
 
@@ -121,61 +174,19 @@ impl Manifest {
     }
 
     fn read<T>(&self, reduce: impl FnOnce(&RawObject<'_>) -> T) -> Result<T, Vec<Problem>> {
-        let problems = self.untyped_values();
+        let problems = metadata::problems(self);
         if !problems.is_empty() {
             return Err(problems);
         }
         let mut json = self.node.to_json();
         json["status"].take();
-        if let Some(metadata) = json["metadata"].as_object_mut() {
-            metadata.entry("name").or_insert_with(|| format!("{}xxxxx", self.name()).into());
+        if json["metadata"]["name"].as_str().is_none_or(str::is_empty) {
+            json["metadata"]["name"] = format!("{}xxxxx", self.name()).into();
         }
-        let json = json.to_string();
-        let parsed = RawObject::parse(&json).map_err(|error| error.to_string());
-        let parsed = parsed
-            .and_then(|raw| if self.name().is_empty() { Err("it has no name".into()) } else { Ok(raw) });
-        parsed.map(|raw| reduce(&raw)).map_err(|cause| {
-            let cause: String =
-                cause.split(" at line ").next().unwrap_or_default().chars().take(200).collect();
-            let span =
-                self.node.entry("metadata").map_or(self.span(&Place::Object), |it| it.key_span.clone());
-            vec![Problem {
-                code: Code::InvalidManifest,
-                message: format!("metadata is not valid: {cause}"),
-                span: Some(span),
-            }]
+        RawObject::parse(&json.to_string()).map(|raw| reduce(&raw)).map_err(|error| {
+            let message = format!("metadata is not valid: {}", crate::model::describe(&error));
+            vec![Problem { code: Code::InvalidManifest, message, span: Some(self.span(&Place::Object)) }]
         })
-    }
-
-    /// Reports the annotations and labels whose value is not a string, such as an unquoted `true`. kubectl refuses
-    /// them.
-    fn untyped_values(&self) -> Vec<Problem> {
-        let entries = ["annotations", "labels"]
-            .into_iter()
-            .filter_map(|field| self.metadata(field))
-            .flat_map(Node::entries);
-        let untyped = entries.filter(|entry| entry.value.as_str().is_none() && !entry.value.is_null());
-        let problem = |entry: &super::yaml::Entry| {
-            let value = entry.value.to_json();
-            let advice = match &value {
-                serde_json::Value::Bool(_) => format!("a boolean; quote it, as in \"{value}\""),
-                serde_json::Value::Number(_) => "a number; quote it".to_owned(),
-                _ => "a list or a map; write one quoted string".to_owned(),
-            };
-            Problem {
-                code: if Key::exact(&entry.key).is_some() {
-                    Code::InvalidValue
-                } else {
-                    Code::InvalidManifest
-                },
-                message: format!(
-                    "{} must be a string, but YAML reads this value as {advice}",
-                    Quoted(&entry.key)
-                ),
-                span: Some(entry.value.span.clone()),
-            }
-        };
-        untyped.map(problem).collect()
     }
 
     /// Returns the byte range that a finding refers to. If that is not written in the manifest, as with an inherited

@@ -1,13 +1,19 @@
 //! Reads manifest files for the command line: finds them, parses them with source positions, and edits them in place.
 
+mod documents;
 mod edit;
 mod input;
 mod lines;
+mod metadata;
+mod repository;
+mod scalar;
 mod walk;
 mod yaml;
 
 pub use edit::with_annotations;
 pub use input::{File, Manifest, Problem};
 pub use lines::Lines;
+pub use repository::{Repository, Skipped};
 pub use walk::read_all;
-use yaml::{Node, parse};
+use yaml::Node;
+pub use yaml::parse;

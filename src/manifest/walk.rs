@@ -1,49 +1,95 @@
 //! Finds the manifest files that the paths on a command line stand for.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ignore::WalkBuilder;
+use ignore::gitignore::Gitignore;
+use parking_lot::Mutex;
 
 use super::File;
 use crate::text::Text;
 
-/// Reads each path. A folder stands for every YAML and JSON file under it, and `-` stands for standard input.
-pub fn read_all(paths: &[PathBuf]) -> Vec<File> {
-    let mut files = Vec::new();
-    for path in paths {
-        if path == Path::new("-") {
-            files.push(File::new(None, Text::read_from(io::stdin().lock())));
-        } else if path.is_dir() {
-            read_folder(path, &mut files);
-        } else {
-            files.push(File::new(Some(path), Text::read(path)));
-        }
-    }
-    files
+/// One pass over some paths, in which no file or folder is visited twice, whatever links lead to it.
+#[derive(Default)]
+pub(super) struct Walk {
+    /// The globs to leave out, beside what `.gitignore` and `.ignore` files name. `None` reads everything.
+    pub excluded: Option<Gitignore>,
+    pub files: Vec<File>,
+    /// The files and folders that were left out.
+    pub ignored: Vec<PathBuf>,
+    pub visited: Arc<Mutex<HashSet<PathBuf>>>,
 }
 
-fn read_folder(folder: &Path, files: &mut Vec<File>) {
-    let before = files.len();
-    let mut walk = WalkBuilder::new(folder);
-    walk.standard_filters(false).hidden(true).follow_links(true).sort_by_file_name(Ord::cmp);
-    for entry in walk.build() {
-        match entry {
-            Ok(it) if it.file_type().is_some_and(|it| it.is_file()) && is_manifest(it.path()) => {
-                files.push(File::new(Some(it.path()), Text::read(it.path())));
-            }
-            // Only I/O errors are reported. The one other error is a symlink loop, whose folder is already being read.
-            Err(error) if error.is_io() => {
-                let path = if let ignore::Error::WithPath { path, .. } = &error { path } else { folder };
-                files.push(File::new(Some(path), Err(io::Error::other(error.to_string()).into())));
-            }
-            _ => {}
+/// Reads each path, and leaves nothing out. A folder stands for the YAML and JSON files under it, and `-` stands for
+/// standard input.
+pub fn read_all(paths: &[PathBuf]) -> Vec<File> {
+    let mut walk = Walk::default();
+    paths.iter().for_each(|path| walk.read(path));
+    walk.files
+}
+
+impl Walk {
+    pub fn read(&mut self, path: &Path) {
+        if path == Path::new("-") {
+            self.files.push(File::new(None, Text::read_from(io::stdin().lock())));
+        } else if path.ancestors().any(|it| is_excluded(self.excluded.as_ref(), it, it.is_dir())) {
+            self.ignored.push(path.to_owned());
+        } else if !is_first_visit(&self.visited, path) {
+        } else if path.is_dir() {
+            self.read_folder(path);
+        } else {
+            self.files.push(File::new(Some(path), Text::read(path)));
         }
     }
-    if files.len() == before {
-        let nothing = io::Error::other("the folder has no .yaml, .yml or .json file");
-        files.push(File::new(Some(folder), Err(nothing.into())));
+
+    fn read_folder(&mut self, folder: &Path) {
+        let (visited, excluded, root) = (Arc::clone(&self.visited), self.excluded.clone(), folder.to_owned());
+        let mut walk = WalkBuilder::new(folder);
+        // A person's own Git settings are left out, so that a laptop and CI read the same files.
+        walk.standard_filters(excluded.is_some()).git_global(false).git_exclude(false).require_git(false);
+        walk.hidden(true).follow_links(true).sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
+            let (path, is_folder) = (entry.path(), entry.file_type().is_some_and(|it| it.is_dir()));
+            let spellings = [path, path.strip_prefix(&root).unwrap_or(path)];
+            (is_folder || is_manifest(path))
+                && !spellings.into_iter().any(|it| is_excluded(excluded.as_ref(), it, is_folder))
+                && is_first_visit(&visited, path)
+        });
+        let mut folders = Vec::new();
+        for entry in walk.build() {
+            match entry {
+                Ok(it) if it.path().is_dir() => folders.push(it.into_path()),
+                Ok(it) if it.path().is_file() => {
+                    self.files.push(File::new(Some(it.path()), Text::read(it.path())))
+                }
+                // A link that leads nowhere matters only if it is named like a manifest.
+                Err(ignore::Error::WithPath { path, err })
+                    if err.is_io() && (is_manifest(&path) || !path.is_symlink()) =>
+                {
+                    self.files.push(File::new(Some(&path), Err(io::Error::other(err.to_string()).into())));
+                }
+                _ => {}
+            }
+        }
+        let children = folders.iter().filter_map(|it| it.read_dir().ok()).flatten().flatten();
+        let children =
+            children.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b".")).map(|it| it.path());
+        let visited = self.visited.lock();
+        let is_left_out = |path: &PathBuf| {
+            (is_manifest(path) || path.is_dir()) && path.canonicalize().is_ok_and(|it| !visited.contains(&it))
+        };
+        self.ignored.extend(children.filter(is_left_out));
     }
+}
+
+fn is_excluded(excluded: Option<&Gitignore>, path: &Path, is_folder: bool) -> bool {
+    path.file_name().is_some() && excluded.is_some_and(|globs| globs.matched(path, is_folder).is_ignore())
+}
+
+fn is_first_visit(visited: &Mutex<HashSet<PathBuf>>, path: &Path) -> bool {
+    path.canonicalize().ok().is_none_or(|it| visited.lock().insert(it))
 }
 
 fn is_manifest(path: &Path) -> bool {

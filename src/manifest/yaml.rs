@@ -1,13 +1,14 @@
 //! Parses YAML and JSON into a tree that keeps each node's position in the text. Scalars get the types that kubectl
 //! would give them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use serde_json::{Number, Value};
+use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 
+use super::{documents, scalar};
 use crate::model::Quoted;
 
 const MAX_DEPTH: usize = 120;
@@ -88,27 +89,48 @@ impl Node {
     }
 }
 
-/// Parses the text and returns the documents that are not empty.
-pub fn parse(text: &str) -> Result<Vec<Rc<Node>>, SyntaxError> {
-    let mut builder =
-        Builder { text, events: Parser::new_from_str(text), anchors: HashMap::new(), expansion: 0 };
-    let mut documents = Vec::new();
-    loop {
-        match builder.next()? {
-            (Event::StreamEnd, _) => return Ok(documents),
-            (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
-            first => documents.extend(Some(builder.node(first, 0)?).filter(|node| !node.is_null())),
+pub struct Document {
+    /// Its byte range in the text.
+    pub range: Range<usize>,
+    pub root: Rc<Node>,
+}
+
+#[derive(Default)]
+pub struct Parsed {
+    /// The documents that are not empty, as kubectl reads them.
+    pub documents: Vec<Document>,
+    /// The first place where kubectl silently drops something that is written.
+    pub dropped: Option<SyntaxError>,
+}
+
+pub fn parse(text: &str) -> Result<Parsed, SyntaxError> {
+    let (mut parsed, mut expansion) = (Parsed::default(), 0);
+    for range in documents::split(text) {
+        let events = Parser::new_from_str(&text[range.clone()]);
+        let mut builder =
+            Builder { text, range: range.clone(), events, anchors: HashMap::new(), expansion, dropped: None };
+        if let Some(root) = builder.document()?.filter(|root| !root.is_null()) {
+            parsed.documents.push(Document { range, root });
         }
+        if let Some(extra) = builder.document()?.filter(|root| !root.is_null()) {
+            let text = "kubectl does not read this document; put --- alone on a line before it, and end lines with LF or CRLF";
+            builder.note_dropped(&extra.span, text.into());
+        }
+        (parsed.dropped, expansion) = (parsed.dropped.or(builder.dropped), builder.expansion);
     }
+    Ok(parsed)
 }
 
 type Located<'a> = (Event<'a>, Range<usize>);
 
 struct Builder<'a, I> {
     text: &'a str,
+    /// The part of `text` that `events` come from.
+    range: Range<usize>,
     events: I,
     anchors: HashMap<usize, Rc<Node>>,
     expansion: usize,
+    dropped: Option<SyntaxError>,
 }
 
 fn fail<T>(span: &Range<usize>, message: impl Into<String>) -> Result<T, SyntaxError> {
@@ -116,16 +138,36 @@ fn fail<T>(span: &Range<usize>, message: impl Into<String>) -> Result<T, SyntaxE
 }
 
 impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Builder<'a, I> {
+    fn document(&mut self) -> Result<Option<Rc<Node>>, SyntaxError> {
+        loop {
+            match self.next()? {
+                (Event::StreamEnd, _) => return Ok(None),
+                (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
+                first => return self.node(first, 0).map(Some),
+            }
+        }
+    }
+
+    fn note_dropped(&mut self, span: &Range<usize>, message: String) {
+        self.dropped.get_or_insert(SyntaxError { message, span: span.clone() });
+    }
+
     fn next(&mut self) -> Result<Located<'a>, SyntaxError> {
+        let Range { start, end } = self.range;
         loop {
             return match self.events.next() {
                 Some(Ok((Event::Comment(..) | Event::Anchor(..), _))) => continue,
-                Some(Ok((event, span))) => Ok((event, Span::byte_range(&span).unwrap_or_default())),
+                Some(Ok((event, span))) => {
+                    let span = Span::byte_range(&span).unwrap_or_default();
+                    Ok((event, start + span.start..start + span.end))
+                }
                 Some(Err(error)) => {
-                    let at = self.text.floor_char_boundary(error.marker().byte_offset().unwrap_or_default());
+                    let at = self
+                        .text
+                        .floor_char_boundary(start + error.marker().byte_offset().unwrap_or_default());
                     fail(&(at..at), format!("this is not valid YAML: {}", error.info()))
                 }
-                None => Ok((Event::StreamEnd, self.text.len()..self.text.len())),
+                None => Ok((Event::StreamEnd, end..end)),
             };
         }
     }
@@ -148,9 +190,7 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
                 return if depth + node.height > MAX_DEPTH { too_deep() } else { Ok(Rc::clone(node)) };
             }
             Event::Scalar(text, style, anchor, tag) => {
-                let is_typed =
-                    style == ScalarStyle::Plain && tag.is_none_or(|tag| !tag.is_yaml_core_schema_tag("str"));
-                let value = if is_typed { plain(&text) } else { text.into() };
+                let value = scalar::typed(&text, style == ScalarStyle::Plain, tag.as_deref());
                 (Content::Scalar(value), StructureStyle::Block, anchor, (0, 0))
             }
             Event::SequenceStart(style, anchor, _) => {
@@ -189,37 +229,44 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
         }
     }
 
-    fn entries(&self, keys_and_values: &[Rc<Node>]) -> Result<Vec<Entry>, SyntaxError> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    /// As in kubectl, the last value of a key wins, whether it is written out or merged in with `<<`.
+    fn entries(&mut self, keys_and_values: &[Rc<Node>]) -> Result<Vec<Entry>, SyntaxError> {
+        let (mut entries, mut positions) = (Vec::<Entry>::new(), HashMap::new());
         for [key_node, value] in keys_and_values.as_chunks::<2>().0 {
+            let key_span = &key_node.span;
             let key = match &key_node.content {
                 Content::Scalar(Value::String(key)) => key.clone(),
-                Content::Scalar(_) => self.text.get(key_node.span.clone()).unwrap_or_default().to_owned(),
+                Content::Scalar(other) => other.to_string(),
                 _ => {
                     return fail(
-                        &key_node.span,
+                        key_span,
                         "a key must be plain text; render a template before it is checked",
                     );
                 }
             };
-            if key == "<<" {
-                let maps = value.items().iter().chain([value]);
-                merged.extend(
-                    maps.flat_map(|map| map.entries())
-                        .map(|entry| Entry { is_merged: true, ..entry.clone() }),
-                );
-            } else if seen.insert(key.clone()) {
-                entries.push(Entry {
-                    key,
-                    key_span: key_node.span.clone(),
-                    value: Rc::clone(value),
-                    is_merged: false,
-                });
+            let added: Vec<Entry> = if self.text.get(key_span.clone()) == Some("<<") {
+                // Among the maps of one `<<`, the first wins.
+                let merged = value.items().iter().rev().chain([value]).flat_map(|map| map.entries());
+                merged.map(|entry| Entry { is_merged: true, ..entry.clone() }).collect()
             } else {
-                return fail(&key_node.span, format!("the key {} is a duplicate; keep one", Quoted(&key)));
+                vec![Entry { key, key_span: key_span.clone(), value: Rc::clone(value), is_merged: false }]
+            };
+            for entry in added {
+                let position = *positions.entry(entry.key.clone()).or_insert(entries.len());
+                let Some(earlier) = entries.get_mut(position) else {
+                    entries.push(entry);
+                    continue;
+                };
+                if !earlier.is_merged {
+                    let key = Quoted(&entry.key);
+                    self.note_dropped(key_span, match entry.is_merged {
+                        true => format!("kubectl lets this merge replace the key {key} above it; move the merge to the top"),
+                        false => format!("the key {key} is a duplicate; keep one"),
+                    });
+                }
+                *earlier = entry;
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
         Ok(entries)
     }
 }
@@ -227,18 +274,4 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
 /// Returns the total weight and the greatest height of a collection's children.
 fn measure(children: &[Rc<Node>]) -> (usize, usize) {
     children.iter().fold((0, 0), |(weight, height), child| (weight + child.weight, height.max(child.height)))
-}
-
-/// Types an unquoted scalar. Booleans follow YAML 1.1, as in kubectl and Helm, so `yes` and `off` are not strings.
-fn plain(text: &str) -> Value {
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => true.into(),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => false.into(),
-        _ => {
-            let number =
-                text.parse::<i64>().map(Number::from).ok().or_else(|| Number::from_f64(text.parse().ok()?));
-            number.map_or_else(|| text.into(), Value::Number)
-        }
-    }
 }

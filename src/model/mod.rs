@@ -27,7 +27,7 @@ pub use object::{AUTO_DETACHED, Identity, LINGER_FINALIZER, Object, ObjectKey, O
 pub use ownership::{Ownership, Phase, Verification};
 pub use ownership_spec::{Holder, Left, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
-pub use syntax::{is_dns_label, is_qualified_name};
+pub use syntax::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
 pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};
 pub use target_type::{Right, Route, SystemTarget, TargetType};

@@ -103,7 +103,13 @@ fn it_reports_what_it_cannot_find_cannot_edit_or_would_replace() {
     let run = |input: String| adopt(&coder, &folder, &["-"], &input);
     run(yaml("metadata:\n  name: absent")).exits(1).says("<stdin>:5:9").says("[not-found]").never_says(ADOPT);
     run(provisioner("key").to_string()).exits(1).says("[would-delete]");
-    run(template("a").with(ADOPT, NOBODYS_ID).to_string()).exits(1).says("[identity]").says(&id);
+    let other = coder.add("template", "other", "acme");
+    run(template("a").with(ADOPT, &other).to_string())
+        .exits(1)
+        .says("[identity]")
+        .says(&other)
+        .never_says(&id);
+    run(template("absent").with(ADOPT, &other).to_string()).exits(1).says("[identity]").never_says("stale");
     let anchored = yaml("metadata:\n  name: a\n  annotations: &shared {b: c}\n  labels: *shared");
     assert_eq!(run(anchored.clone()).exits(1).says("by hand").out, anchored);
 }
@@ -114,11 +120,52 @@ fn a_failure_halfway_changes_no_file() {
     coder.add("template", "a", "acme");
     let (good, text) = (folder.join("1.yaml"), yaml("metadata:\n  name: a"));
     folder.write("1.yaml", &text);
-    for bad in [yaml("metadata:\n  name: examples"), "a: [".into()] {
+    for bad in [yaml("metadata:\n  name: examples"), "coder.com: [".into()] {
         folder.write("2.yaml", bad);
         adopt(&coder, &folder, &["--write", "."], "").exits(2).says("nothing was changed");
         assert_eq!(std::fs::read_to_string(&good).unwrap(), text);
     }
     let mut without_settings = Command::new(crate::support::built(NAME));
     Run::of(without_settings.env_clear().args(["adopt", "-"]), b"").exits(2).says("set CODER_URL");
+}
+
+#[test]
+fn a_stale_line_is_mended() {
+    let (coder, folder) = (Coder::start(), Folder::new());
+    let id = coder.add("template", "a", "acme");
+    // `[[...]]` is what goes if Coder has no target of that name either.
+    for marked in [
+        "metadata:\n  name: NAME\n  annotations:\n[[    coder.com/adopt: 'ID' # old\n]]    b: c",
+        "metadata:\n  annotations:\n[[    coder.com/adopt: ID\n]]  name: NAME",
+        "metadata: {name: NAME, annotations: {[[coder.com/adopt: ID, ]]b: c}}",
+        "metadata: {name: NAME, annotations: {b: c[[, \"coder.com/adopt\": \"ID\"]]}}",
+    ]
+    .map(yaml)
+    {
+        let stale = marked.replace("[[", "").replace("]]", "").replace("ID", NOBODYS_ID);
+        let run = |name| adopt(&coder, &folder, &["-"], &stale.replace("NAME", name));
+        assert_eq!(run("a").ok().says("was stale").out, stale.replace("NAME", "a").replace(NOBODYS_ID, &id));
+        let without = marked.split_once("[[").unwrap().0.to_owned() + marked.split_once("]]").unwrap().1;
+        assert_eq!(
+            run("gone").exits(1).says("was stale").says("[not-found]").out,
+            without.replace("NAME", "gone")
+        );
+    }
+}
+
+#[test]
+fn a_folder_is_printed_as_kubernetes_objects_only() {
+    let (lab, folder, name) = (lab(), Folder::new(), unique("printed"));
+    let id = lab.coder.add("template", &name, "acme");
+    let settings = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "settings" } });
+    folder.write("a.yaml", format!("replicaCount: 2\n---\n{}", yaml(&format!("metadata: {{name: {name}}}"))));
+    folder.write("b.json", format!("{settings}{}", settings.clone().set("metadata/name", "more")));
+    folder.write(
+        "kustomization.yaml",
+        "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nmetadata: {name: a}\n",
+    );
+    folder.write("values.yaml", "image: a\n");
+    let printed = adopt(lab.coder, &folder, &["."], "");
+    assert_eq!(lab.team.by_admin().apply(&printed.ok().says("# A comment.").out).ok().out.lines().count(), 3);
+    assert_eq!(lab.team.get("Template", &name).annotation(ADOPT), id);
 }

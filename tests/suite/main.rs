@@ -21,6 +21,7 @@ mod leaks;
 mod losses;
 mod moves;
 mod needless_refusals;
+mod odd_files;
 mod outage;
 mod ownership;
 mod provisioner;

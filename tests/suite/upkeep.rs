@@ -51,14 +51,19 @@ fn a_second_webhook_or_a_killed_replica_locks_no_target_and_erases_no_record() {
     team.create(&adopter(&retried, &retried, &retried_id)).ok();
 
     // The replica is killed between taking the ownership and its reply arriving. It is also the leader.
-    world.coder.state().fault = Some(Fault::Slow(Duration::from_millis(300)));
-    let calls = world.coder.calls("GET", &killed_id);
+    world.coder.state().fault = Some(Fault::Slow(Duration::from_millis(800)));
+    let access_reviews = || {
+        world
+            .plane
+            .audit_log()
+            .iter()
+            .filter(|it| it.text("objectRef/resource") == "subjectaccessreviews")
+            .count()
+    };
+    let earlier = access_reviews();
     std::thread::scope(|scope| {
         let write = scope.spawn(|| team.create(&adopter("killed", &killed, &killed_id)));
-        eventually("the validator is at work", || {
-            world.coder.calls("GET", &killed_id) > calls
-                && !world.replicas.lock()[0].logged("decision").iter().all(|it| it["name"] != "killed")
-        });
+        eventually("the validator is at work", || access_reviews() > earlier);
         world.service.swallow_replies(true);
         eventually("the ownership is taken", || {
             world.ownership("template", &killed_id)["spec"]["holder"]["name"] == "killed"

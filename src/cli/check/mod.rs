@@ -8,18 +8,18 @@ use std::sync::Arc;
 
 use report::{Entry, Report};
 
+use super::sources::{Namespaces, Sources};
 use super::{Out, Outcome, connect};
 use crate::config::{Config, Mode};
-use crate::manifest::{self, Manifest, Problem};
+use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::{Applied, Code, Object, ObjectKey, Place, Quoted, Requester};
 use crate::policy::{self, Evaluator, InMemoryCluster, Verdict, Write};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, folders, or - for standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
-    /// The webhook's configuration [default: the built-in kinds, and no tenants]
+    #[command(flatten)]
+    sources: Sources,
+    /// The webhook's configuration, or the chart's values [default: the built-in kinds, and no tenants]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The namespace of objects that name none
@@ -35,6 +35,8 @@ type Located<'a> = (usize, &'a Manifest);
 
 struct Check<'a> {
     config: &'a Config,
+    files: &'a [File],
+    namespaces: Namespaces<'a>,
     cluster: InMemoryCluster,
     report: Report,
 }
@@ -42,8 +44,14 @@ struct Check<'a> {
 pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     // `check` reports every finding as an error, even if the server is configured only to warn.
     let config = Config { mode: Mode::Enforce, ..Config::load(args.config.as_deref())? };
-    let files = manifest::read_all(&args.paths);
-    let mut check = Check { config: &config, cluster: InMemoryCluster::default(), report: Report::default() };
+    let Repository { files, skipped } = args.sources.read()?;
+    let mut check = Check {
+        config: &config,
+        files: &files,
+        namespaces: Namespaces::default(),
+        cluster: InMemoryCluster::default(),
+        report: Report::new(skipped),
+    };
     let mut objects = Vec::new();
     for (position, file) in files.iter().enumerate() {
         check
@@ -67,14 +75,21 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     })
 }
 
-impl Check<'_> {
+impl<'a> Check<'a> {
     /// Validates a Namespace at once. A governed object is returned instead, because it can be evaluated only after
     /// every Namespace and owner has been read.
-    fn ingest(&mut self, source: Located<'_>, default_namespace: &str) -> Option<Object> {
+    fn ingest(&mut self, source: Located<'a>, default_namespace: &str) -> Option<Object> {
         let manifest = source.1;
         if manifest.is_namespace() {
             let namespace = self.readable(source, manifest.namespace())?;
-            self.report_verdict(source, policy::check_namespace_annotations(None, &namespace.annotations));
+            let mut verdict = policy::check_namespace_annotations(None, &namespace.annotations);
+            verdict.findings.extend(self.namespaces.add(
+                self.config,
+                &self.files[source.0],
+                manifest,
+                &namespace,
+            ));
+            self.report_verdict(source, verdict);
             self.cluster.namespaces.insert(manifest.name().to_owned(), namespace);
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::Located;
 use crate::cli::Out;
 use crate::cli::output::{PolicyView, cell};
-use crate::manifest::{File, Lines, Manifest, Problem};
+use crate::manifest::{File, Lines, Manifest, Problem, Skipped};
 use crate::model::{Code, Deletion, Object, Place, Quoted, Reconcile, count};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -49,6 +49,7 @@ pub struct Report {
     rows: Vec<Row>,
     pub not_run: BTreeSet<&'static str>,
     pub unknown_namespaces: BTreeSet<String>,
+    skipped: Skipped,
 }
 
 fn label(manifest: &Manifest) -> String {
@@ -79,6 +80,10 @@ impl Entry {
 }
 
 impl Report {
+    pub fn new(skipped: Skipped) -> Self {
+        Self { skipped, ..Self::default() }
+    }
+
     pub fn add_object(&mut self, (file, manifest): Located<'_>, object: &Object, is_admitted: bool) {
         self.rows.push(Row {
             file,
@@ -109,7 +114,8 @@ impl Report {
             Format::Github => self.write_github(files, &lines, out)?,
             Format::Json => return self.write_json(files, &lines, out),
         }
-        for check in self.skipped() {
+        self.skipped.summary().iter().try_for_each(|it| writeln!(out, "{it}"))?;
+        for check in self.not_checked() {
             writeln!(out, "Not checked, because it needs a cluster or Coder: {check}")?;
         }
         let (errors, warnings) =
@@ -123,7 +129,7 @@ impl Report {
     }
 
     /// Describes the checks that could not run offline.
-    fn skipped(&self) -> Vec<String> {
+    fn not_checked(&self) -> Vec<String> {
         let mut checks: Vec<String> = self.not_run.iter().map(|check| (*check).to_owned()).collect();
         if !self.unknown_namespaces.is_empty() {
             let names: Vec<_> =
@@ -196,7 +202,7 @@ impl Report {
             })
         };
         let objects: Vec<_> = self.rows.iter().map(row).collect();
-        out.json(&json!({ "findings": entries("error"), "warnings": entries("warning"), "objects": objects, "notChecked": self.skipped() }))
+        out.json(&json!({ "findings": entries("error"), "warnings": entries("warning"), "objects": objects, "notChecked": self.not_checked(), "skipped": self.skipped }))
     }
 }
 

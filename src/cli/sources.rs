@@ -1,0 +1,71 @@
+//! The manifest files that `check`, `plan` and `adopt` read, and the Namespaces in them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use crate::config::Config;
+use crate::manifest::{File, Manifest, Repository};
+use crate::model::{Code, Finding, Key, Namespace, Place, Quoted};
+
+#[derive(clap::Args)]
+pub struct Sources {
+    /// Files, folders, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Skip what this pattern matches, written as in .gitignore. It can be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+impl Sources {
+    pub fn read(&self) -> anyhow::Result<Repository> {
+        let repository = self.read_at(&self.paths)?;
+        anyhow::ensure!(!repository.is_empty(), "the folder has no .yaml, .yml or .json file");
+        Ok(repository)
+    }
+
+    pub fn read_at(&self, paths: &[PathBuf]) -> anyhow::Result<Repository> {
+        Repository::read(paths, &self.exclude).context("--exclude")
+    }
+}
+
+/// The Namespaces of the input. Which of two manifests for one Namespace wins depends on the order of the applies.
+#[derive(Default)]
+pub struct Namespaces<'a>(BTreeMap<&'a str, (&'a File, &'a Manifest, Namespace)>);
+
+impl<'a> Namespaces<'a> {
+    /// Returns a finding if an earlier manifest gives the Namespace other policies or another tenant.
+    pub fn add(
+        &mut self,
+        config: &Config,
+        file: &'a File,
+        manifest: &'a Manifest,
+        namespace: &Namespace,
+    ) -> Option<Finding> {
+        let name = manifest.name();
+        let (first_file, first, earlier) =
+            self.0.entry(name).or_insert_with(|| (file, manifest, namespace.clone()));
+        let show = |it: &Namespace, key| {
+            it.annotations.get(key).map_or("absent".into(), |it| Quoted(it).to_string())
+        };
+        let there = |place| first_file.locate(Some(&first.span(&place)));
+        let fix = "whichever is applied last wins, so keep one manifest for this Namespace";
+        match Key::ALL
+            .into_iter()
+            .find(|key| earlier.annotations.get(*key) != namespace.annotations.get(*key))
+        {
+            Some(key) => {
+                let (here, other, at) = (show(namespace, key), show(earlier, key), there(Place::Value(key)));
+                Some(Code::Conflict.at(key, format!("it is {here} here, but {other} at {at}; {fix}")))
+            }
+            None => config.changes_tenants(name, &earlier.labels, &namespace.labels).then(|| {
+                Code::Conflict.because(format!(
+                    "its labels choose another tenant than those at {}; {fix}",
+                    there(Place::Object)
+                ))
+            }),
+        }
+    }
+}

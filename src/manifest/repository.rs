@@ -1,0 +1,127 @@
+//! Reads the manifests of a repository, which also holds YAML and JSON that is not ready for a cluster or not meant for one.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::GitignoreBuilder;
+use serde::Serialize;
+
+use super::walk::Walk;
+use super::{File, Node, parse};
+use crate::model::count;
+use crate::text::Text;
+
+/// Why a file was not read as manifests.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    Ignored,
+    Template,
+    Patch,
+    Unrelated,
+}
+
+#[derive(Default, Serialize)]
+pub struct Skipped(BTreeMap<Reason, Vec<String>>);
+
+pub struct Repository {
+    pub files: Vec<File>,
+    pub skipped: Skipped,
+}
+
+impl Repository {
+    /// `excluded` holds globs in the syntax of `.gitignore`.
+    pub fn read(paths: &[PathBuf], excluded: &[String]) -> Result<Self, ignore::Error> {
+        let mut globs = GitignoreBuilder::new(".");
+        for glob in ["node_modules/"].into_iter().chain(excluded.iter().map(String::as_str)) {
+            globs.add_line(None, glob)?;
+        }
+        let mut walk = Walk { excluded: Some(globs.build()?), ..Walk::default() };
+        paths.iter().for_each(|path| walk.read(path));
+        let mut skipped = Skipped::default();
+        walk.ignored.iter().for_each(|path| skipped.add(Reason::Ignored, path));
+        let (mut files, patches) = (Vec::new(), kustomize_patches(&walk.files));
+        for mut file in walk.files {
+            // Only a fault in the text has a position. A file that could not be decoded may say anything.
+            if file.path.is_some() && !file.text.content.contains("coder.") {
+                let fault = file.problem.take_if(|problem| problem.span.is_some());
+                if let Some(path) = file
+                    .path
+                    .as_ref()
+                    .filter(|it| fault.is_some() && file.manifests.is_empty() && !is_template(it, &file))
+                {
+                    skipped.add(Reason::Unrelated, path);
+                    continue;
+                }
+            }
+            match &file.path {
+                Some(path) if is_template(path, &file) => skipped.add(Reason::Template, path),
+                Some(path) if path.canonicalize().is_ok_and(|it| patches.contains(&it)) => {
+                    skipped.add(Reason::Patch, path)
+                }
+                _ => files.push(file),
+            }
+        }
+        Ok(Self { files, skipped })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.skipped.0.is_empty()
+    }
+}
+
+impl Skipped {
+    fn add(&mut self, reason: Reason, path: &Path) {
+        self.0.entry(reason).or_default().push(path.display().to_string());
+    }
+
+    /// A sentence for people, or `None` if nothing was skipped.
+    pub fn summary(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| self.to_string())
+    }
+}
+
+impl Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |(reason, paths): (&Reason, &Vec<String>)| match reason {
+            Reason::Ignored => count(paths.len(), "ignored path"),
+            Reason::Template => count(paths.len(), "Helm template"),
+            Reason::Patch => count(paths.len(), "kustomize patch file"),
+            Reason::Unrelated => count(paths.len(), "broken file") + " with no mention of Coder",
+        };
+        write!(f, "Skipped {}.", self.0.iter().map(describe).collect::<Vec<_>>().join(", "))?;
+        if self.0.contains_key(&Reason::Template) || self.0.contains_key(&Reason::Patch) {
+            write!(f, " To include templates and patches, pipe in `helm template` or `kustomize build`.")?;
+        }
+        Ok(())
+    }
+}
+
+fn is_template(path: &Path, file: &File) -> bool {
+    let is_charts = |it: &Path| it.ends_with("templates") && it.with_file_name("Chart.yaml").exists();
+    file.text.content.contains("{{")
+        && std::path::absolute(path).is_ok_and(|it| it.ancestors().any(is_charts))
+}
+
+/// The files that a kustomization beside or above any of these files uses as patches. A pre-commit hook is given
+/// a patch without its kustomization, so that is looked for on disk.
+fn kustomize_patches(files: &[File]) -> HashSet<PathBuf> {
+    let paths: Vec<PathBuf> =
+        files.iter().filter_map(|file| file.path.as_ref()?.canonicalize().ok()).collect();
+    let folders: HashSet<&Path> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+    let mut patches = HashSet::new();
+    for folder in folders {
+        let names = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+        let parsed =
+            names.into_iter().find_map(|name| parse(&Text::read(&folder.join(name)).ok()?.content).ok());
+        for document in parsed.unwrap_or_default().documents {
+            let lists =
+                ["patches", "patchesStrategicMerge", "patchesJson6902"].map(|key| document.root.get(key));
+            let entries = lists.into_iter().flatten().flat_map(Node::items);
+            let names = entries.filter_map(|entry| entry.get("path").unwrap_or(entry).as_str());
+            patches.extend(names.filter_map(|name| folder.join(name).canonicalize().ok()));
+        }
+    }
+    patches
+}
