@@ -17,7 +17,7 @@ test-1.33:
 soak:
 	@scripts/tools.sh
 	cargo build --locked --bins
-	SOAK=1 cargo test --locked --test suite -- many_rounds_against a_move_that_is_killed
+	SOAK=1 cargo test --locked --test suite -- many_rounds_against a_move_that_is_killed a_flood_cannot_drown
 
 # The model test with many more histories than `make test` plays.
 model:

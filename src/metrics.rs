@@ -31,6 +31,10 @@ pub struct Metrics {
     pub watch_healthy: Family<ConfiguredLabels<1>, Gauge>,
     pub status_unguarded: Family<ConfiguredLabels<1>, Gauge>,
     pub unverified_ownerships: Gauge,
+    pub findings: Family<Labels<1>, Gauge>,
+    pub retained_targets: Gauge,
+    pub leaked_targets: Gauge,
+    pub events: Family<Labels<1>, Counter>,
     pub leader: Gauge,
     pub lease_renewed: Gauge,
 }
@@ -79,6 +83,30 @@ impl Metrics {
                 "Held ownerships that are not Verified, on the leader",
                 Gauge::default(),
             ),
+            findings: add(
+                to,
+                "findings",
+                "Audit findings of stored objects, on the leader",
+                Family::default(),
+            ),
+            retained_targets: add(
+                to,
+                "retained_targets",
+                "Targets that were kept when their object went, on the leader",
+                Gauge::default(),
+            ),
+            leaked_targets: add(
+                to,
+                "leaked_targets",
+                "Targets that outlived an object that said delete, on the leader",
+                Gauge::default(),
+            ),
+            events: add(
+                to,
+                "events",
+                "What became of each occurrence that deserves an Event",
+                Family::default(),
+            ),
             leader: add(
                 to,
                 "leader",
@@ -92,6 +120,15 @@ impl Metrics {
                 Gauge::default(),
             ),
             registry,
+        }
+    }
+
+    /// Resets what only the leader counts.
+    pub fn stop_leading(&self) {
+        self.findings.clear();
+        for gauge in [&self.leader, &self.unverified_ownerships, &self.retained_targets, &self.leaked_targets]
+        {
+            gauge.set(0);
         }
     }
 

@@ -5,6 +5,7 @@
 # {release} is the release's name. A rule with `when` applies only to an installation that uses that feature.
 - {scope: Cluster, group: "", resources: [namespaces], verbs: [get, list, watch]}
 - {scope: Cluster, group: authorization.k8s.io, resources: [subjectaccessreviews], verbs: [create]}
+- {scope: Cluster, group: events.k8s.io, resources: [events], verbs: [create, patch]}
 - scope: Cluster
   group: lifecycle.coder.com
   resources: [coderownerships, lifecyclestatuses]

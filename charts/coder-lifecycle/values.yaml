@@ -74,6 +74,11 @@ prometheusRule:
   enabled: false
   labels: {}
 
+# A ConfigMap with dashboard.json, and the label by which Grafana's sidecar finds it.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Live;
-use crate::coder::Session;
+use crate::coder::{Cause, Session};
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::model::{Code, Reference, TargetType};
@@ -28,6 +28,8 @@ pub struct TokenAccess {
     pub deployment: String,
     pub target_type: TargetType,
     pub problem: Option<String>,
+    #[serde(default)]
+    pub cause: Cause,
 }
 
 impl Diagnosis {
@@ -76,10 +78,22 @@ async fn token_access(
             places.push(None);
         }
     }
+    let mut seen = BTreeSet::new();
+    places.retain(|place| seen.insert(place.map(Reference::text)));
+    places.first()?;
     let checks: Vec<_> = places
         .iter()
         .map(|organization| coder.check_token_access(deployment, target_type, *organization))
         .collect();
-    let problem = join_all(checks).await.into_iter().find_map(Result::err).map(|cause| cause.to_string());
-    (!places.is_empty()).then(|| TokenAccess { deployment: deployment.to_owned(), target_type, problem })
+    let failure = match coder.check_connection(deployment).await {
+        Ok(()) => join_all(checks).await.into_iter().find_map(Result::err),
+        Err(failure) => Some(failure),
+    };
+    let (cause, problem) = failure.map(|(cause, problem)| (cause, problem.to_string())).unzip();
+    Some(TokenAccess {
+        deployment: deployment.to_owned(),
+        target_type,
+        problem,
+        cause: cause.unwrap_or_default(),
+    })
 }

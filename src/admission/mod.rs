@@ -6,6 +6,7 @@ pub mod probe;
 mod telemetry;
 #[cfg(test)]
 mod tests;
+mod trail;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +59,12 @@ impl Admission {
         let Decision { reply, effect } = decide(evaluator, live, review).await;
         // The probe is denied on purpose every ten seconds, which would drown the real denials in the log.
         if !review.is_probe {
-            telemetry::decision(review, &reply, effect.as_ref(), arrived.elapsed());
+            telemetry::decision(&self.config, review, &reply, effect.as_ref(), arrived.elapsed());
+            if let Backend::Cluster(cluster) = &self.backend
+                && let Some(occurrence) = trail::occurrence(&self.config, review, &reply, effect.as_ref())
+            {
+                cluster.events.record(occurrence);
+            }
         }
         reply
     }

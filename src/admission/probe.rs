@@ -1,7 +1,7 @@
 //! Probes that test the webhook end to end, by sending the API server a dry-run create that only this webhook refuses.
 //! They create a LifecycleStatus, one of the webhook's own kinds, so they work before any governed CRD is installed.
 
-use kube::api::{Api, PostParams};
+use kube::api::{Api, PostParams, ResourceExt};
 
 use super::Diagnosis;
 use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec};
@@ -12,6 +12,7 @@ use crate::review::{Hook, Review};
 /// The object names that the two dry runs use. The chart's `matchConditions` must list the same names.
 const ENFORCEMENT: &str = "probe";
 const DIAGNOSIS: &str = "doctor";
+const NOT_STAMPED: &str = "the mutating webhook was not called";
 
 /// Whether this review is the dry run that [`diagnosis`] sends.
 pub(super) fn asks_for_diagnosis(review: &Review) -> bool {
@@ -28,8 +29,17 @@ pub async fn enforcement(cluster: &Cluster, namespace: &str) -> Result<(), Strin
     let has = |code: Code| code.is_in(&message);
     match (has(Code::Conflict), has(Code::Unstamped)) {
         (true, false) => Ok(()),
-        (true, true) => Err("the mutating webhook was not called".into()),
+        (true, true) => Err(NOT_STAMPED.into()),
         (false, _) => Err(message),
+    }
+}
+
+/// Succeeds if the API server called the mutating webhook. Unlike [`enforcement`], this works in warn mode.
+pub async fn stamping(cluster: &Cluster, namespace: &str) -> Result<(), String> {
+    match dry_run(cluster, namespace, ENFORCEMENT, &[(Key::Reconcile, "observe")]).await {
+        Ok(created) if created.annotations().contains_key(Key::Deletion.as_str()) => Ok(()),
+        Ok(_) => Err(NOT_STAMPED.into()),
+        Err(error) => Err(explain(&error)),
     }
 }
 
@@ -46,13 +56,22 @@ async fn refusal(
     name: &str,
     annotations: &[(Key, &str)],
 ) -> Result<String, String> {
-    let mut object = LifecycleStatus::new(name, LifecycleStatusSpec {});
-    object.metadata.annotations =
-        Some(annotations.iter().map(|(key, value)| (key.to_string(), (*value).into())).collect());
-    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    match Api::namespaced(cluster.client.clone(), namespace).create(&dry_run, &object).await {
+    match dry_run(cluster, namespace, name, annotations).await {
         Ok(_) => Err("a dry run that should be refused was admitted".into()),
         Err(kube::Error::Api(status)) if status.message.contains("denied the request") => Ok(status.message),
         Err(error) => Err(explain(&error)),
     }
+}
+
+async fn dry_run(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    annotations: &[(Key, &str)],
+) -> kube::Result<LifecycleStatus> {
+    let mut object = LifecycleStatus::new(name, LifecycleStatusSpec {});
+    object.metadata.annotations =
+        Some(annotations.iter().map(|(key, value)| (key.to_string(), (*value).into())).collect());
+    let parameters = PostParams { dry_run: true, ..PostParams::default() };
+    Api::namespaced(cluster.client.clone(), namespace).create(&parameters, &object).await
 }

@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
+use crate::config::Config;
 use crate::metrics::{Decision, METRICS};
-use crate::model::{Annotations, Key, Kind, Object, Quoted};
+use crate::model::{Annotations, Code, Key, Kind, Object, Quoted};
 use crate::policy::Effect;
 use crate::review::{Reply, Review, Subject};
 
-pub fn decision(review: &Review, reply: &Reply, effect: Option<&Effect>, elapsed: Duration) {
+/// Whether this is a controller trying to put its finalizer back on a detached object. Refusing that is how a detach
+/// works, and it repeats for as long as the object exists.
+pub fn is_routine(config: &Config, review: &Review, reply: &Reply) -> bool {
+    reply.codes == [Code::Detached]
+        && (config.controllers.is_empty() || config.controllers.contains(&review.requester.username))
+}
+
+pub fn decision(config: &Config, review: &Review, reply: &Reply, effect: Option<&Effect>, elapsed: Duration) {
     let hook = review.hook.as_str();
     let outcome = match reply {
         _ if !reply.allowed() => "denied",
@@ -28,25 +36,31 @@ pub fn decision(review: &Review, reply: &Reply, effect: Option<&Effect>, elapsed
     let subject =
         effect.filter(|it| reply.allowed() || **it != Effect::Create).and_then(|it| subject(review, it));
     let target = subject.and_then(Object::declared);
-    tracing::info!(
-        hook,
-        outcome,
-        codes = (!reply.codes.is_empty()).then(|| reply.joined_codes()),
-        operation = review.operation,
-        kind = review.kind_label,
-        namespace = cut(&review.namespace),
-        name = cut(&review.name),
-        effect = effect.map(Effect::as_str),
-        target = target.as_ref().map(|it| cut(&it.name)),
-        target_id = subject.and_then(Object::id).map(tracing::field::display),
-        changes = changes(&review.subject),
-        user = cut(&review.requester.username),
-        dry_run = review.dry_run.then_some(true),
-        uid = review.uid,
-        micros = u64::try_from(elapsed.as_micros()).unwrap_or(u64::MAX),
-        reason = (!reply.allowed()).then(|| reply.message()),
-        "decision"
-    );
+    // The level of a line has to be a constant.
+    macro_rules! log {
+        ($level:ident) => {
+            tracing::$level!(
+                hook,
+                outcome,
+                codes = (!reply.codes.is_empty()).then(|| reply.joined_codes()),
+                operation = review.operation,
+                kind = review.kind_label,
+                namespace = cut(&review.namespace),
+                name = cut(&review.name),
+                effect = effect.map(Effect::as_str),
+                target = target.as_ref().map(|it| cut(&it.name)),
+                target_id = subject.and_then(Object::id).map(tracing::field::display),
+                changes = changes(&review.subject),
+                user = cut(&review.requester.username),
+                dry_run = review.dry_run.then_some(true),
+                uid = review.uid,
+                micros = u64::try_from(elapsed.as_micros()).unwrap_or(u64::MAX),
+                reason = (!reply.allowed()).then(|| reply.message()),
+                "decision"
+            )
+        };
+    }
+    if is_routine(config, review, reply) { log!(debug) } else { log!(info) }
 }
 
 /// The object that declares the affected target.

@@ -50,8 +50,7 @@ impl Background {
                     _ = is_leading.wait_for(|leading| !leading) => {}
                 }
                 tracing::info!("this replica is no longer the leader");
-                METRICS.leader.set(0);
-                METRICS.unverified_ownerships.set(0);
+                METRICS.stop_leading();
             }
         };
         stop.run_until_cancelled(futures::future::join3(

@@ -11,11 +11,11 @@ use tokio::sync::broadcast::error::TryRecvError;
 use tokio::time::Instant;
 
 use super::{Background, OwnershipCache, summary};
-use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec};
+use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec, STATUS_NAME as NAME};
 use crate::cluster::{Change, watch_forever};
-use crate::model::{Answer, ControlPlanes, Key, fingerprint};
+use crate::metrics::METRICS;
+use crate::model::{Answer, Code, ControlPlanes, Key, fingerprint};
 
-const NAME: &str = "default";
 /// The pause between passes, which turns a burst of changes into one write.
 const PAUSE: Duration = Duration::from_secs(2);
 /// How often every namespace is recomputed. A finding can depend on an object in another namespace, and a change to
@@ -29,6 +29,21 @@ struct State {
     /// The namespaces to recompute in the next pass.
     dirty: BTreeSet<String>,
     synced: bool,
+}
+
+/// The codes of each namespace's findings, as they are counted in the `findings` gauge.
+#[derive(Default)]
+struct Counted(HashMap<String, Vec<Code>>);
+
+impl Counted {
+    fn set(&mut self, namespace: &str, codes: Vec<Code>) {
+        let gauge = |code: &Code| METRICS.findings.get_or_create_owned(&[("code", code.as_str())]);
+        if self.0.get(namespace).map_or(&[][..], Vec::as_slice) != codes {
+            self.0.remove(namespace).iter().flatten().for_each(|code| _ = gauge(code).dec());
+            codes.iter().for_each(|code| _ = gauge(code).inc());
+            self.0.extend((!codes.is_empty()).then(|| (namespace.to_owned(), codes)));
+        }
+    }
 }
 
 pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
@@ -65,6 +80,7 @@ async fn publish_changes(background: &Background, ownership_cache: &OwnershipCac
     let cache = &background.cluster.cache;
     let (mut objects, mut ownerships) = (cache.changes(), ownership_cache.changes());
     let mut control_planes = ControlPlanes::new();
+    let mut counted = Counted::default();
     let mut next_full_pass = Instant::now();
     loop {
         tokio::time::sleep(PAUSE).await;
@@ -95,7 +111,7 @@ async fn publish_changes(background: &Background, ownership_cache: &OwnershipCac
         for namespace in dirty {
             let stored = state.lock().stored.get(&namespace).cloned();
             if let Err(cause) =
-                publish(background, ownership_cache, &control_planes, &namespace, stored).await
+                publish(background, ownership_cache, &control_planes, &namespace, stored, &mut counted).await
             {
                 tracing::warn!(namespace, %cause, "could not publish the LifecycleStatus");
                 state.lock().dirty.insert(namespace);
@@ -125,13 +141,18 @@ async fn publish(
     control_planes: &ControlPlanes,
     namespace: &str,
     stored: Option<(u64, Option<String>)>,
+    counted: &mut Counted,
 ) -> Answer<()> {
     let cluster = &background.cluster;
     let Some(known) = cluster.cache.namespace(namespace).filter(|known| !known.terminating) else {
+        counted.set(namespace, Vec::new());
         return Ok(());
     };
     let (live, api) = (cluster.with_default_timeout(), Api::namespaced(cluster.client.clone(), namespace));
     let objects = cluster.cache.objects_in(namespace);
+    let (summary, codes) =
+        summary::of(background, ownership_cache, namespace, &known, &objects, control_planes).await;
+    counted.set(namespace, codes);
     if objects.is_empty()
         && ![Key::Deletion, Key::Reconcile, Key::Locks].into_iter().any(|key| known.annotations.has(key))
     {
@@ -141,8 +162,7 @@ async fn publish(
         return Ok(());
     }
     let mut status = LifecycleStatus::new(NAME, LifecycleStatusSpec {});
-    status.status =
-        Some(summary::of(background, ownership_cache, namespace, &known, &objects, control_planes).await);
+    status.status = Some(summary);
     if stored.as_ref().is_none_or(|(hash, _)| *hash != fingerprint(&status.status)) {
         status.metadata.resource_version = stored.and_then(|(_, version)| version);
         live.put("write it", &api, &status).await?;

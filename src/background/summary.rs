@@ -9,7 +9,7 @@ use crate::cluster::Cache;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
 use crate::model::{
-    Annotations, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile,
+    Annotations, Code, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile,
     Reference, TargetKey, TargetKeys,
 };
 use crate::policy::audit::{self, Evidence};
@@ -17,6 +17,7 @@ use crate::policy::{Evaluator, InMemoryCluster, NamespaceDefaults, Stamp, Tenanc
 
 const MAX_FINDINGS: usize = 100;
 
+/// Returns the status, and the code of every finding, of which the status may hold only some.
 pub async fn of(
     background: &Background,
     ownership_cache: &OwnershipCache,
@@ -24,7 +25,7 @@ pub async fn of(
     known: &Namespace,
     objects: &[Arc<Object>],
     control_planes: &ControlPlanes,
-) -> Summary {
+) -> (Summary, Vec<Code>) {
     let config = &*background.config;
     let mut memory = InMemoryCluster::default();
     memory.namespaces.insert(namespace.to_owned(), known.clone());
@@ -48,7 +49,11 @@ pub async fn of(
         objects,
     )
     .await;
-    summary(config, namespace, known, objects, evaluator.namespace_defaults(namespace).await, findings)
+    let codes = findings.iter().filter_map(|it| Code::parse(&it.code)).collect();
+    (
+        summary(config, namespace, known, objects, evaluator.namespace_defaults(namespace).await, findings),
+        codes,
+    )
 }
 
 async fn findings(
@@ -129,6 +134,7 @@ fn summary(
             .collect(),
         tenants: config.tenants_of(namespace, labels).map(tenant_summary).collect(),
         objects: counts.into_iter().map(|(name, n)| (name.to_owned(), number(n))).collect(),
+        config: config.excerpt(namespace, labels),
         finding_count,
         findings,
     }

@@ -1,5 +1,6 @@
 //! Periodically checks in Coder that each adopted target still exists inside its tenant, and sets the ownership's
-//! `Verified` condition. It also deletes released ownerships whose target is gone.
+//! `Verified` condition. It also notes which created targets are missing, and deletes released ownerships whose
+//! target is gone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,14 +44,19 @@ pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
     let mut verifier = Verifier { background, histories: HashMap::new(), elected: Timestamp::now() };
     loop {
         ownership_cache.wait_until_synced().await;
-        let unverified = ownership_cache.select(|ownership| ownership.unverified_reason().is_some()).len();
-        METRICS.unverified_ownerships.set(unverified.try_into().unwrap_or(i64::MAX));
-        let is_checked = |it: &Ownership| {
-            it.status.claim.is_none() && (it.is_released() || it.spec.origin == Origin::Adopted)
-        };
-        verifier.round(ownership_cache.select(is_checked)).await;
+        let settled = ownership_cache.select(|it| it.status.claim.is_none());
+        let total =
+            |is_counted: fn(&Ownership) -> bool| settled.iter().filter(|it| is_counted(it)).count() as i64;
+        METRICS.unverified_ownerships.set(total(|it| it.unverified_reason().is_some()));
+        METRICS.retained_targets.set(total(|it| it.is_released() && !it.is_leak()));
+        METRICS.leaked_targets.set(total(|it| it.is_leak() && it.status.leaked_since.is_some()));
+        verifier.round(settled).await;
         tokio::time::sleep(PAUSE).await;
     }
+}
+
+fn is_created(ownership: &Ownership) -> bool {
+    ownership.spec.origin == Origin::Created && !ownership.is_released()
 }
 
 impl Verifier<'_> {
@@ -78,7 +84,8 @@ impl Verifier<'_> {
                     }
                 });
             if history.due <= now {
-                due.push(((ownership.is_released(), history.due), ownership));
+                // Controllers wait for adoptions, so those come first.
+                due.push(((is_created(ownership), ownership.is_released(), history.due), ownership));
             }
             if self.has_lapsed(ownership, history, now) {
                 self.store(ownership, Some((**ownership).clone().verified(Verification::NotChecked, now)))
@@ -95,7 +102,8 @@ impl Verifier<'_> {
     /// it has led for that long.
     fn has_lapsed(&self, ownership: &Ownership, history: History, now: Timestamp) -> bool {
         let is_old = |time: Timestamp| time + self.background.config.adoption_tolerance < now;
-        ownership.verified_since().is_some()
+        !is_created(ownership)
+            && ownership.verified_since().is_some()
             && history.last_success.is_none_or(is_old)
             && (history.has_failed || is_old(self.elected))
     }
@@ -118,6 +126,9 @@ impl Verifier<'_> {
                 Ok(Verification::Missing) if ownership.is_released() => self.store(ownership, None).await,
                 Ok(_) if ownership.is_released() => {
                     self.store(ownership, Some((*ownership).clone().outlived_by_target(now))).await
+                }
+                Ok(outcome) if is_created(ownership) => {
+                    self.store(ownership, Some((*ownership).clone().looked_for(outcome, now))).await
                 }
                 Ok(outcome) => self.store(ownership, Some((*ownership).clone().verified(outcome, now))).await,
                 Err(cause) => {

@@ -63,10 +63,8 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     );
     let Repository { files, skipped } = args.sources.read()?;
     let is_one_file = matches!(&args.sources.paths[..], [path] if !path.is_dir());
-    for file in &files {
-        if let Some(problem) = &file.problem {
-            anyhow::bail!("{}: {}; nothing was changed", file.locate(problem.span.as_ref()), problem.message);
-        }
+    if let Some(problem) = files.iter().find_map(File::located_problem) {
+        anyhow::bail!("{problem}; nothing was changed");
     }
 
     // Every look-up comes before any output, so that a Coder that fails halfway leaves nothing half done.

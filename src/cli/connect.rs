@@ -1,6 +1,7 @@
 //! Connects to the cluster, and loads the webhook configuration that is installed in it.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -8,7 +9,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::config::KubeConfigOptions;
 
-use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
+use super::notice;
+use crate::cluster::crds::{LifecycleStatus, STATUS_NAME, Summary};
+use crate::cluster::{Cluster, DEFAULT_NAME, Installation, unless};
 use crate::config::Config;
 use crate::model::{Kind, Quoted, describe};
 
@@ -23,7 +26,18 @@ pub struct Kubeconfig {
     context: Option<String>,
 }
 
+/// A flag and its value as they would be typed into a shell, after a space.
+fn typed_flag(flag: &str, value: Option<impl Display>) -> String {
+    value.map(|it| format!(" --{flag} '{}'", it.to_string().replace('\'', r"'\''"))).unwrap_or_default()
+}
+
 impl Kubeconfig {
+    /// The flags that name this cluster again, for a command that we suggest.
+    pub fn flags(&self) -> String {
+        typed_flag("kubeconfig", self.kubeconfig.as_deref().map(Path::display))
+            + &typed_flag("context", self.context.as_ref())
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match (&self.kubeconfig, &self.context) {
@@ -54,7 +68,7 @@ pub struct Release {
     /// The Helm release's namespace
     #[arg(long, value_name = "NS", default_value = DEFAULT_NAME, value_parser = name)]
     release_namespace: String,
-    /// Use this configuration instead of the installed one
+    /// Use this configuration, or these chart values, instead of the installed one
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -64,24 +78,78 @@ impl Release {
         Installation { name: self.release.clone(), namespace: self.release_namespace.clone() }
     }
 
+    /// For a command that asks no cluster.
+    pub fn local_config(&self) -> anyhow::Result<Config> {
+        Ok(Config::load(self.config.as_deref())?)
+    }
+
+    /// The flags that name this installation again, for a command that we suggest.
+    pub fn flags(&self) -> String {
+        let named = |flag, name: &str| typed_flag(flag, Some(name).filter(|it| *it != DEFAULT_NAME));
+        named("release", &self.release)
+            + &named("release-namespace", &self.release_namespace)
+            + &typed_flag("config", self.config.as_deref().map(Path::display))
+    }
+
     pub async fn config(&self, cluster: &Cluster, installation: &Installation) -> anyhow::Result<Config> {
-        if self.config.is_some() {
-            return Ok(Config::load(self.config.as_deref())?);
+        self.readable_config(cluster, installation).await?.with_context(|| {
+            format!(
+                "you may not read the ConfigMap {}/{}; name one namespace with -n, or pass --config",
+                installation.namespace, installation.name
+            )
+        })
+    }
+
+    /// The whole configuration if the caller may read it. Otherwise the excerpt in the namespace's LifecycleStatus,
+    /// together with that status.
+    pub async fn config_for(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+    ) -> anyhow::Result<(Config, Option<Summary>)> {
+        if let Some(config) = self.readable_config(cluster, &self.installation()).await? {
+            return Ok((config, None));
         }
-        let Installation { name, namespace } = installation;
+        let (statuses, live) = (
+            Api::<LifecycleStatus>::namespaced(cluster.client.clone(), namespace),
+            cluster.with_default_timeout(),
+        );
+        let status = live
+            .call("read the LifecycleStatus", statuses.get_opt(STATUS_NAME))
+            .await?
+            .and_then(|it| it.status);
+        let summary = status.filter(|it| !it.config.is_empty()).unwrap_or_else(|| {
+            notice(&format!(
+                "namespace {namespace} has no LifecycleStatus yet, so the built-in configuration is assumed"
+            ));
+            Summary::default()
+        });
+        Ok((Config::parse("the LifecycleStatus", &summary.config)?, Some(summary)))
+    }
+
+    /// Returns `None` if the caller may not read the installed configuration.
+    async fn readable_config(
+        &self,
+        cluster: &Cluster,
+        Installation { name, namespace }: &Installation,
+    ) -> anyhow::Result<Option<Config>> {
+        if self.config.is_some() {
+            return self.local_config().map(Some);
+        }
         let maps: Api<ConfigMap> = Api::namespaced(cluster.client.clone(), namespace);
         let map = cluster
             .with_default_timeout()
-            .call("read the installed configuration", maps.get(name))
-            .await
-            .map_err(|cause| {
-                anyhow::anyhow!(
-                    "{cause}; name the installation with --release and --release-namespace, or pass --config"
-                )
-            })?;
-        let origin = format!("the ConfigMap {namespace}/{name}");
+            .call("read the installed configuration", unless(403, maps.get(name)))
+            .await;
+        let map = map.map_err(|cause| {
+            anyhow::anyhow!(
+                "{cause}; name the installation with --release and --release-namespace, or pass --config. If nothing is \
+                 installed yet, `coder-lifecycle init` writes one"
+            )
+        })?;
+        let (Some(map), origin) = (map, format!("the ConfigMap {namespace}/{name}")) else { return Ok(None) };
         let yaml = map.data.and_then(|mut data| data.remove("config.yaml"));
-        Ok(Config::parse(&origin, &yaml.with_context(|| format!("{origin} has no config.yaml"))?)?)
+        Ok(Some(Config::parse(&origin, &yaml.with_context(|| format!("{origin} has no config.yaml"))?)?))
     }
 }
 

@@ -7,9 +7,10 @@ use serde_json::json;
 
 use super::connect::{self, Kubeconfig, Release};
 use super::output::{Format, PolicyView, cell};
+use super::published::add_published;
 use super::{Out, Outcome};
 use crate::config::Mode;
-use crate::model::{Answer, Code, Deletion, Key, Object, Origin, Ownership, Quoted, Reconcile};
+use crate::model::{Answer, Code, Deletion, Key, Object, Origin, Ownership, Quoted, Reconcile, Unavailable};
 use crate::policy::audit::{Evidence, OwnershipLookup};
 use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, Verdict};
 
@@ -30,14 +31,17 @@ pub struct Args {
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let cluster = kubeconfig.connect().await?;
-    let config = args.release.config(&cluster, &args.release.installation()).await?;
-    let ((kind, name), live) = (connect::find_object(&config, &args.object)?, cluster.with_default_timeout());
     let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
+    let (config, published) = args.release.config_for(&cluster, namespace).await?;
+    let ((kind, name), live) = (connect::find_object(&config, &args.object)?, cluster.with_default_timeout());
     let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
     let object =
         object.with_context(|| format!("namespace {namespace} has no {} {}", kind.name, Quoted(name)))?;
     let evaluator = Evaluator::without_coder(&config, &live);
-    let ownership = evaluator.ownership(&object).await;
+    let ownership = match published {
+        Some(_) => Err(Unavailable::Failed("only somebody who may read CoderOwnerships can tell".into())),
+        None => evaluator.ownership(&object).await,
+    };
     // The DELETE guard looks for other objects with the same name, in as many namespaces as the caller may list.
     for other in
         config.kinds.iter().filter(|it| kind.target_type.is_some() && it.target_type == kind.target_type)
@@ -48,7 +52,8 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     }
     let namespace = object.namespace.as_str();
     let lookup = ownership.as_ref().map_or(OwnershipLookup::Skipped, |it| it.as_ref().into());
-    let findings = evaluator.audit(&object, Evidence::new(&object, lookup, |_| false)).await;
+    let mut findings = evaluator.audit(&object, Evidence::new(&object, lookup, |_| false)).await;
+    add_published(published.as_ref(), &object, &mut findings);
 
     let (deletion, reconcile) =
         (PolicyView::of::<Deletion>(&object.annotations), PolicyView::of::<Reconcile>(&object.annotations));
@@ -69,7 +74,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             "kind": kind.name, "namespace": namespace, "name": name,
             "deletionPolicy": deletion, "reconcilePolicy": reconcile, "target": target, "ownedBy": owner,
             "onDelete": { "effect": effect, "message": sentence },
-            "findings": findings.iter().map(|it| json!({ "code": it.code, "message": it.text })).collect::<Vec<_>>(),
+            "findings": findings,
         }))?;
     } else {
         let mut table = out.table();

@@ -6,7 +6,10 @@ mod check;
 mod connect;
 mod doctor;
 mod explain;
+mod init;
 mod output;
+mod plan;
+mod published;
 mod serve;
 mod sources;
 mod transfer;
@@ -30,8 +33,12 @@ struct Cli {
 enum Command {
     /// Run the admission webhook
     Serve(serve::Args),
+    /// Print a first values file for the chart, from what the cluster holds
+    Init(init::Args),
     /// Check manifests offline, and show the policies that each object would get
     Check(check::Args),
+    /// Say what applying manifests does to Coder
+    Plan(plan::Args),
     /// Say what deleting an object does to Coder, and why
     Explain(explain::Args),
     /// List stored objects that need attention, and the targets that were retained
@@ -105,7 +112,9 @@ fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(args) => serve::run(args, &kubeconfig, out).await,
+            Command::Init(args) => init::run(&args, &kubeconfig, out).await,
             Command::Check(args) => check::run(&args, out).await,
+            Command::Plan(args) => plan::run(&args, &kubeconfig, out).await,
             Command::Explain(args) => explain::run(&args, &kubeconfig, out).await,
             Command::Audit(args) => audit::run(&args, &kubeconfig, out).await,
             Command::Adopt(args) => adopt::run(&args, out).await,

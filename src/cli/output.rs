@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use crate::model::{Annotations, Policy, Source};
+use crate::model::{Annotations, Object, Policy, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -66,6 +66,11 @@ pub fn notice(line: &str) {
 /// Escapes and truncates untrusted text so that it fits in one table cell.
 pub fn cell(text: &str) -> String {
     text.escape_debug().take(253).collect()
+}
+
+/// Such as `team-a/CoderProvisioner/ci`.
+pub fn label(Object { namespace, kind, name, .. }: &Object) -> String {
+    format!("{}/{}/{}", cell(namespace), kind.name, cell(name)).trim_start_matches('/').to_owned()
 }
 
 /// A policy as a controller reads it, and where it came from.

@@ -1,13 +1,13 @@
-//! The manifest files that `check`, `plan` and `adopt` read, and the Namespaces in them.
+//! The manifest files that `check`, `plan` and `adopt` read, and how the objects in them depend on one another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::Context;
 
 use crate::config::Config;
 use crate::manifest::{File, Manifest, Repository};
-use crate::model::{Code, Finding, Key, Namespace, Place, Quoted};
+use crate::model::{Code, Finding, Key, Namespace, Object, ObjectKey, Place, Quoted};
 
 #[derive(clap::Args)]
 pub struct Sources {
@@ -68,4 +68,25 @@ impl<'a> Namespaces<'a> {
             }),
         }
     }
+}
+
+/// Orders objects so that each owner comes before its dependents, which inherit its policies. An owner reference that
+/// would close a cycle is ignored.
+pub fn owners_first<T>(config: &Config, objects: Vec<(T, Object)>) -> Vec<(T, Object)> {
+    let positions: HashMap<ObjectKey, usize> =
+        objects.iter().enumerate().map(|(at, (_, it))| (it.key(), at)).collect();
+    let mut waiting: Vec<_> = objects.into_iter().map(Some).collect();
+    let (mut ordered, mut visited) = (Vec::new(), BTreeSet::new());
+    let mut stack: Vec<(usize, bool)> = (0..waiting.len()).rev().map(|at| (at, false)).collect();
+    while let Some((at, owners_done)) = stack.pop() {
+        if owners_done {
+            ordered.extend(waiting[at].take());
+        } else if let Some((_, object)) = waiting[at].as_ref().filter(|_| visited.insert(at)) {
+            stack.push((at, true));
+            stack.extend(
+                config.owner_keys(object).filter_map(|(_, key)| Some((*positions.get(&key)?, false))),
+            );
+        }
+    }
+    ordered
 }

@@ -28,6 +28,9 @@ use crate::model::{OwnershipSpec, OwnershipStatus};
 )]
 pub struct CoderOwnershipSpec(pub OwnershipSpec);
 
+/// The name of each namespace's one LifecycleStatus.
+pub const STATUS_NAME: &str = "default";
+
 /// Empty: nothing here is an input.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -62,6 +65,8 @@ pub struct Summary {
     pub finding_count: i64,
     /// The first 100 audit findings.
     pub findings: Vec<Reported>,
+    /// The part of the configuration that applies here, in JSON. The command line reads it for users who may not read the whole.
+    pub config: String,
 }
 
 #[derive(Clone, Debug, Default, Hash, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ mod control_planes;
 pub mod crds;
 mod detaching;
 mod discovery;
+mod events;
 mod live;
 mod ownerships;
 mod pages;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cache::{Cache, Change};
+pub use events::{Events, Occurrence};
 use kube::Client;
 pub use live::{Live, WriteOutcome, is_name};
 use parking_lot::Mutex;
@@ -38,6 +40,7 @@ pub struct Cluster {
     pub client: Client,
     /// Empty unless [`Cluster::watch`] runs.
     pub cache: Cache,
+    pub events: Events,
     /// The CRD of each installed kind, by its name.
     known_crds: Mutex<HashMap<String, Arc<Crd>>>,
     namespace_reads: SharedReads<Answer<Namespace>>,
@@ -48,6 +51,7 @@ impl Cluster {
         Self {
             client,
             cache: Cache::default(),
+            events: Events::default(),
             known_crds: Mutex::default(),
             namespace_reads: SharedReads::default(),
         }
@@ -75,4 +79,9 @@ pub fn explain(error: &kube::Error) -> String {
 
 pub fn has_status(error: &kube::Error, codes: &[u16]) -> bool {
     matches!(error, kube::Error::Api(status) if codes.contains(&status.code))
+}
+
+/// Turns one HTTP status into `None`. With 404, that covers both a missing object and a kind that is not installed.
+pub async fn unless<T>(status: u16, call: impl Future<Output = kube::Result<T>>) -> kube::Result<Option<T>> {
+    call.await.map(Some).or_else(|error| if has_status(&error, &[status]) { Ok(None) } else { Err(error) })
 }

@@ -131,7 +131,7 @@ impl Endpoint {
         Ok(body)
     }
 
-    async fn send_once(&self, request: &Request) -> Result<Body, Fault> {
+    pub async fn send_once(&self, request: &Request) -> Result<Body, Fault> {
         let call = match &request.body {
             Some(body) => self
                 .http
@@ -167,7 +167,7 @@ impl Endpoint {
         self.count(Fault::new("timeout", "did not answer in time"))
     }
 
-    fn count(&self, fault: Fault) -> Unavailable {
+    pub fn count(&self, fault: Fault) -> Unavailable {
         self.count_outcome(fault.outcome);
         failed(&self.name, fault.text)
     }

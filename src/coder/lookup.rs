@@ -49,26 +49,6 @@ impl CoderFacts for Session<'_> {
     }
 }
 
-impl Session<'_> {
-    /// Fails unless the token can see every target of a type in an organization.
-    pub async fn check_token_access(
-        &self,
-        deployment: &str,
-        target_type: TargetType,
-        organization: Option<&Reference>,
-    ) -> Answer<()> {
-        let lookup = Lookup { session: self, deployment };
-        let scope = lookup.scope(organization, None).await?;
-        if let (Some(missing), None) = (organization, &scope.organization) {
-            return Err(failed(deployment, format_args!("has no organization {missing}")));
-        }
-        // Look up a made-up name, because a real look-up also reveals a missing licence, a missing route or a 403.
-        let name = "coder-lifecycle-doctor".to_owned();
-        let declared = Declared { target_type, name, organization: organization.cloned(), owner: None };
-        lookup.by_name(&declared).await.map(drop)
-    }
-}
-
 impl Lookup<'_> {
     async fn scope(self, organization: Option<&Reference>, owner: Option<&Reference>) -> Answer<Scope> {
         let mut scope = Scope::default();

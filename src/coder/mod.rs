@@ -1,5 +1,6 @@
 //! A read-only client for Coder's REST API. Its one POST, `/authcheck`, only asks what the token may see.
 
+mod access;
 mod endpoint;
 mod lookup;
 mod reply;
@@ -8,6 +9,7 @@ mod wire;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+pub use access::Cause;
 use anyhow::Context;
 use endpoint::{Call, Endpoint, Token};
 use parking_lot::Mutex;
@@ -69,10 +71,13 @@ impl Coder {
 }
 
 impl Session<'_> {
+    fn endpoint(&self, deployment: &str) -> Answer<&Endpoint> {
+        self.coder.endpoints.get(deployment).ok_or_else(|| failed(deployment, "is not configured"))
+    }
+
     /// Makes a call and decodes its JSON. `None` means "missing or not permitted", which Coder does not tell apart.
     async fn ask<T: DeserializeOwned>(&self, deployment: &str, call: Call<'_>) -> Answer<Option<T>> {
-        let endpoint =
-            self.coder.endpoints.get(deployment).ok_or_else(|| failed(deployment, "is not configured"))?;
+        let endpoint = self.endpoint(deployment)?;
         let request = endpoint.request(call)?;
         let known = self.answers.lock().get(&request.key).cloned();
         let answer = match known {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::tenants::TenantEntry;
-use super::{Config, Defaults, Deployment, Mode, kinds};
+use super::{Config, Defaults, Deployment, Mode, TOKEN_FOLDER, kinds};
 use crate::model::{Reconcile, is_dns_label};
 
 #[derive(Default, Deserialize)]
@@ -35,12 +35,35 @@ struct DeploymentEntry {
     url: String,
     #[serde(default)]
     aliases: Vec<String>,
-    token_file: PathBuf,
+    token_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
 }
 
+const CHART_VALUES: &str = include_str!("../../charts/coder-lifecycle/values.yaml");
+
+/// Parses a configuration, or a values file of the chart that has one under `config`.
 pub fn parse(yaml: &str) -> Result<Config, String> {
-    let value = yaml_value(yaml)?;
+    let (mut value, chart) = (yaml_value(yaml)?, yaml_value(CHART_VALUES)?);
+    let keys = || value.as_object().into_iter().flat_map(Map::keys);
+    let is_the_charts =
+        |key: &String| chart.get(key).is_some() || ["global", "enabled"].contains(&key.as_str());
+    if !keys().any(is_the_charts) {
+        return from_value(value);
+    }
+    if let Some(stray) = keys().find(|key| !is_the_charts(key)) {
+        return Err(format!(
+            "{stray}: the chart has no such value; if it is a key of the configuration, put it under config"
+        ));
+    }
+    let config = Some(value["config"].take()).filter(|it| !it.is_null());
+    from_value(config.unwrap_or_else(|| Map::new().into())).map_err(|problem| format!("config.{problem}"))
+}
+
+fn from_value(value: Value) -> Result<Config, String> {
+    let public_keys =
+        ["mode", "defaults", "checkNames", "stampDefaults", "autoDetach", "operatorNamespace", "kinds"];
+    let public_settings =
+        public_keys.into_iter().filter_map(|key| Some((key, value.get(key)?.clone()))).collect();
     let says_delete = value.pointer("/defaults/deletionPolicy").is_some_and(|it| it == "delete");
     let file: File = typed("", value)?;
     if says_delete && file.defaults.reconcile_policy == Reconcile::Observe {
@@ -66,6 +89,7 @@ pub fn parse(yaml: &str) -> Result<Config, String> {
         entry.check(&deployments).map_err(|problem| format!("tenants[{index}]{problem}"))
     });
     Ok(Config {
+        public_settings,
         mode: file.mode,
         defaults: file.defaults,
         controllers,
@@ -136,7 +160,7 @@ impl DeploymentEntry {
                 .iter()
                 .map(|alias| url("aliases", alias))
                 .collect::<Result<Vec<Url>, _>>()?,
-            token_file: self.token_file,
+            token_file: self.token_file.unwrap_or_else(|| format!("{TOKEN_FOLDER}/{name}/token").into()),
             ca_file: self.ca_file,
         })
     }

@@ -1,5 +1,6 @@
 //! The configuration file, parsed and checked once at start-up.
 
+mod excerpt;
 mod file;
 mod kinds;
 mod tenants;
@@ -12,11 +13,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-pub use tenants::Tenant;
+pub use tenants::{Tenant, is_principal};
 use url::Url;
 
 use crate::model::{Code, Deletion, Kind, Object, ObjectKey, Reconcile, base_url};
 use crate::text::Text;
+
+/// Where the chart mounts each deployment's token, as `<deployment>/token`.
+pub const TOKEN_FOLDER: &str = "/var/run/secrets/coder";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -72,6 +76,8 @@ pub struct Config {
     pub deployments: BTreeMap<String, Deployment>,
     pub tenants: Vec<Tenant>,
     pub kinds: Vec<Arc<Kind>>,
+    /// The keys of the file that say nothing about any tenant, as they were written.
+    public_settings: serde_json::Value,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -74,7 +74,7 @@ impl TenantEntry {
         let owners = self.owners.as_deref().unwrap_or_default();
         for (key, names) in [("organizations", self.organizations.as_slice()), ("owners", owners)] {
             if let Some(bad) =
-                names.iter().find(|name| !names_one(name) || (key == "owners" && *name == "me"))
+                names.iter().find(|name| !is_principal(name) || (key == "owners" && *name == "me"))
             {
                 return Err(format!(
                     ".{key}: {bad:?} names nothing definite; write a name or a hyphenated UUID"
@@ -122,7 +122,8 @@ impl SelectorEntry {
     }
 }
 
-fn names_one(text: &str) -> bool {
+/// Whether the text names one definite organization or user.
+pub fn is_principal(text: &str) -> bool {
     match Reference::user(text) {
         Reference::Name(name) => {
             is_dns_label(&name.to_ascii_lowercase()) && uuid::Uuid::try_parse(&name).is_err()

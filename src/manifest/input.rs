@@ -110,6 +110,11 @@ impl File {
         self.name() + &position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default()
     }
 
+    /// Its problem, after the place where it is.
+    pub fn located_problem(&self) -> Option<String> {
+        self.problem.as_ref().map(|it| format!("{}: {}", self.locate(it.span.as_ref()), it.message))
+    }
+
     /// Returns the path for display, with control characters replaced so that it stays on one line.
     pub fn name(&self) -> String {
         self.path
@@ -148,6 +153,10 @@ impl Manifest {
             .filter_map(|it| self.metadata(it)?.as_str())
             .find(|it| !it.is_empty())
             .unwrap_or_default()
+    }
+
+    pub fn namespace_name(&self) -> Option<&str> {
+        self.metadata("namespace")?.as_str().filter(|it| !it.is_empty())
     }
 
     pub(super) fn metadata(&self, field: &str) -> Option<&Node> {

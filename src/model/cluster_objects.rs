@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{Annotations, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,8 +19,25 @@ pub struct Namespace {
 pub struct ControlPlane {
     /// Where the operator calls Coder. It is empty until the control plane runs.
     pub url: String,
+    /// Where people reach Coder, if the spec says so.
+    pub access_url: Option<String>,
     /// `spec.templateTests.allowRetain`.
     pub allows_retain: bool,
+}
+
+impl ControlPlane {
+    pub const KIND: &str = "CoderControlPlane";
+
+    pub fn from_json(json: &Value) -> Self {
+        let mut variables = json["spec"]["extraEnv"].as_array().into_iter().flatten();
+        let access_url =
+            variables.rfind(|it| it["name"] == "CODER_ACCESS_URL").and_then(|it| it["value"].as_str());
+        Self {
+            url: json["status"]["url"].as_str().unwrap_or_default().to_owned(),
+            access_url: access_url.map(str::to_owned),
+            allows_retain: json["spec"]["templateTests"]["allowRetain"] == true,
+        }
+    }
 }
 
 /// A Namespace's labels, by which tenant entries can select it.

@@ -33,6 +33,31 @@ pub enum Code {
 }
 
 impl Code {
+    pub const ALL: [Self; 22] = [
+        Self::InvalidValue,
+        Self::InvalidKey,
+        Self::Conflict,
+        Self::Locked,
+        Self::InvalidNamespace,
+        Self::Unstamped,
+        Self::Unavailable,
+        Self::Unsupported,
+        Self::AdoptForbidden,
+        Self::Tenant,
+        Self::NotFound,
+        Self::Identity,
+        Self::AlreadyOwned,
+        Self::Exists,
+        Self::StatusForbidden,
+        Self::AmbiguousCreate,
+        Self::WouldDelete,
+        Self::Detached,
+        Self::LessSafe,
+        Self::Unverified,
+        Self::Leaked,
+        Self::InvalidManifest,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::InvalidValue => "invalid-value",
@@ -58,6 +83,10 @@ impl Code {
             Self::Leaked => "leaked",
             Self::InvalidManifest => "invalid-manifest",
         }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|code| code.as_str() == text)
     }
 
     /// Whether a denial, as the API server passes it on, has a finding with this code.
@@ -90,11 +119,34 @@ pub enum Place {
     LabelKey(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub code: Code,
+    #[serde(rename = "message")]
     pub text: String,
+    #[serde(skip)]
     pub place: Place,
+}
+
+impl Finding {
+    /// Reads findings back from a message or a warning of the webhook. Text that ends in no code is left out.
+    pub fn parse_all(message: &str) -> Vec<Self> {
+        let (mut findings, mut start, mut is_quoted, mut is_escaped) = (Vec::new(), 0, false, false);
+        for (at, c) in message.char_indices() {
+            // A user's text is always quoted, and may look like a code.
+            is_quoted ^= c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            if c == ']'
+                && !is_quoted
+                && let Some((text, name)) = message[start..at].rsplit_once(" [")
+                && let Some(code) = Code::parse(name)
+            {
+                findings.push(code.because(text.trim_start_matches("; ")));
+                start = at + 1;
+            }
+        }
+        findings
+    }
 }
 
 impl Display for Finding {

@@ -192,12 +192,17 @@ impl Ownership {
         self.with_condition(BOUND, Truth::False, "Released", now)
     }
 
-    pub fn verified(mut self, outcome: Verification, now: Timestamp) -> Self {
+    /// Notes whether the target is missing, and leaves the `Verified` condition as it is.
+    pub fn looked_for(mut self, outcome: Verification, now: Timestamp) -> Self {
         self.status.missing_since = match outcome {
             Verification::Missing => self.status.missing_since.or(Some(whole_seconds(now))),
             Verification::NotChecked => self.status.missing_since,
             _ => None,
         };
+        self
+    }
+
+    pub fn verified(self, outcome: Verification, now: Timestamp) -> Self {
         let (status, reason) = match outcome {
             Verification::Checked => (Truth::True, "Checked"),
             Verification::Created => (Truth::True, "Created"),
@@ -205,7 +210,7 @@ impl Ownership {
             Verification::LeftTenant => (Truth::False, "LeftTenant"),
             Verification::NotChecked => (Truth::Unknown, "NotChecked"),
         };
-        self.with_condition(VERIFIED, status, reason, now)
+        self.looked_for(outcome, now).with_condition(VERIFIED, status, reason, now)
     }
 
     fn with_condition(mut self, name: &str, status: Truth, reason: &str, now: Timestamp) -> Self {

@@ -40,7 +40,12 @@ impl Evaluator<'_> {
         let declared = new.declared().ok_or_else(|| no_target(new))?;
         let tenancy = self.check_tenant(new, &declared, verdict).await?;
         let id = requested_id(write)?;
-        let target = self.find(&tenancy, &declared, id).await?;
+        let target = match self.find(&tenancy, &declared, id).await {
+            Err(cause @ Unavailable::Offline(_)) => {
+                return Err(self.offline_failure(new, Code::AlreadyOwned, cause).await);
+            }
+            answer => answer?,
+        };
         // Coder no longer has the detached object's own target, so the controller starts afresh under its name.
         if target.is_none() && undoes_detach(write) {
             return self.check_name(write, verdict).await;

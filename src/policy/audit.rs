@@ -3,8 +3,8 @@
 use super::inheritance::{Inheritable, Inheritance, Stamp};
 use super::{Advice, Evaluator, Failure, Freshness, adoption, advice, honors, plain_names, syntax};
 use crate::model::{
-    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Quoted, Reconcile, Source,
-    TargetKey, TargetKeys,
+    Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Place, Policy, Quoted, Reconcile,
+    Source, TargetKey, TargetKeys,
 };
 
 /// What is known of an object's target beyond the object itself.
@@ -99,6 +99,29 @@ impl Evaluator<'_> {
     }
 }
 
+impl Evaluator<'_> {
+    /// Whether only Coder can tell if the object is inside its tenant, as when it names the organization `default`.
+    pub async fn is_tenant_undecided(self, object: &Object) -> bool {
+        let Some(declared) = object.declared().filter(|_| !object.is_detached()) else { return false };
+        matches!(self.check_tenant_offline(object, &declared).await, Ok((_, false)))
+    }
+
+    /// The annotations that mend an object's `less-safe` findings, as far as they would be admitted. Each value is a
+    /// safe one, so writing them can lower nothing.
+    pub async fn safer_values(self, object: &Object, findings: &[Finding]) -> Vec<(Key, &'static str)> {
+        let is_found =
+            |key| findings.iter().any(|it| it.code == Code::LessSafe && it.place == Place::Value(key));
+        let advice = self.advice(object).await;
+        let observes = is_found(Key::Reconcile) && advice.obstacle(Reconcile::Observe).is_none();
+        let retains = (observes || is_found(Key::Deletion)) && advice.obstacle(Deletion::Retain).is_none();
+        let values = [
+            (retains, Key::Deletion, Deletion::Retain.as_str()),
+            (observes, Key::Reconcile, Reconcile::Observe.as_str()),
+        ];
+        values.into_iter().filter(|(is_wanted, ..)| *is_wanted).map(|(_, key, value)| (key, value)).collect()
+    }
+}
+
 /// An object's own lax value is a decision, so it is reported only under a lock.
 async fn less_safe<P: Inheritable>(
     annotations: &Annotations,
@@ -141,6 +164,11 @@ fn target_finding(object: &Object, evidence: &Evidence<'_>) -> Option<Finding> {
         );
     }
     let text = match ownership.filter(|ownership| ownership.is_held_by(object)) {
+        Some(ownership) if ownership.unverified_reason().is_none() => {
+            let (target, since) = (object.target_name_and_id(), ownership.status.missing_since?);
+            let fix = "find out who deleted it there, and then have the controller make another or delete this object";
+            return Some(Code::NotFound.because(format!("Coder has not had {target} since {since}; {fix}")));
+        }
         Some(ownership) => format!("its ownership is not verified ({}); look at the target in Coder", ownership.unverified_reason()?),
         None if object.has_pending_adoption() && !matches!(evidence.ownership, OwnershipLookup::Skipped) => {
             "it has no ownership, so its adoption never passed the checks; remove the annotation and add it again".into()

@@ -54,6 +54,17 @@ impl Evaluator<'_> {
         Evaluator { coder: &NoCoder, ..self }.validate_plain_delete(object, &Requester::default()).await
     }
 
+    /// The effect of a DELETE whose outcome the webhook has already given, for a caller that may not be able to make
+    /// its checks. A retained object that was admitted is one that the webhook detaches, or that needs no detach.
+    pub async fn effect_of_delete(self, object: &Object, is_admitted: bool) -> Effect {
+        let actual = self.with_actual_honors(object).await.unwrap_or(Cow::Borrowed(object));
+        let is_detached_for_it = is_admitted && self.config.auto_detach && object.retains();
+        match Effect::of_delete(&actual) {
+            Effect::Delete if is_detached_for_it => Effect::Keep,
+            effect => effect,
+        }
+    }
+
     /// Checks the adoption again, because the target may have become somebody else's since it was admitted.
     async fn check_adopted_target(self, object: &Object, verdict: &mut Verdict) -> Checked {
         let (Some(declared), Some(id)) = (object.declared(), object.id()) else { return Ok(()) };

@@ -29,6 +29,9 @@ pub enum Replacement {
 }
 
 impl Effect {
+    /// What [`Self::as_str`] can return, with the most harmful first.
+    pub const NAMES: [&str; 6] = ["delete", "replace", "adopt", "keep", "create", "none"];
+
     pub fn of_delete(object: &Object) -> Self {
         let is_passive = object.is_detached() || object.observes();
         if object.has_finalizer() && object.has_unheeded_policy() {

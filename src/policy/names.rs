@@ -1,7 +1,7 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
-use super::{Checked, Effect, Evaluator, Verdict, Write, check_identity, guards};
-use crate::model::{Answer, Code, Key, Left, Object, Ownership, Target, TargetKey};
+use super::{Checked, Effect, Evaluator, Failure, Verdict, Write, check_identity, guards};
+use crate::model::{Answer, Code, Key, Left, Object, Ownership, Target, TargetKey, TargetKeys, Unavailable};
 
 impl Evaluator<'_> {
     pub(super) async fn check_name(self, write: Write<'_>, verdict: &mut Verdict) -> Checked {
@@ -14,7 +14,12 @@ impl Evaluator<'_> {
         if !new.manages() || !self.config.check_names {
             return Ok(());
         }
-        let target = self.coder.target_by_name(tenancy.deployment, &declared).await?;
+        let target = match self.coder.target_by_name(tenancy.deployment, &declared).await {
+            Err(cause @ Unavailable::Offline(_)) => {
+                return Err(self.offline_failure(new, Code::Exists, cause).await);
+            }
+            answer => answer?,
+        };
         if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
             return Ok(());
         }
@@ -46,6 +51,16 @@ impl Evaluator<'_> {
             text += &self.how_to_adopt(write, &target, rival.is_some()).await.unwrap_or_default();
         }
         Err(Code::Exists.because(text).into())
+    }
+
+    /// Without Coder, a rival that spells the name in the same way is the only reason that can be found to refuse it.
+    pub(super) async fn offline_failure(self, object: &Object, code: Code, cause: Unavailable) -> Failure {
+        let Ok(Some(rival)) = self.rival(object, TargetKeys::of(object).name.as_slice()).await else {
+            return cause.into();
+        };
+        let rival = object.name_for_author(&rival.kind.name, &rival.namespace, &rival.name);
+        code.because(format!("{} is already declared by {rival}; choose another name", object.target_name()))
+            .into()
     }
 
     /// Whether an earlier object of this kind, namespace and name was meant to delete the target, and did not. That

@@ -16,6 +16,13 @@ impl Evaluator<'_> {
         verdict
     }
 
+    /// The effect that [`Self::validate`] would find, without its checks.
+    pub async fn effect_of(self, write: Write<'_>) -> Effect {
+        let actual = self.with_actual_honors(write.new).await.ok();
+        let write = Write { new: actual.as_deref().unwrap_or(write.new), ..write };
+        Effect::of_write(write, self.is_adopt_request(write, true).await.unwrap_or(true))
+    }
+
     async fn run_checks(self, write: Write<'_>) -> Verdict {
         let Write { old, new, .. } = write;
         let mut verdict = Verdict::default();

@@ -64,8 +64,12 @@ impl Reply {
     }
 
     pub fn message(&self) -> String {
-        let findings = self.denials.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-        self.object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default() + &findings
+        self.object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default() + &self.findings()
+    }
+
+    /// The message without the object's name.
+    pub fn findings(&self) -> String {
+        self.denials.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
     }
 
     pub fn joined_codes(&self) -> String {

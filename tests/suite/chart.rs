@@ -35,6 +35,7 @@ fn every_option() -> Value {
         "extraVolumeMounts": [{ "name": "ca", "mountPath": "/etc/coder" }],
         "networkPolicy": { "enabled": true, "apiServer": [{ "ipBlock": { "cidr": "127.0.0.0/8" } }] },
         "serviceMonitor": { "enabled": true, "labels": { "release": "prometheus" } }, "prometheusRule": { "enabled": true },
+        "grafanaDashboard": { "enabled": true },
     })
 }
 
@@ -91,15 +92,28 @@ fn every_option_renders_objects_that_the_api_server_takes() {
     assert!(!of_kind(&ours, "Role").to_string().contains("secrets"));
     assert_eq!(of_kind(&foreign, "ServiceMonitor").text("metadata/labels/release"), "prometheus");
 
+    let team = team(&[]);
+    team.create(&template(&unique("counted"))).ok();
+    (0..2).for_each(|_| _ = team.create(&template("typo").with(DELETION, "x")).refused("invalid-value"));
+    eventually("an Event is written", || {
+        team.by_admin().kubectl("get events -o name").out.contains("template")
+    });
     let exposed =
         WORLD.replicas.lock().iter().map(|replica| replica.admin_page("/metrics").1).collect::<String>();
-    let rules = of_kind(&foreign, "PrometheusRule").to_string();
+    let map = ours.iter().find(|it| it["metadata"]["labels"]["grafana_dashboard"] == "1").unwrap();
+    let dashboard: Value = serde_json::from_str(map.text("data/coder-lifecycle.json")).unwrap();
+    let rules = format!("{}{dashboard}", of_kind(&foreign, "PrometheusRule"));
     for metric in rules
         .split(|c: char| !c.is_ascii_lowercase() && c != '_')
         .filter(|word| word.starts_with("coder_lifecycle_"))
     {
-        let is_lazy = ["_total", "_unguarded"].iter().any(|suffix| metric.ends_with(suffix));
-        assert!(is_lazy || exposed.contains(metric), "an alert reads {metric}, which does not exist");
+        let family = format!("# TYPE {} ", metric.trim_end_matches("_total").trim_end_matches("_bucket"));
+        // These two have no sample until something has gone wrong.
+        let is_lazy = ["_unguarded", "_findings"].iter().any(|suffix| metric.ends_with(suffix));
+        assert!(
+            is_lazy || exposed.contains(&family),
+            "an alert or a panel reads {metric}, which does not exist"
+        );
     }
 }
 

@@ -71,7 +71,11 @@ fn audit_pages_through_a_namespace_and_lists_what_was_retained() {
     WORLD.cli(&audit).ok().says(&id).says("260 governed objects: 0 findings, 1 retained target");
 
     WORLD.admin.annotate("Namespace", &team.namespace, DELETION, "retain").ok();
-    WORLD.cli(&audit).exits(1).says("CoderWorkspaceProxy/proxy-259").says("less-safe");
+    WORLD
+        .cli(&audit)
+        .exits(1)
+        .says("CoderWorkspaceProxy/proxy-0, proxy-1, proxy-10 and 257 more   less-safe")
+        .says(&format!("run: coder-lifecycle audit --fix -n {}\n", team.namespace));
     let report = WORLD.cli(&format!("{audit} -o json")).exits(1).json();
     assert_eq!(
         (report["findings"].as_array().unwrap().len(), report.text("retained/0/target/id")),
@@ -128,4 +132,84 @@ fn a_viewer_reads_their_namespaces_status_and_nothing_of_another_tenant() {
     eventually("an annotated namespace has one", || !theirs.get("LifecycleStatus", "default").is_null());
     WORLD.admin.annotate("Namespace", &theirs.namespace, DELETION, Value::Null).ok();
     eventually("it goes with the last annotation", || theirs.get("LifecycleStatus", "default").is_null());
+}
+
+#[test]
+fn a_viewer_runs_explain_and_audit_and_learns_nothing_of_another_tenant() {
+    let world = &*AUTO_DETACH_WORLD;
+    let (ours, elsewhere, name) =
+        (world.namespace("team-a", &[]), world.namespace("team-a", &[]), unique("viewed"));
+    ours.create(&finalized_provisioner(&name).with(DELETION, "retain")).ok();
+    ours.create(&template("lax").set("spec/name", unique("lax"))).ok();
+    world.admin.annotate("Namespace", &ours.namespace, DELETION, "retain").ok();
+    ours.by_admin().kubectl("create rolebinding view --clusterrole=view --user=viewer").ok();
+    eventually("the status is there", || ours.by("viewer").kubectl("get lifecyclestatus default").is_ok());
+    let kubeconfig = world.plane.kubeconfig_of("viewer");
+    let run = |words: &str| {
+        let run = world.cli(&format!("{words} --kubeconfig {}", kubeconfig.display()));
+        run.never_says("globex").never_says("team-b").never_says("team-a-*").clone()
+    };
+    run(&format!("explain coderprovisioner/{name} -n {}", ours.namespace))
+        .ok()
+        .says("because the webhook detaches the object first")
+        .says("prod")
+        .never_says("forbidden");
+    run(&format!("audit -n {}", ours.namespace))
+        .exits(1)
+        .says("Template/lax")
+        .says("less-safe")
+        .never_says("forbidden");
+    run(&format!("audit --fix -n {}", ours.namespace))
+        .exits(1)
+        .says("could not annotate it")
+        .says("less-safe");
+    run(&format!("audit -n {}", elsewhere.namespace)).exits(2).says("forbidden");
+    run("audit").exits(2).says("name one namespace with -n");
+}
+
+#[test]
+fn fix_raises_what_can_be_raised_and_lowers_nothing() {
+    let (team, key) = (team(&[]), unique("key"));
+    let named = |name: &str| template(name).set("spec/name", unique(name));
+    for object in [
+        named("inherits"),
+        named("chose").with(DELETION, "delete"),
+        named("safe").with(DELETION, "retain"),
+        provisioner(&key),
+    ] {
+        team.create(&object).ok();
+    }
+    let stamps = || {
+        ["inherits", "chose", "safe"].map(|name| team.get("Template", name).annotation(DELETION).to_owned())
+    };
+    let audit = |flags: &str| WORLD.cli(&format!("audit -n {} {flags}", team.namespace));
+    WORLD.admin.annotate("Namespace", &team.namespace, DELETION, "retain").ok();
+    audit("--fix --dry-run").exits(1).says("Template/inherits: would get coder.com/deletion-policy=retain");
+    assert_eq!(stamps(), ["delete", "delete", "retain"]);
+    assert_eq!(audit("--fix -o json").ok().json()["fixes"].as_array().unwrap().len(), 2);
+    assert_eq!(stamps(), ["retain", "delete", "retain"]);
+    WORLD.admin.annotate("Namespace", &team.namespace, DELETION, "delete").ok();
+    audit("--fix").ok().never_says("got");
+    assert_eq!(stamps(), ["retain", "delete", "retain"]);
+
+    // A provisioner's controller ignores `observe`, so its finding has to stay.
+    let locked = namespace(
+        &team.namespace,
+        &[(DELETION, "retain"), (RECONCILE, "observe"), (LOCKS, "reconcile-policy")],
+    );
+    WORLD.admin.patch("Namespace", &team.namespace, locked).ok();
+    audit("--fix").exits(1).says(&format!("CoderProvisioner/{key}")).says("1 finding");
+    assert_eq!(
+        (stamps(), team.get("Template", "chose").annotation(RECONCILE)),
+        (["retain"; 3].map(String::from), "observe")
+    );
+}
+
+#[test]
+fn audit_says_when_only_coder_can_tell_whether_an_object_is_inside_its_tenant() {
+    let team = WARN_WORLD.namespace("team-a", &[]);
+    team.create(&object("Template", &unique("unplaced"), json!({}))).ok().says("[tenant]");
+    WARN_WORLD
+        .cli(&format!("audit -n {}", team.namespace))
+        .says("Could not tell whether the tenant covers 1 object");
 }

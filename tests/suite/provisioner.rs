@@ -44,18 +44,15 @@ fn a_retained_key_survives(world: &World) {
         team.get("CoderProvisioner", &name).text("metadata/finalizers/0") == KEY_CLEANUP
     });
     team.delete("CoderProvisioner", &name).refused("would-delete");
-    world.cli("doctor").exits(1).says("FAIL  uninstall").says(&name);
+    world.cli("doctor").ok().says("pass  uninstall");
+    world.cli("doctor --uninstall").exits(1).says("FAIL  uninstall").says(&name);
 
     team.kubectl(&format!("annotate coderprovisioner {name} {DETACH}=true")).ok();
     let (detached, before) = (team.get("CoderProvisioner", &name), reconciles.load(SeqCst));
-    let refusals = || {
-        world.replicas.lock()[0]
-            .logged("decision")
-            .iter()
-            .filter(|it| it["codes"] == "detached" && it["name"] == *name)
-            .count()
-    };
+    let refusals = || world.replicas.lock()[0].metric("decisions_total", &["code=\"detached\""]) as usize;
     eventually("the controller has tried twice", || refusals() >= 2);
+    // That is routine, so it makes no noise.
+    assert!(world.replicas.lock()[0].logged("decision").iter().all(|it| it["codes"] != "detached"));
     assert_eq!(
         team.get("CoderProvisioner", &name),
         detached,

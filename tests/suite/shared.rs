@@ -69,6 +69,7 @@ pub fn install_operator_crds(world: &World) {
     for kind in Generation::Today.kinds()[1..].iter().chain(&["CoderWorkspaceClaim", "CoderControlPlane"]) {
         world.admin.create(&crd(kind)).ok();
     }
+    world.admin.kubectl("wait --for=condition=Established crd --all").ok();
 }
 
 pub const KEY: &str = "CoderProvisioner";

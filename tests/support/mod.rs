@@ -6,6 +6,7 @@
 
 pub mod api;
 pub mod coder;
+pub mod guide;
 pub mod hook;
 pub mod interrupter;
 pub mod manager;

@@ -82,11 +82,62 @@ impl World {
                 ],
             )
             .ok();
+        self.point_service_at_loopback();
+    }
+
+    fn point_service_at_loopback(&self) {
         let external = json!({
             "type": "ExternalName", "externalName": "localhost",
             "clusterIP": null, "clusterIPs": null, "ipFamilies": null, "ipFamilyPolicy": null,
         });
         self.admin.patch("Service", NAME, json!({ "spec": external })).ok();
+    }
+
+    /// Does what the kubelet and kube-proxy would for a release that somebody else installed, with their own values.
+    pub fn run_installed_release(&self) {
+        self.point_service_at_loopback();
+        for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+            let mut webhooks = self.admin.get(kind, NAME)["webhooks"].take();
+            webhooks
+                .as_array_mut()
+                .unwrap()
+                .iter_mut()
+                .for_each(|it| it["clientConfig"]["service"]["port"] = self.service.port.into());
+            self.admin.patch(kind, NAME, json!({ "webhooks": webhooks })).ok();
+        }
+        self.add_replicas(1);
+    }
+
+    /// Writes the configuration and the tokens that the pod would mount into the plane's folder.
+    pub fn mount_volumes(&self) {
+        let folder = &self.plane.folder;
+        let mut config: Value =
+            serde_saphyr::from_str(self.admin.get("ConfigMap", NAME).text("data/config.yaml")).unwrap();
+        for (name, deployment) in
+            config.get_mut("deployments").and_then(Value::as_object_mut).into_iter().flatten()
+        {
+            deployment
+                .as_object_mut()
+                .unwrap()
+                .entry("tokenFile")
+                .or_insert(json!(folder.join(&format!("tokens/{name}/token"))));
+        }
+        folder.write("config/config.yaml", config.to_string());
+        let volumes = self.admin.get("Deployment", NAME)["spec"]["template"]["spec"]["volumes"].take();
+        for source in volumes
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|it| it["projected"]["sources"].as_array())
+            .flatten()
+        {
+            let data = self.admin.get("Secret", source.text("secret/name"))["data"]
+                [source.text("secret/items/0/key")]
+            .clone();
+            if let Ok(k8s_openapi::ByteString(token)) = serde_json::from_value(data) {
+                folder.write(&format!("tokens/{}", source.text("secret/items/0/path")), token);
+            }
+        }
     }
 
     pub fn upgrade(&self, changes: Value) {
@@ -97,7 +148,7 @@ impl World {
     /// What the Deployment would run, with its mounts in the plane's folder and its ServiceAccount's token.
     pub fn replica_command(&self) -> Command {
         let folder = &self.plane.folder;
-        folder.write("config/config.yaml", self.admin.get("ConfigMap", NAME).text("data/config.yaml"));
+        self.mount_volumes();
         let token =
             self.admin.kubectl(&format!("create token {NAME} --duration=24h")).ok().out.trim().to_owned();
         let deployment = self.admin.get("Deployment", NAME);

@@ -44,6 +44,12 @@ spec:
           status:
             nullable: true
             properties:
+              config:
+                default: ""
+                description: >-
+                  The part of the configuration that applies here, in JSON. The command line
+                  reads it for users who may not read the whole.
+                type: string
               defaults:
                 additionalProperties:
                   properties:

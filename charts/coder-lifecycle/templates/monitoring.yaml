@@ -61,3 +61,12 @@ spec:
           labels: {severity: warning}
           annotations: {summary: "Nobody in config.controllers may write this kind's status."}
 {{- end }}
+{{- if (.Values.grafanaDashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "lifecycle.metadata" (list . "-dashboard") | nindent 2 }}
+    {{- with .Values.grafanaDashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  coder-lifecycle.json: | {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -21,6 +21,11 @@ rules:
   - apiGroups: [lifecycle.coder.com]
     resources: [lifecyclestatuses]
     verbs: [get, list, watch]
+  # `explain` and `audit` read these.
+  - apiGroups: [coder.com]
+    resources: [codercontrolplanes]
+    verbs: [get, list, watch]
+  {{- include "lifecycle.kindRules" (list . (list "get" "list" "watch")) | trim | nindent 2 }}
 ---
 # What a controller that honours adopt reads. Everybody in config.controllers is bound to both.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -155,9 +155,10 @@ fn a_template_test_without_a_control_plane_is_not_known_to_be_retained() {
     let test = on_control_plane("CoderTemplateTest", "a").with(DELETION, "retain");
     sim.create(test.set("metadata/finalizers", json!(["coder.com/template-test-cleanup"]))).ok();
     sim.delete("a").refused("would-delete");
-    sim.cluster
-        .control_planes
-        .insert(("team-a".into(), "coder".into()), ControlPlane { url: String::new(), allows_retain: true });
+    sim.cluster.control_planes.insert(
+        ("team-a".into(), "coder".into()),
+        ControlPlane { url: String::new(), allows_retain: true, access_url: None },
+    );
     assert_eq!(sim.delete("a").effect, "keep");
 }
 

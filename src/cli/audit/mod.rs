@@ -1,17 +1,22 @@
 //! `audit`: checks every stored object, a page at a time. Across pages it keeps only hashes.
 
+mod fix;
 mod report;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use fix::Fix;
 use futures::{StreamExt, TryStreamExt};
+use kube::api::ListParams;
 use report::Report;
 
 use super::connect::{self, Kubeconfig, Release};
-use super::output::{Format, notice, progress};
+use super::output::{Format, label, notice, progress};
+use super::published::add_published;
 use super::{Out, Outcome};
-use crate::cluster::Cluster;
+use crate::cluster::crds::Summary;
+use crate::cluster::{Cluster, unless};
 use crate::config::Config;
 use crate::model::{Object, Ownership, TargetKey, TargetKeys, fingerprint};
 use crate::policy::audit::{self, Evidence, OwnershipLookup};
@@ -25,6 +30,12 @@ pub struct Args {
     /// Audit every namespace, which is the default
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
+    /// Write the safer value onto every less-safe object, with your own rights
+    #[arg(long)]
+    fix: bool,
+    /// Say what --fix would write, and change nothing
+    #[arg(long, requires = "fix")]
+    dry_run: bool,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -42,12 +53,18 @@ struct Audit<'a> {
     managers: HashMap<(&'a str, TargetKey), u32>,
     /// A hash of each bound and verified ownership with its holder's UID, or `None` if the caller may not list them.
     verified_ownerships: Option<HashSet<u64>>,
+    /// The namespace's LifecycleStatus, if the caller may see no more than the namespace.
+    published: Option<Summary>,
+    fix: Option<Fix>,
 }
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let cluster = kubeconfig.connect().await?;
-    let config = args.release.config(&cluster, &args.release.installation()).await?;
     let namespace = args.namespace.as_deref();
+    let (config, published) = match namespace {
+        Some(namespace) => args.release.config_for(&cluster, namespace).await?,
+        None => (args.release.config(&cluster, &args.release.installation()).await?, None),
+    };
     let progress = progress("reading objects")?;
     let mut report = Report::new(args.output, out, progress.clone());
     let mut audit = Audit {
@@ -57,6 +74,8 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         context: InMemoryCluster::default(),
         managers: HashMap::new(),
         verified_ownerships: None,
+        published,
+        fix: args.fix.then_some(Fix { dry_run: args.dry_run }),
     };
 
     audit.context.namespaces = cluster.namespaces(namespace).await?;
@@ -82,7 +101,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         audit.audit_page(&page, &mut report).await?;
     }
     progress.finish_and_clear();
-    Ok(Outcome::from_findings(report.finish()? > 0))
+    let scope = namespace.map(|it| format!(" -n {it}")).unwrap_or_default();
+    let fix_command =
+        format!("coder-lifecycle audit --fix{scope}{}{}", args.release.flags(), kubeconfig.flags());
+    Ok(Outcome::from_findings(report.finish(&fix_command)? > 0))
 }
 
 impl<'a> Audit<'a> {
@@ -112,8 +134,14 @@ impl<'a> Audit<'a> {
 
     /// Reports the retained targets, and then starts the findings with the leaked ones.
     async fn read_ownerships(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
+        let (live, api) = (self.cluster.with_default_timeout(), self.cluster.ownerships());
+        // Before an installation there is no such kind.
+        let first =
+            live.call("list CoderOwnerships", unless(404, api.list(&ListParams::default().limit(1)))).await;
+        if self.published.is_some() || matches!(first, Ok(None)) {
+            return Ok(report.begin_findings()?);
+        }
         let mut leaks = Vec::new();
-        let api = self.cluster.ownerships();
         let mut pages = self.cluster.api_pages("list CoderOwnerships", &api);
         while let Some(page) = pages.next().await {
             let page = match page {
@@ -135,7 +163,10 @@ impl<'a> Audit<'a> {
                     );
                 } else if ownership.is_released() {
                     report.retained(&ownership)?;
-                } else if ownership.verified_since().is_some() && ownership.status.claim.is_none() {
+                } else if ownership.verified_since().is_some()
+                    && ownership.status.claim.is_none()
+                    && ownership.status.missing_since.is_none()
+                {
                     verified.insert(fingerprint((ownership.name(), &ownership.spec.holder.uid)));
                 }
             }
@@ -177,10 +208,24 @@ impl<'a> Audit<'a> {
                 |key| deployment.and_then(|it| self.managers.get(&(it, key))).is_some_and(|count| *count > 1);
             let evidence = Evidence::new(object, lookup, has_rival);
             let evaluator = Evaluator::without_coder(self.config, &self.context);
-            report.on_delete.count(&evaluator.predict_delete(object).await, self.config.mode);
-            for finding in evaluator.audit(object, evidence).await {
-                report.finding(&object.namespace, &object.kind.name, &object.name, &finding)?;
+            let (mut findings, mut object) = (evaluator.audit(object, evidence).await, Object::clone(object));
+            let values = evaluator.safer_values(&object, &findings).await;
+            match &self.fix {
+                _ if values.is_empty() => {}
+                None => report.fixable += 1,
+                Some(fix) => {
+                    let outcome = fix.apply(self.cluster, &mut object, &values, &mut findings).await;
+                    report.fixed(&object, &values, fix.dry_run, outcome);
+                }
             }
+            add_published(self.published.as_ref(), &object, &mut findings);
+            report.on_delete.count(&evaluator.predict_delete(&object).await, self.config.mode);
+            if evaluator.is_tenant_undecided(&object).await {
+                report.undecided.push(label(&object));
+            }
+            findings
+                .iter()
+                .try_for_each(|it| report.finding(&object.namespace, &object.kind.name, &object.name, it))?;
         }
         report.objects += page.len();
         Ok(())

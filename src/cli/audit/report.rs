@@ -1,5 +1,6 @@
-//! Writes the audit as it goes: first the retained targets, then the findings.
+//! Writes the audit: first the retained targets, then the findings. Text gives one row to objects that share a finding.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use indicatif::ProgressBar;
@@ -7,13 +8,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cli::Out;
-use crate::cli::output::{Format, cell};
+use crate::cli::output::{Format, cell, label, notice};
 use crate::config::Mode;
-use crate::model::{Finding, Ownership, count};
+use crate::model::{Answer, Code, Finding, Key, Object, Ownership, count, first_few};
 use crate::policy::{Effect, Verdict};
 
 /// Columns are aligned within this many rows, so that no more are ever held.
 const BLOCK: usize = 1000;
+const MAX_NAMES: usize = 3;
 
 pub struct Report<'a> {
     format: Format,
@@ -25,6 +27,23 @@ pub struct Report<'a> {
     retained: usize,
     pub objects: usize,
     pub on_delete: OnDelete,
+    findings: usize,
+    /// For text: how many objects share each row, and the first few names.
+    groups: BTreeMap<Group, (usize, Vec<String>)>,
+    /// How many objects `--fix` would mend.
+    pub fixable: usize,
+    fixes: Vec<Value>,
+    /// The objects of which only Coder can tell whether they are inside their tenant.
+    pub undecided: Vec<String>,
+}
+
+/// What the objects in one row of text have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    namespace: String,
+    code: Code,
+    message: String,
+    kind: String,
 }
 
 /// How many of the audited objects have each outcome if they are deleted.
@@ -50,7 +69,21 @@ impl OnDelete {
 impl<'a> Report<'a> {
     pub fn new(format: Format, out: &'a mut Out, progress: ProgressBar) -> Self {
         let held = if format == Format::Json { "{\n  \"retained\": [" } else { "" }.to_owned();
-        Self { format, out, progress, held, rows: 0, retained: 0, objects: 0, on_delete: OnDelete::default() }
+        Self {
+            format,
+            out,
+            progress,
+            held,
+            rows: 0,
+            retained: 0,
+            objects: 0,
+            on_delete: OnDelete::default(),
+            findings: 0,
+            groups: BTreeMap::new(),
+            fixable: 0,
+            fixes: Vec::new(),
+            undecided: Vec::new(),
+        }
     }
 
     pub fn retained(&mut self, ownership: &Ownership) -> io::Result<()> {
@@ -76,32 +109,87 @@ impl<'a> Report<'a> {
     }
 
     pub fn finding(&mut self, namespace: &str, kind: &str, name: &str, finding: &Finding) -> io::Result<()> {
-        let json = json!({ "namespace": namespace, "kind": kind, "name": name, "code": finding.code, "message": finding.text });
-        let cells = [namespace, &format!("{kind}/{name}"), finding.code.as_str(), &finding.text];
-        self.row("NAMESPACE\tOBJECT\tCODE\tMESSAGE", &cells, json)
+        self.findings += 1;
+        if self.format == Format::Json {
+            let json = json!({ "namespace": namespace, "kind": kind, "name": name, "code": finding.code, "message": finding.text });
+            return self.row("", &[], json);
+        }
+        let group = Group {
+            namespace: cell(namespace),
+            code: finding.code,
+            message: finding.text.clone(),
+            kind: cell(kind),
+        };
+        let (total, names) = self.groups.entry(group).or_default();
+        *total += 1;
+        names.extend((*total <= MAX_NAMES).then(|| cell(name)));
+        Ok(())
+    }
+
+    pub fn fixed(&mut self, object: &Object, values: &[(Key, &str)], dry_run: bool, outcome: Answer<()>) {
+        let annotations: Value = values.iter().map(|(key, value)| (key.as_str(), *value)).collect();
+        let settings =
+            values.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ");
+        let line = match &outcome {
+            Ok(()) => format!("{} {settings}", if dry_run { "would get" } else { "got" }),
+            Err(cause) => cause.to_string(),
+        };
+        self.progress.suspend(|| notice(&format!("{}: {line}", label(object))));
+        let error = outcome.err().map(|cause| cause.to_string());
+        self.fixes.push(
+            json!({ "object": label(object), "annotations": annotations, "dryRun": dry_run, "error": error }),
+        );
     }
 
     /// Gives the number of findings.
-    pub fn finish(mut self) -> io::Result<usize> {
-        let findings = self.rows;
+    pub fn finish(mut self, fix_command: &str) -> io::Result<usize> {
+        for (Group { namespace, code, message, kind }, (total, names)) in std::mem::take(&mut self.groups) {
+            let more = if total > names.len() {
+                format!(" and {} more", total - names.len())
+            } else {
+                String::new()
+            };
+            let cells = [&namespace, &format!("{kind}/{}{more}", names.join(", ")), code.as_str(), &message];
+            self.row("NAMESPACE\tOBJECT\tCODE\tMESSAGE", &cells, Value::Null)?;
+        }
+        let (on_delete, fixes, undecided) = (json!(self.on_delete), json!(self.fixes), json!(self.undecided));
         self.end_section(&format!(
-            "\n  ],\n  \"onDelete\": {},\n  \"objects\": {}\n}}\n",
-            json!(self.on_delete),
+            "\n  ],\n  \"fixes\": {fixes},\n  \"tenantUndecided\": {undecided},\n  \"onDelete\": {on_delete},\n  \"objects\": {}\n}}\n",
             self.objects
         ))?;
         if self.format == Format::Text {
-            let OnDelete { delete, keep, refused, .. } = self.on_delete;
-            if self.objects > 0 {
-                writeln!(
-                    self.out,
-                    "If each object were deleted, {delete} would delete a target, {keep} would keep one, and {refused} would be refused."
-                )?;
-            }
-            let (objects, retained) =
-                (count(self.objects, "governed object"), count(self.retained, "retained target"));
-            writeln!(self.out, "{objects}: {}, {retained}", count(findings, "finding"))?;
+            self.write_summary(fix_command)?;
         }
-        Ok(findings)
+        Ok(self.findings)
+    }
+
+    fn write_summary(&mut self, fix_command: &str) -> io::Result<()> {
+        if self.fixable > 0 {
+            writeln!(
+                self.out,
+                "To give {} the safer value, run: {fix_command}",
+                count(self.fixable, "less-safe object")
+            )?;
+        }
+        if !self.undecided.is_empty() {
+            writeln!(
+                self.out,
+                "Could not tell whether the tenant covers {} ({}). Each spells its organization or owner in another way \
+                 than the tenant entry does, such as \"default\" or a UUID, and only Coder knows if they are the same.",
+                count(self.undecided.len(), "object"),
+                first_few(&self.undecided)
+            )?;
+        }
+        let OnDelete { delete, keep, refused, .. } = self.on_delete;
+        if self.objects > 0 {
+            writeln!(
+                self.out,
+                "If each object were deleted, {delete} would delete a target, {keep} would keep one, and {refused} would be refused."
+            )?;
+        }
+        let (objects, retained) =
+            (count(self.objects, "governed object"), count(self.retained, "retained target"));
+        writeln!(self.out, "{objects}: {}, {retained}", count(self.findings, "finding"))
     }
 
     fn row(&mut self, header: &str, cells: &[&str], json: Value) -> io::Result<()> {

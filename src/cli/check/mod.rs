@@ -2,17 +2,16 @@
 
 mod report;
 
-use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use report::{Entry, Report};
 
-use super::sources::{Namespaces, Sources};
+use super::sources::{Namespaces, Sources, owners_first};
 use super::{Out, Outcome, connect};
 use crate::config::{Config, Mode};
 use crate::manifest::{File, Manifest, Problem, Repository};
-use crate::model::{Applied, Code, Object, ObjectKey, Place, Quoted, Requester};
+use crate::model::{Applied, Code, Object, Place, Quoted, Requester};
 use crate::policy::{self, Evaluator, InMemoryCluster, Verdict, Write};
 
 #[derive(clap::Args)]
@@ -43,7 +42,8 @@ struct Check<'a> {
 
 pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     // `check` reports every finding as an error, even if the server is configured only to warn.
-    let config = Config { mode: Mode::Enforce, ..Config::load(args.config.as_deref())? };
+    let mut config = Config::load(args.config.as_deref())?;
+    config.mode = Mode::Enforce;
     let Repository { files, skipped } = args.sources.read()?;
     let mut check = Check {
         config: &config,
@@ -152,25 +152,4 @@ impl<'a> Check<'a> {
             verdict.warnings.into_iter().map(|text| Entry::warning(file, manifest, span.clone(), text)),
         );
     }
-}
-
-/// Orders objects so that each owner comes before its dependents, which inherit its policies. An owner reference that
-/// would close a cycle is ignored.
-fn owners_first<T>(config: &Config, objects: Vec<(T, Object)>) -> Vec<(T, Object)> {
-    let positions: HashMap<ObjectKey, usize> =
-        objects.iter().enumerate().map(|(at, (_, it))| (it.key(), at)).collect();
-    let mut waiting: Vec<_> = objects.into_iter().map(Some).collect();
-    let (mut ordered, mut visited) = (Vec::new(), BTreeSet::new());
-    let mut stack: Vec<(usize, bool)> = (0..waiting.len()).rev().map(|at| (at, false)).collect();
-    while let Some((at, owners_done)) = stack.pop() {
-        if owners_done {
-            ordered.extend(waiting[at].take());
-        } else if let Some((_, object)) = waiting[at].as_ref().filter(|_| visited.insert(at)) {
-            stack.push((at, true));
-            stack.extend(
-                config.owner_keys(object).filter_map(|(_, key)| Some((*positions.get(&key)?, false))),
-            );
-        }
-    }
-    ordered
 }

@@ -1,9 +1,16 @@
-//! Whether the controllers and the Coder tokens have the rights that they need.
+//! Whether the controllers, the tenant entries and the Coder tokens reach what they are meant to.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures::TryStreamExt;
 
 use super::{CheckResult, Doctor, Failure};
 use crate::admission::Diagnosis;
+use crate::coder::Cause;
+use crate::config::TOKEN_FOLDER;
+use crate::model::first_few;
 use crate::policy::has_controller;
-use futures::TryStreamExt;
 
 impl Doctor {
     pub async fn controllers(&self) -> CheckResult {
@@ -34,30 +41,87 @@ impl Doctor {
             fix,
         ))
     }
-}
 
-pub fn token(deployment: &str, diagnosis: &Result<Diagnosis, String>) -> CheckResult {
-    let diagnosis = diagnosis
-        .as_ref()
-        .map_err(|_| Failure::new("no replica could be asked", "mend the checks above first"))?;
-    let (mut seen, mut problems) = (Vec::new(), std::collections::BTreeMap::<_, Vec<_>>::new());
-    for token_access in diagnosis.tokens.iter().filter(|token_access| token_access.deployment == deployment) {
-        match &token_access.problem {
-            Some(problem) => problems.entry(problem).or_default().push(token_access.target_type.as_str()),
-            None => seen.push(token_access.target_type.as_str()),
+    pub async fn tenants(&self) -> CheckResult {
+        let namespaces = self.cluster.namespaces(None).await?;
+        let entries = self.config.tenants.iter().enumerate();
+        let unused = entries
+            .filter(|(_, tenant)| !namespaces.iter().any(|(name, it)| tenant.selects(name, &it.labels)));
+        match unused.map(|(position, _)| format!("tenants[{position}]")).collect::<Vec<_>>() {
+            unused if unused.is_empty() => Ok("no entry is unused".into()),
+            unused => Err(Failure::new(
+                format!("no namespace matches {}", first_few(&unused)),
+                "correct `namespaces` or `namespaceSelector` there, unless the namespace is still to come",
+            )),
         }
     }
-    if problems.is_empty() {
-        return Ok(if seen.is_empty() {
-            "no installed kind needs it".into()
-        } else {
-            format!("it sees every {}", seen.join(", "))
-        });
+
+    pub fn token(&self, deployment: &str, diagnosis: &Result<Diagnosis, String>) -> CheckResult {
+        let diagnosis = diagnosis
+            .as_ref()
+            .map_err(|_| Failure::new("no replica could be asked", "mend the checks above first"))?;
+        let (mut seen, mut problems) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for access in diagnosis.tokens.iter().filter(|it| it.deployment == deployment) {
+            match &access.problem {
+                Some(problem) => {
+                    problems.entry((access.cause, problem)).or_default().push(access.target_type.as_str())
+                }
+                None => seen.push(access.target_type.as_str()),
+            }
+        }
+        let Some((cause, _)) = problems.keys().next() else {
+            return Ok(if seen.is_empty() {
+                "no installed kind needs it".into()
+            } else {
+                format!("it sees every {}", seen.join(", "))
+            });
+        };
+        let describe = |((cause, problem), types): (&(Cause, &String), &Vec<&str>)| match cause {
+            Cause::Rights => format!("{}: {problem}", types.join(", ")),
+            _ => (*problem).clone(),
+        };
+        Err(Failure::new(
+            problems.iter().map(describe).collect::<Vec<_>>().join("; "),
+            self.token_fix(deployment, *cause),
+        ))
     }
-    let problems: Vec<String> =
-        problems.iter().map(|(problem, types)| format!("{}: {problem}", types.join(", "))).collect();
-    Err(Failure::new(
-        problems.join("; "),
-        "put a live token of a user who can read these types into the token's Secret",
-    ))
+
+    fn token_fix(&self, deployment: &str, cause: Cause) -> String {
+        match cause {
+            Cause::NoToken => self.how_to_mount(deployment),
+            Cause::Refused => "put a live token into the token's Secret".into(),
+            Cause::Unreachable => {
+                format!("check deployments.{deployment}.url, its caFile, and that the pods can reach it")
+            }
+            Cause::Organization => "correct that name under `organizations` in the tenant entries".into(),
+            Cause::Rights => "put a token of a user who can read these types into the token's Secret".into(),
+        }
+    }
+
+    fn how_to_mount(&self, deployment: &str) -> String {
+        let (path, namespace) = (format!("{deployment}/token"), &self.installation.namespace);
+        let volumes = self.pod.iter().flat_map(|pod| pod.volumes.iter().flatten());
+        let mut secrets = volumes
+            .filter_map(|it| it.projected.as_ref()?.sources.as_ref())
+            .flatten()
+            .filter_map(|it| it.secret.as_ref());
+        let mounted = secrets
+            .find_map(|it| Some((&it.name, &it.items.as_ref()?.iter().find(|item| item.path == path)?.key)));
+        let is_read = self
+            .config
+            .deployments
+            .get(deployment)
+            .is_some_and(|it| it.token_file == Path::new(TOKEN_FOLDER).join(&path));
+        match mounted {
+            None => format!(
+                "no token is mounted for it; set tokens.{deployment}.secretName in the chart's values"
+            ),
+            Some(_) if !is_read => format!(
+                "remove deployments.{deployment}.tokenFile, which is not where the chart mounts the token"
+            ),
+            Some((secret, key)) => format!(
+                "put the token into the Secret {namespace}/{secret} under the key {key:?}, and allow a minute for it to reach the pods"
+            ),
+        }
+    }
 }

@@ -8,6 +8,9 @@ use std::io::Write;
 
 use clap::builder::styling::AnsiColor;
 use futures::TryStreamExt;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::PodSpec;
+use kube::Api;
 use serde::Serialize;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -23,6 +26,9 @@ pub struct Args {
     /// The same as --release-namespace
     #[arg(short, long, value_name = "NS", value_parser = connect::name, conflicts_with = "release_namespace")]
     namespace: Option<String>,
+    /// Fail if any retained target depends on the webhook alone, as a check before uninstalling
+    #[arg(long)]
+    uninstall: bool,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -68,6 +74,8 @@ struct Doctor {
     cluster: Cluster,
     config: Config,
     installation: Installation,
+    /// The pod of the webhook's Deployment, unless that cannot be read.
+    pod: Option<PodSpec>,
 }
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
@@ -75,7 +83,11 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let mut installation = args.release.installation();
     installation.namespace = args.namespace.clone().unwrap_or(installation.namespace);
     let config = args.release.config(&cluster, &installation).await?;
-    let doctor = Doctor { cluster, config, installation };
+    let deployments = Api::<Deployment>::namespaced(cluster.client.clone(), &installation.namespace);
+    let deployment =
+        cluster.with_default_timeout().call("read the Deployment", deployments.get(&installation.name)).await;
+    let doctor =
+        Doctor { pod: deployment.ok().and_then(|it| it.spec?.template.spec), cluster, config, installation };
 
     let diagnosis = doctor.diagnosis().await;
     let mut checks = vec![
@@ -85,24 +97,26 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         check("lease", doctor.lease().await),
         check("rbac", doctor.rbac().await),
         check("controllers", doctor.controllers().await),
+        // A tenant entry may well be written before its namespace is, so this check only advises.
+        Check { passed: true, ..check("tenants", doctor.tenants().await) },
     ];
     checks.extend(
         doctor
             .config
             .deployments
             .keys()
-            .map(|name| check(format!("token {name}"), access::token(name, &diagnosis))),
+            .map(|name| check(format!("token {name}"), doctor.token(name, &diagnosis))),
     );
-    checks.push(check("uninstall", doctor.exposed_objects().await));
+    checks.push(check("uninstall", doctor.exposed_objects(args.uninstall).await));
 
     if args.output == Format::Json {
         out.json(&serde_json::json!({ "checks": checks }))?;
     } else {
         for Check { name, passed, message, fix } in &checks {
-            let (word, style) = if *passed {
-                ("pass", out.style(AnsiColor::Green))
-            } else {
-                ("FAIL", out.style(AnsiColor::Red))
+            let (word, style) = match (passed, fix) {
+                (true, None) => ("pass", out.style(AnsiColor::Green)),
+                (true, Some(_)) => ("warn", out.style(AnsiColor::Yellow)),
+                (false, _) => ("FAIL", out.style(AnsiColor::Red)),
             };
             writeln!(out, "{style}{word}{style:#}  {name}: {message}")?;
             fix.iter().try_for_each(|fix| writeln!(out, "      fix: {fix}"))?;
@@ -113,7 +127,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 
 impl Doctor {
     /// Objects whose target only the webhook keeps from being deleted.
-    async fn exposed_objects(&self) -> CheckResult {
+    async fn exposed_objects(&self, is_uninstalling: bool) -> CheckResult {
         const MAX_NAMED: usize = 50;
         let (mut named, mut total) = (Vec::new(), 0);
         let control_planes = self.cluster.with_default_timeout().control_planes(None).await?;
@@ -138,6 +152,12 @@ impl Doctor {
         if total == 0 {
             return Ok("no retained target depends on the webhook alone".into());
         }
+        if !is_uninstalling {
+            return Ok(format!(
+                "only the webhook keeps the targets of {}; --uninstall lists them",
+                count(total, "object")
+            ));
+        }
         let more = if total > MAX_NAMED { ", ..." } else { "" };
         Err(Failure::new(
             format!(
@@ -145,7 +165,7 @@ impl Doctor {
                 count(total, "object"),
                 named.join(", ")
             ),
-            "nothing while the webhook stays; before an uninstall, detach and delete each of them",
+            "detach and delete each of them first",
         ))
     }
 }

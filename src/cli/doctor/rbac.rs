@@ -78,9 +78,11 @@ impl Doctor {
 
     /// Where a rule applies, which is empty for the whole cluster. `None` means that it is not checked.
     fn namespace_of(&self, rule: &Rule) -> Option<&str> {
+        let mut arguments =
+            self.pod.iter().flat_map(|pod| &pod.containers).flat_map(|it| it.args.iter().flatten());
+        let manages_its_ca = self.pod.is_some() && !arguments.any(|it| it.starts_with("--tls-cert"));
         match (&rule.when, &rule.scope) {
-            // The configuration does not say where the certificate comes from. The `certificate` check covers it.
-            (Some(Feature::SelfManagedCa), _) => None,
+            (Some(Feature::SelfManagedCa), _) if !manages_its_ca => None,
             (Some(Feature::AutoDetach), _) if !self.config.auto_detach => None,
             (_, RuleScope::Cluster) => Some(""),
             (_, RuleScope::Namespace) => Some(&self.installation.namespace),

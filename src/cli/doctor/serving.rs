@@ -90,14 +90,19 @@ impl Doctor {
     }
 
     pub async fn enforcement(&self) -> CheckResult {
-        if self.config.mode == Mode::Warn {
-            let fix = "set config.mode to enforce once `coder-lifecycle audit` is clean";
-            return Err(Failure::new("mode is warn, so most denials are only warnings", fix));
-        }
-        match timeout(PROBE_TIMEOUT, probe::enforcement(&self.cluster, &self.installation.namespace)).await? {
-            Ok(()) => Ok("a dry run was stamped and refused".into()),
-            Err(cause) => Err(Failure::new(cause, self.look_at_pods())),
-        }
+        let (cluster, namespace) = (&self.cluster, &self.installation.namespace);
+        let (outcome, success) = match self.config.mode {
+            Mode::Enforce => (
+                timeout(PROBE_TIMEOUT, probe::enforcement(cluster, namespace)).await,
+                "a dry run was stamped and refused",
+            ),
+            Mode::Warn => (
+                timeout(PROBE_TIMEOUT, probe::stamping(cluster, namespace)).await,
+                "a dry run was stamped; mode is warn, so most denials are only warnings",
+            ),
+        };
+        let outcome = outcome.unwrap_or_else(|_| Err("the dry run timed out".into()));
+        outcome.map(|()| success.into()).map_err(|cause| Failure::new(cause, self.look_at_pods()))
     }
 
     pub async fn lease(&self) -> CheckResult {

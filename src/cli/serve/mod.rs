@@ -113,6 +113,8 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         let (config, coder) = (Arc::clone(&config), Arc::clone(&coder));
         let (watched, kinds) = (Arc::clone(&cluster), config.kinds.clone());
         tasks.spawn(async move { watched.watch(&kinds).await });
+        let (written, of) = (Arc::clone(&cluster), installation.clone());
+        tasks.spawn(async move { written.events.write(&written, &of).await });
         background.spawn(Background { config, cluster, coder, installation }.run(resign.clone()));
     }
     let router = server::router(Admission { config: Arc::clone(&config), coder, backend });

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::cli::output::cell;
+use crate::cli::output::label;
 use crate::cluster::is_name;
 use crate::config::Config;
 use crate::model::{AUTO_DETACHED, Key, Kind, Labels, Mirror, Namespace, Object, Pointer, Quoted};
@@ -37,10 +37,8 @@ impl Dump {
         Ok(dump)
     }
 
-    /// Such as `team-a/CoderProvisioner/ci`.
     pub fn label(&self) -> String {
-        let Object { namespace, kind, name, .. } = &self.object;
-        cell(format!("{namespace}/{}/{name}", kind.name).trim_start_matches('/'))
+        label(&self.object)
     }
 
     /// The Secret that holds its target's credential.

@@ -104,8 +104,8 @@ impl Input {
     fn read(paths: &[PathBuf], config: &Config, default_namespace: &str) -> anyhow::Result<Self> {
         let mut input = Self::default();
         for file in manifest::read_all(paths) {
-            if let Some(problem) = &file.problem {
-                bail!("{}: {}; nothing was changed", file.locate(problem.span.as_ref()), problem.message);
+            if let Some(problem) = file.located_problem() {
+                bail!("{problem}; nothing was changed");
             }
             for manifest in &file.manifests {
                 input.add(manifest, config, default_namespace).map_err(|error| {

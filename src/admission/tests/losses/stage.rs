@@ -24,7 +24,7 @@ impl Stage {
     pub fn new(mode: &str, allows_retain: bool) -> Self {
         let mut sim = Sim::deployment_wide(json!({ "mode": mode }));
         sim.waits_for_finalizers = true;
-        let control_plane = ControlPlane { url: CODER_URL.into(), allows_retain };
+        let control_plane = ControlPlane { url: CODER_URL.into(), allows_retain, access_url: None };
         sim.cluster.control_planes.insert(("team-a".into(), "coder".into()), control_plane);
         let control_plane = object(
             "CoderControlPlane",

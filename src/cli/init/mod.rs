@@ -1,0 +1,159 @@
+//! `init`: reads a cluster in which nothing is installed, and prints a first values file for the chart.
+//! Whatever comes from the cluster is written as JSON, which is also YAML, so that it can only ever be a value.
+
+mod controllers;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::PathBuf;
+
+use futures::TryStreamExt;
+use serde_json::json;
+use survey::{Holdings, Survey};
+
+use super::connect::Kubeconfig;
+use super::output::notice;
+use super::{Out, Outcome};
+use crate::config::Config;
+use crate::model::{count, first_few};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A configuration whose `kinds` describe kinds that are not built in. They are copied into the output
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let (config, cluster) = (Config::load(args.config.as_deref())?, kubeconfig.connect().await?);
+    let mut survey = Survey::new(cluster.with_default_timeout().control_planes(None).await?);
+    let (mut pages, mut objects) = (cluster.object_pages(&config.kinds, None), 0);
+    while let Some(page) = pages.try_next().await? {
+        page.iter().for_each(|object| survey.add(object));
+        objects += page.len();
+    }
+    let controllers = controllers::find(&cluster, &config).await?;
+
+    writeln!(out, "# Values for the coder-lifecycle chart. Look at each comment before you install.")?;
+    writeln!(out, "image:\n  # SUPPLY: where you pushed the image.\n  repository: coder-lifecycle")?;
+    write_tokens(&survey, out)?;
+    writeln!(
+        out,
+        "config:\n  # Change this to enforce once `coder-lifecycle audit` is clean.\n  mode: warn\n  autoDetach: true"
+    )?;
+    write_controllers(&controllers, out)?;
+    write_deployments(&survey, out)?;
+    write_tenants(&survey, out)?;
+    if let Some(kinds) = config.written_kinds() {
+        writeln!(out, "  kinds: {kinds}")?;
+    }
+    notice(&format!(
+        "found {} and {}",
+        count(objects, "governed object"),
+        count(survey.deployments.len(), "Coder deployment")
+    ));
+    Ok(Outcome::Fine)
+}
+
+fn write_tokens(survey: &Survey, out: &mut Out) -> std::io::Result<()> {
+    writeln!(
+        out,
+        "# SUPPLY: a Secret in the release's namespace for each deployment, with a Coder token under the key `token`."
+    )?;
+    writeln!(out, "tokens:{}", if survey.deployments.is_empty() { " {}" } else { "" })?;
+    survey.deployments.iter().try_for_each(|it| {
+        writeln!(out, "  {}: {{secretName: {}}}", json!(it.name), json!(format!("{}-token", it.name)))
+    })
+}
+
+fn write_controllers(controllers: &BTreeSet<(String, String)>, out: &mut Out) -> std::io::Result<()> {
+    let usernames: Vec<String> = controllers
+        .iter()
+        .map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"))
+        .collect();
+    match controllers.first() {
+        Some((namespace, _)) => {
+            writeln!(
+                out,
+                "  # These ServiceAccounts may write the objects' status. Remove any that is not a Coder controller."
+            )?;
+            writeln!(out, "  controllers: {}\n  operatorNamespace: {}", json!(usernames), json!(namespace))
+        }
+        None => {
+            writeln!(
+                out,
+                "  # SUPPLY: no controller was found. List its username, such as system:serviceaccount:coder-system:coder-k8s."
+            )?;
+            writeln!(
+                out,
+                "  controllers: []\n  # SUPPLY: the namespace in which coder-k8s runs.\n  # operatorNamespace: coder-system"
+            )
+        }
+    }
+}
+
+fn write_deployments(survey: &Survey, out: &mut Out) -> std::io::Result<()> {
+    if survey.deployments.is_empty() {
+        return writeln!(
+            out,
+            "  # SUPPLY: no Coder was found. Add one, as in `prod: {{url: https://coder.example.com}}`.\n  deployments: {{}}"
+        );
+    }
+    writeln!(
+        out,
+        "  # Each token is sent to its deployment's url. If two entries are one Coder, make one an alias of the other.\n  deployments:"
+    )?;
+    for it in &survey.deployments {
+        writeln!(
+            out,
+            "    {}:\n      url: {}\n      aliases: {}",
+            json!(it.name),
+            json!(it.urls[0]),
+            json!(it.urls[1..])
+        )?;
+    }
+    Ok(())
+}
+
+fn write_tenants(survey: &Survey, out: &mut Out) -> std::io::Result<()> {
+    // Namespaces that hold the same share one entry.
+    let mut entries = BTreeMap::<(usize, Option<&String>, &Holdings), BTreeSet<&String>>::new();
+    for (namespace, by_control_plane) in &survey.namespaces {
+        let deployments: BTreeSet<usize> =
+            by_control_plane.keys().map(|(_, deployment)| *deployment).collect();
+        for ((control_plane, deployment), holdings) in by_control_plane {
+            entries
+                .entry((*deployment, (deployments.len() > 1).then_some(control_plane), holdings))
+                .or_default()
+                .insert(namespace);
+        }
+    }
+    if !survey.unplaced.is_empty() {
+        let namespaces: Vec<String> = survey.unplaced.iter().cloned().collect();
+        writeln!(
+            out,
+            "  # SUPPLY: entries for objects whose Coder or organization is not known, in {}.",
+            first_few(&namespaces)
+        )?;
+    }
+    writeln!(
+        out,
+        "  # This is what the objects declare today. Remove whatever a namespace should not hold."
+    )?;
+    writeln!(out, "  tenants:{}", if entries.is_empty() { " []" } else { "" })?;
+    for ((deployment, control_plane, holdings), namespaces) in entries {
+        writeln!(
+            out,
+            "    - namespaces: {}\n      deployment: {}",
+            json!(namespaces),
+            json!(survey.deployments[deployment].name)
+        )?;
+        control_plane.iter().try_for_each(|name| writeln!(out, "      controlPlane: {}", json!(name)))?;
+        writeln!(out, "      organizations: {}", json!(holdings.organizations))?;
+        if holdings.deployment_wide {
+            writeln!(out, "      deploymentWide: true")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! A plan, and its row for one object.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::cli::output::{cell, label};
+use crate::config::Mode;
+use crate::model::{Finding, Object};
+use crate::policy::{Effect, Verdict};
+
+#[derive(Default)]
+pub struct Plan {
+    pub changes: Vec<Change>,
+    /// Sentences on what the plan could not take into account.
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    pub object: String,
+    /// What the write does if it is admitted.
+    pub effect: &'static str,
+    pub target: Option<String>,
+    pub refused: bool,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<String>,
+}
+
+impl Change {
+    /// For a write that has no target.
+    pub fn named(object: String) -> Self {
+        Self {
+            object,
+            effect: Effect::None.as_str(),
+            target: None,
+            refused: false,
+            findings: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn of_cluster_object(kind: &str, name: &str) -> Self {
+        Self::named(format!("{kind}/{}", cell(name)))
+    }
+
+    pub fn new(effect: &Effect, old: Option<&Object>, new: &Object) -> Self {
+        let subject = effect.subject(old, new);
+        Self {
+            effect: effect.as_str(),
+            target: subject.has_target().then(|| subject.target_name()),
+            ..Self::named(label(new))
+        }
+    }
+
+    pub fn with_verdict(mut self, verdict: Verdict, mode: Mode) -> Self {
+        self.refused |= verdict.denies(mode);
+        self.findings.extend(verdict.findings.into_iter().chain(verdict.refusals));
+        self.warnings.extend(verdict.warnings);
+        self
+    }
+
+    pub fn refused_for(self, findings: Vec<Finding>) -> Self {
+        Self { refused: true, findings, ..self }
+    }
+
+    /// Whether there is anything to say beside its effect.
+    pub fn has_messages(&self) -> bool {
+        !self.findings.is_empty() || !self.warnings.is_empty()
+    }
+}

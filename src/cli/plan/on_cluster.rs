@@ -1,0 +1,214 @@
+//! Plans against the stored objects, and asks the webhook through a dry run of each write that changes something.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, ensure};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{Api, DynamicObject};
+use serde_json::Value;
+
+use super::change::{Change, Plan};
+use super::dry_run::{Answer, DryRun};
+use super::manifests::{Manifests, NAMESPACE};
+use super::{patch, simulation};
+use crate::cli::output::label;
+use crate::cluster::{Cluster, is_name};
+use crate::config::Config;
+use crate::model::{Applied, Code, Object, Quoted, Requester, count};
+use crate::policy::{Effect, Evaluator, Write};
+use crate::reader::RawObject;
+
+const CONCURRENCY: usize = 8;
+
+#[derive(Clone, Copy)]
+struct Planner<'a> {
+    config: &'a Config,
+    cluster: &'a Cluster,
+}
+
+pub async fn plan(
+    config: &Config,
+    cluster: &Cluster,
+    head: &Manifests,
+    prune: bool,
+    plan: &mut Plan,
+) -> anyhow::Result<()> {
+    let planner = Planner { config, cluster };
+    let absent = planner.apply_namespaces(head, plan).await?;
+    // One dry run cannot see another, and none can be sent to a namespace that the same apply creates.
+    let mut simulated = Plan::default();
+    simulation::plan(config, &Manifests::default(), head, &mut simulated).await;
+    let mut simulated: std::collections::HashMap<String, Change> =
+        simulated.changes.into_iter().map(|it| (it.object.clone(), it)).collect();
+    let (later, now): (Vec<_>, Vec<_>) =
+        head.objects.iter().partition(|(_, it)| absent.contains(&it.namespace));
+    plan.changes.extend(later.iter().filter_map(|(_, it)| simulated.remove(&label(it))));
+    plan.notes.extend((!later.is_empty()).then(|| {
+        format!(
+            "Coder was not asked about {} in namespaces that do not exist yet.",
+            count(later.len(), "object")
+        )
+    }));
+    let mut changes =
+        stream::iter(now).map(|(json, object)| planner.apply(json, object)).buffered(CONCURRENCY);
+    while let Some(mut change) = changes.try_next().await? {
+        if change.effect == Effect::Create.as_str()
+            && change.findings.is_empty()
+            && let Some(mut other) = simulated
+                .remove(&change.object)
+                .filter(|it| it.findings.iter().any(|it| it.code == Code::Exists))
+        {
+            (change.refused, change.findings) = (other.refused, std::mem::take(&mut other.findings));
+        }
+        plan.changes.push(change);
+    }
+    let namespaces = head.keys.iter().map(|key| &key.namespace).chain(head.namespaces.keys());
+    let mut leftovers = Vec::new();
+    for namespace in BTreeSet::from_iter(namespaces).difference(&absent) {
+        leftovers.extend(
+            planner.applied_objects(namespace).await?.into_iter().filter(|it| !head.keys.contains(&it.key())),
+        );
+    }
+    if prune {
+        let deletions = stream::iter(&leftovers).map(|object| planner.delete(object)).buffered(CONCURRENCY);
+        plan.changes.extend(deletions.try_collect::<Vec<_>>().await?);
+    } else if !leftovers.is_empty() {
+        let objects = count(leftovers.len(), "applied object");
+        plan.notes.insert(format!(
+            "These namespaces hold {objects} that the manifests lack. Add --prune to plan their deletion."
+        ));
+    }
+    Ok(())
+}
+
+fn reduce(like: &Object, json: &Value) -> anyhow::Result<Object> {
+    Ok(RawObject::parse(&json.to_string())?.reduce(&like.kind, &like.namespace))
+}
+
+impl Planner<'_> {
+    /// Returns the Namespaces that do not exist yet.
+    async fn apply_namespaces<'m>(
+        self,
+        head: &'m Manifests,
+        plan: &mut Plan,
+    ) -> anyhow::Result<BTreeSet<&'m String>> {
+        let (api, mut absent) = (Api::<Namespace>::all(self.cluster.client.clone()), BTreeSet::new());
+        for (name, (manifest, _)) in &head.namespaces {
+            ensure!(is_name(name), "{} is not a namespace's name", Quoted(name));
+            let stored =
+                self.cluster.with_default_timeout().call("read a Namespace", api.get_opt(name)).await?;
+            let stored = stored.map(serde_json::to_value).transpose()?;
+            let Some((_, answer)) = self.dry_run(api.resource_url(), name, stored.as_ref(), manifest).await?
+            else {
+                continue;
+            };
+            match stored {
+                None => drop(absent.insert(name)),
+                Some(_) => drop(plan.notes.insert(
+                    "A Namespace changes too. Its objects were planned under it as it is stored.".into(),
+                )),
+            }
+            let change = answer.added_to(Change::of_cluster_object(NAMESPACE, name));
+            plan.changes.extend(change.has_messages().then_some(change));
+        }
+        Ok(absent)
+    }
+
+    /// Returns the object as it is sent and the answer, or `None` if applying the manifest changes nothing.
+    async fn dry_run(
+        self,
+        collection: &str,
+        name: &str,
+        stored: Option<&Value>,
+        manifest: &Value,
+    ) -> anyhow::Result<Option<(Value, Answer)>> {
+        let Some(stored) = stored else {
+            let mut manifest = manifest.clone();
+            json_patch::merge(
+                &mut manifest,
+                &serde_json::json!({ "status": null, "metadata": { "resourceVersion": null } }),
+            );
+            let answer = DryRun::Create(&manifest).send(self.cluster, collection).await?;
+            return Ok(Some((manifest, answer)));
+        };
+        let (patch, mut sent) = (patch::of_apply(stored, manifest), stored.clone());
+        json_patch::merge(&mut sent, &patch);
+        if sent == *stored {
+            return Ok(None);
+        }
+        let patch = patch::with_last_applied(patch, stored, manifest);
+        Ok(Some((sent, DryRun::Patch(name, &patch).send(self.cluster, collection).await?)))
+    }
+
+    async fn api(self, object: &Object) -> anyhow::Result<Api<DynamicObject>> {
+        ensure!(
+            is_name(&object.name) && is_name(&object.namespace),
+            "{}: render its name first",
+            label(object)
+        );
+        let api = self.cluster.with_default_timeout().api(&object.kind, Some(&object.namespace)).await?;
+        api.with_context(|| {
+            format!("the CRD {} is not installed; plan with --base instead", object.kind.resource)
+        })
+    }
+
+    async fn apply(self, manifest: &Value, object: &Object) -> anyhow::Result<Change> {
+        let (api, live) = (self.api(object).await?, self.cluster.with_default_timeout());
+        let stored = live
+            .call("read an object", api.get_opt(&object.name))
+            .await?
+            .map(serde_json::to_value)
+            .transpose()?;
+        // The request goes to the version that the rules read. Without a conversion webhook, all have the same fields.
+        let mut manifest = manifest.clone();
+        manifest["apiVersion"] =
+            api.resource_url().split('/').skip(2).take(2).collect::<Vec<_>>().join("/").into();
+        let Some((sent, answer)) =
+            self.dry_run(api.resource_url(), &object.name, stored.as_ref(), &manifest).await?
+        else {
+            return Ok(Change::new(&Effect::None, None, object));
+        };
+        let (old, live) =
+            (stored.map(|it| reduce(object, &it)).transpose()?, self.cluster.with_default_timeout());
+        let (old, mut new) = (old.as_ref(), reduce(object, answer.object.as_ref().unwrap_or(&sent))?);
+        let evaluator = Evaluator::without_coder(self.config, &live);
+        if answer.object.is_none() {
+            evaluator.mutate(old, &new, Applied::default()).await.apply(&mut new);
+        }
+        let write =
+            Write { old, new: &new, requester: &Requester::default(), dry_run: true, status_only: false };
+        Ok(answer.added_to(Change::new(&evaluator.effect_of(write).await, old, &new)))
+    }
+
+    /// The governed objects that a tool has applied, which are the only ones that a tool prunes.
+    async fn applied_objects(self, namespace: &str) -> anyhow::Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        for kind in &self.config.kinds {
+            let Some(api) =
+                self.cluster.with_default_timeout().api_for_listing(kind, Some(namespace)).await?
+            else {
+                continue;
+            };
+            for stored in
+                self.cluster.api_pages(&format!("list {}", kind.resource), &api).try_concat().await?
+            {
+                let json = serde_json::to_value(stored)?;
+                if patch::applied_fields(&json).is_some() {
+                    objects.push(reduce(&Object::blank(kind.clone(), namespace), &json)?);
+                }
+            }
+        }
+        Ok(objects)
+    }
+
+    async fn delete(self, object: &Object) -> anyhow::Result<Change> {
+        let answer =
+            DryRun::Delete(&object.name).send(self.cluster, self.api(object).await?.resource_url()).await?;
+        let live = self.cluster.with_default_timeout();
+        let effect = Evaluator::without_coder(self.config, &live)
+            .effect_of_delete(object, answer.object.is_some())
+            .await;
+        Ok(answer.added_to(Change::new(&effect, None, object)))
+    }
+}

@@ -1,0 +1,33 @@
+//! The part of the configuration that one namespace's users may see.
+
+use serde_json::{Value, json};
+
+use super::Config;
+use crate::model::{Labels, Reference};
+
+impl Config {
+    /// The `kinds` section as it was written, if there is one.
+    pub fn written_kinds(&self) -> Option<&Value> {
+        self.public_settings.get("kinds")
+    }
+
+    /// A whole configuration, in JSON, under which this namespace gets the same verdicts. It names no other tenant.
+    pub fn excerpt(&self, namespace: &str, labels: &Labels) -> String {
+        let texts = |references: &Vec<Reference>| references.iter().map(Reference::text).collect::<Value>();
+        let (mut json, mut tenants) = (self.public_settings.clone(), Vec::new());
+        for tenant in self.tenants_of(namespace, labels) {
+            let urls = self
+                .deployments
+                .get(&tenant.deployment)
+                .map(|it| json!({ "url": it.url, "aliases": it.aliases }));
+            json["deployments"][&tenant.deployment] = urls.into();
+            tenants.push(json!({
+                "namespaces": [namespace], "deployment": tenant.deployment, "controlPlane": tenant.control_plane,
+                "organizations": texts(&tenant.organizations), "owners": tenant.owners.as_ref().map(texts),
+                "deploymentWide": tenant.deployment_wide,
+            }));
+        }
+        json["tenants"] = tenants.into();
+        json.to_string()
+    }
+}
