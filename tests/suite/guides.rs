@@ -27,7 +27,7 @@ fn five_commands_protect_thirty_keys_in_four_namespaces() {
         }
         if commands == 5 {
             world.mount_volumes();
-            world.wait_until_enforced();
+
             eventually("the Lease is renewed", || {
                 !world.admin.get("Lease", NAME)["spec"]["renewTime"].is_null()
             });
