@@ -22,12 +22,24 @@ impl<V> Default for SharedReads<V> {
 impl<V: Clone> SharedReads<V> {
     /// Returns the answer of another caller's read if that read began after `arrived`. Otherwise it runs `read`.
     pub async fn share(&self, key: &str, arrived: Instant, read: impl Future<Output = V>) -> V {
+        self.share_after(key, arrived, async {}, read).await
+    }
+
+    /// Like [`Self::share`], but a read begins only once `turn` has ended, so all who arrive until then can share it.
+    pub async fn share_after(
+        &self,
+        key: &str,
+        arrived: Instant,
+        turn: impl Future<Output = ()>,
+        read: impl Future<Output = V>,
+    ) -> V {
         let _cleanup = Cleanup { shared_reads: self, key };
         let read_of_key = Arc::clone(self.0.lock().entry(key.to_owned()).or_default());
         let mut last = read_of_key.lock().await;
         match &*last {
             Some((began, answer)) if *began > arrived => answer.clone(),
             _ => {
+                turn.await;
                 let began = Instant::now();
                 last.insert((began, read.await)).1.clone()
             }

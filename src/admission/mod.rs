@@ -17,11 +17,11 @@ pub use telemetry::report_status_guard;
 use tokio::time::Instant;
 
 use crate::cluster::{Cluster, Live, WriteOutcome};
-use crate::coder::Coder;
+use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
 use crate::policy::{ClusterFacts, Effect, Evaluator, InMemoryCluster, Verdict, Write};
-use crate::review::{self, Reply, Review, Subject};
+use crate::review::{self, Hook, Reply, Review, Subject};
 
 /// How often a write may lose the race for an ownership before it is told to try again.
 const MAX_ATTEMPTS: usize = 5;
@@ -38,12 +38,22 @@ pub struct Admission {
 }
 
 impl Admission {
+    /// Only the validator asks Coder. The cached labels will do, because they choose no more than whose turn it is.
+    fn tenant(&self, review: &Review) -> TenantId {
+        let labels = match &self.backend {
+            _ if review.hook == Hook::Mutate || review.is_probe => return None,
+            Backend::Cluster(cluster) => cluster.cache.labels(&review.namespace),
+            Backend::Standalone(_) => Arc::default(),
+        };
+        self.config.tenant_positions(&review.namespace, &labels).first().copied()
+    }
+
     /// `timeout` is what the API server said that it will wait, counted from `arrived`.
     pub async fn answer(&self, review: &Review, arrived: Instant, timeout: Duration) -> Reply {
         // The API server rounds its timeout up, so the real one can be almost a second less.
         let budget = timeout.saturating_sub(Duration::from_millis(1200)).max(timeout.mul_f32(0.4));
         // Coder gets less, which leaves time for the cluster's checks that follow.
-        let coder = self.coder.session(arrived, arrived + budget.mul_f32(0.8));
+        let coder = self.coder.session_for(self.tenant(review), arrived, arrived + budget.mul_f32(0.8));
         let live;
         let (cluster, live): (&dyn ClusterFacts, _) = match &self.backend {
             Backend::Standalone(memory) => (&**memory, None),

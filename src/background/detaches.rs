@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use futures::stream::{self, StreamExt};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
+use super::queue::Queue;
 use crate::cluster::{Change, Cluster};
 use crate::config::Config;
 use crate::model::{Answer, Code, Object, ObjectKey};
@@ -25,6 +26,7 @@ const LINGER: Duration = Duration::from_secs(4);
 /// Undoing a detach too early is harmless, because the API server reviews a DELETE again if the object changes.
 const UNDO_AFTER: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(3);
+const BATCH: usize = 64;
 const CONCURRENCY: usize = 8;
 
 /// What to do to an object next.
@@ -41,22 +43,25 @@ enum Step {
 struct Detaches<'a> {
     config: &'a Config,
     cluster: &'a Cluster,
-    queue: HashMap<ObjectKey, (Step, Instant)>,
+    /// Each object's next step, and when it is due.
+    steps: HashMap<ObjectKey, (Step, Instant)>,
+    queue: Queue<ObjectKey>,
 }
 
 pub async fn run(config: &Config, cluster: &Cluster) {
-    let (cache, mut detaches) = (&cluster.cache, Detaches { config, cluster, queue: HashMap::new() });
+    let (queue, due) = Queue::new();
+    let mut due = due.ready_chunks(BATCH);
+    let (cache, mut detaches) = (&cluster.cache, Detaches { config, cluster, steps: HashMap::new(), queue });
     let mut changes = cache.changes();
     cache.all_objects().iter().for_each(|object| detaches.schedule(object));
     loop {
-        let next = detaches.queue.values().map(|(_, due)| *due).min();
         tokio::select! {
             change = changes.recv() => match change {
                 Ok(Change::Object { new, .. }) => new.iter().for_each(|object| detaches.schedule(object)),
                 Ok(Change::Namespace(name)) => cache.objects_in(&name).iter().for_each(|it| detaches.schedule(it)),
                 Err(RecvError::Lagged(_) | RecvError::Closed) => cache.all_objects().iter().for_each(|it| detaches.schedule(it)),
             },
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => detaches.work().await,
+            Some(keys) = due.next() => detaches.work(keys).await,
         }
     }
 }
@@ -81,30 +86,40 @@ impl Detaches<'_> {
     fn schedule(&mut self, object: &Object) {
         let key = object.key();
         match self.first_step(object) {
-            None => drop(self.queue.remove(&key)),
-            Some(_) if self.queue.get(&key).is_some_and(|(step, _)| self.is_still_wanted(*step, object)) => {}
-            Some(step) => {
-                let wait = if step == Step::Undo { UNDO_AFTER } else { Duration::ZERO };
-                self.queue.insert(key, (step, Instant::now() + wait));
-            }
+            None => drop(self.steps.remove(&key)),
+            Some(_) if self.steps.get(&key).is_some_and(|(step, _)| self.is_still_wanted(*step, object)) => {}
+            Some(step) => self.plan(key, step, if step == Step::Undo { UNDO_AFTER } else { Duration::ZERO }),
         }
     }
 
-    async fn work(&mut self) {
-        let now = Instant::now();
-        let due: Vec<_> = self.queue.extract_if(|_, (_, due)| *due <= now).collect();
-        let steps =
-            due.into_iter().filter_map(|(key, (step, _))| Some((step, self.cluster.cache.object(&key)?)));
-        let steps: Vec<_> = steps
-            .filter(|(step, object)| self.is_still_wanted(*step, object))
-            .map(|(step, object)| self.attempt(step, object))
-            .collect();
-        let next: Vec<_> = stream::iter(steps).buffer_unordered(CONCURRENCY).collect().await;
-        self.queue.extend(next.into_iter().flatten());
+    fn plan(&mut self, key: ObjectKey, step: Step, wait: Duration) {
+        self.steps.insert(key.clone(), (step, Instant::now() + wait));
+        self.queue.add_after(key, wait);
     }
 
-    /// Returns the entry to queue next for the object, if there is one.
-    async fn attempt(&self, step: Step, object: Arc<Object>) -> Option<(ObjectKey, (Step, Instant))> {
+    async fn work(&mut self, keys: Vec<ObjectKey>) {
+        let mut due = Vec::new();
+        for key in keys {
+            match self.steps.remove(&key) {
+                // The queue keeps the earlier of two times, which may be that of a step that is no longer wanted.
+                Some((step, at)) if at > Instant::now() => self.plan(key, step, at - Instant::now()),
+                Some((step, _)) => due.extend(
+                    self.cluster
+                        .cache
+                        .object(&key)
+                        .filter(|it| self.is_still_wanted(step, it))
+                        .map(|it| (step, it)),
+                ),
+                None => {}
+            }
+        }
+        let attempts: Vec<_> = due.into_iter().map(|(step, object)| self.attempt(step, object)).collect();
+        let next: Vec<_> = stream::iter(attempts).buffer_unordered(CONCURRENCY).collect().await;
+        next.into_iter().flatten().for_each(|(key, step, wait)| self.plan(key, step, wait));
+    }
+
+    /// Returns the object's next step and how long to wait for it, if there is one.
+    async fn attempt(&self, step: Step, object: Arc<Object>) -> Option<(ObjectKey, Step, Duration)> {
         let (step, wait) = match self.take(step, &object).await {
             Ok(next) => (next?, LINGER),
             Err(cause) => {
@@ -112,7 +127,7 @@ impl Detaches<'_> {
                 (step, RETRY)
             }
         };
-        Some((object.key(), (step, Instant::now() + wait)))
+        Some((object.key(), step, wait))
     }
 
     async fn take(&self, step: Step, object: &Object) -> Answer<Option<Step>> {

@@ -1,7 +1,7 @@
 //! Maintains the Lease, which has two jobs.
 //!
 //! Its `spec.renewTime` tells controllers that the webhook is enforcing. It advances only while the enforcement probe
-//! passes, which means that a deliberately invalid dry run is refused.
+//! passes, which means that a deliberately invalid dry run is refused, and while verification makes progress.
 //!
 //! Its heartbeat annotation elects the leader. The heartbeat is separate from `renewTime` so that background work
 //! continues while the probe fails. Both are on one object so that an idle cluster sees one write every ten seconds.
@@ -12,12 +12,13 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, ResourceExt};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::Background;
 use crate::admission::probe;
-use crate::cluster::{Live, WriteOutcome};
+use crate::cluster::{Live, SILENT_AFTER, WriteOutcome};
 use crate::config::Mode;
 use crate::metrics::METRICS;
 use crate::model::Answer;
@@ -38,8 +39,31 @@ pub fn is_fresh(lease: &Lease, now: Timestamp) -> bool {
     renewed.is_some_and(|renewed| now.duration_since(renewed.0).as_secs() < LEASE_DURATION.into())
 }
 
+/// When every `Verified` condition was last known to be justified.
+pub struct Progress(Mutex<Instant>);
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self(Mutex::new(Instant::now()))
+    }
+}
+
+impl Progress {
+    pub fn advance(&self) {
+        *self.0.lock() = Instant::now();
+    }
+
+    /// A silent watch takes a while to notice, and the last renewal lasts for the Lease's duration. So renewals stop that
+    /// much before `tolerance` is over.
+    fn has_stalled(&self, tolerance: Duration) -> bool {
+        let margin = SILENT_AFTER + Duration::from_secs(LEASE_DURATION.unsigned_abs().into());
+        self.0.lock().elapsed() > tolerance.saturating_sub(margin).max(RENEWAL)
+    }
+}
+
 pub struct Election<'a> {
     background: &'a Background,
+    progress: &'a Progress,
     leases: Api<Lease>,
     identity: String,
     leading: watch::Sender<bool>,
@@ -48,11 +72,11 @@ pub struct Election<'a> {
 }
 
 impl<'a> Election<'a> {
-    pub fn new(background: &'a Background, leading: watch::Sender<bool>) -> Self {
+    pub fn new(background: &'a Background, progress: &'a Progress, leading: watch::Sender<bool>) -> Self {
         let leases = Api::namespaced(background.cluster.client.clone(), &background.installation.namespace);
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{host}_{}_{}", std::process::id(), uuid::Uuid::new_v4().simple());
-        Self { background, leases, identity, leading, last_write: None, last_probe: None }
+        Self { background, progress, leases, identity, leading, last_write: None, last_probe: None }
     }
 
     pub async fn run(&mut self) {
@@ -78,6 +102,10 @@ impl<'a> Election<'a> {
         if !is_ours && heartbeat.is_some_and(|time| Timestamp::now().duration_since(time) < TAKEOVER) {
             self.last_write = None;
             return Ok(());
+        }
+        if !is_ours {
+            // A new leader starts its verification afresh.
+            self.progress.advance();
         }
         let began = Instant::now();
         let is_due = !is_ours || self.last_write.is_none_or(|at| at.elapsed() >= RENEWAL);
@@ -105,6 +133,9 @@ impl<'a> Election<'a> {
         let Background { config, cluster, installation, .. } = self.background;
         let outcome = match config.mode {
             Mode::Warn => Err("mode is warn, so the contract is not enforced".to_owned()),
+            Mode::Enforce if self.progress.has_stalled(config.adoption_tolerance) => {
+                Err("the verification of adopted targets has stalled".to_owned())
+            }
             Mode::Enforce => timeout(CALL_TIMEOUT, probe::enforcement(cluster, &installation.namespace))
                 .await
                 .unwrap_or_else(|_| Err("the probe timed out".into())),

@@ -5,19 +5,25 @@
 mod detaches;
 mod lease;
 mod ownership_cache;
+mod queue;
 mod reconciler;
 mod statuses;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod verifier;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join5;
+use lease::Progress;
 pub use lease::{LEASE_DURATION, is_fresh};
-use ownership_cache::OwnershipCache;
+use ownership_cache::{OwnershipCache, OwnershipKey};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::report_status_guard;
 use crate::cluster::{Cluster, Installation};
@@ -38,37 +44,47 @@ impl Background {
     /// Takes part in the leader election and does the background work while this replica leads. When `stop` is
     /// cancelled, it resigns so that another replica can take over at once.
     pub async fn run(self, stop: CancellationToken) {
+        let (background, progress) = (Arc::new(self), Arc::new(Progress::default()));
         let (leading, mut is_leading) = watch::channel(false);
-        let mut election = lease::Election::new(&self, leading);
+        let mut election = lease::Election::new(&background, &progress, leading);
         let terms = async {
             loop {
                 let _ = is_leading.wait_for(|leading| *leading).await;
                 tracing::info!("this replica is now the leader");
                 METRICS.leader.set(1);
+                // The work has a task of its own, so that however much of it there is, the Lease is written on time.
+                let work =
+                    AbortOnDropHandle::new(tokio::spawn(Arc::clone(&background).lead(Arc::clone(&progress))));
                 tokio::select! {
-                    () = self.lead() => {}
+                    _ = work => return,
                     _ = is_leading.wait_for(|leading| !leading) => {}
                 }
                 tracing::info!("this replica is no longer the leader");
                 METRICS.stop_leading();
             }
         };
-        stop.run_until_cancelled(futures::future::join3(
-            election.run(),
-            terms,
-            detaches::run(&self.config, &self.cluster),
-        ))
-        .await;
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = election.run() => {}
+            () = terms => {}
+            () = detaches::run(&background.config, &background.cluster) => {}
+        }
         election.resign().await;
     }
 
-    async fn lead(&self) {
-        let ownership_cache = OwnershipCache::default();
+    async fn lead(self: Arc<Self>, progress: Arc<Progress>) {
+        let (Self { config, cluster, coder, .. }, ownership_cache) = (&*self, &OwnershipCache::default());
+        let connect = || {
+            coder.session(
+                Instant::now(),
+                Instant::now() + config.adoption_tolerance.min(Duration::from_secs(10)),
+            )
+        };
         join5(
-            ownership_cache.watch(&self.cluster),
-            reconciler::run(self, &ownership_cache),
-            verifier::run(self, &ownership_cache),
-            statuses::run(self, &ownership_cache),
+            ownership_cache.watch(cluster),
+            reconciler::run(config, cluster, ownership_cache),
+            verifier::run(config, cluster, ownership_cache, &progress, connect),
+            statuses::run(&self, ownership_cache),
             self.check_controllers(),
         )
         .await;

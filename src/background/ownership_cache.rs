@@ -1,20 +1,57 @@
 //! The ownership cache: the leader's in-memory copy of every CoderOwnership, filled by a watch.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kube::ResourceExt;
 use kube::runtime::watcher::Event;
 use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
-use crate::cluster::{Cluster, watch_forever};
+use crate::cluster::crds::CoderOwnership;
+use crate::cluster::{Cluster, Health, Scope, Update};
 use crate::metrics::METRICS;
-use crate::model::Ownership;
+use crate::model::{Object, Ownership, TargetId, TargetType, fingerprint};
+
+const RESOURCE: &str = "coderownerships.lifecycle.coder.com";
+
+/// Identifies one target, whether or not it has an ownership. It is small, because queues hold many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OwnershipKey {
+    /// The fingerprint of the deployment's name.
+    pub deployment: u64,
+    pub target_type: TargetType,
+    pub id: TargetId,
+}
+
+impl OwnershipKey {
+    pub fn of(ownership: &Ownership) -> Self {
+        let target = &ownership.spec.target;
+        Self { deployment: fingerprint(&target.deployment), target_type: target.target_type, id: target.id }
+    }
+
+    pub fn of_object(deployment: &str, object: &Object) -> Option<Self> {
+        Some(Self {
+            deployment: fingerprint(deployment),
+            target_type: object.kind.target_type?,
+            id: object.id()?,
+        })
+    }
+
+    /// The webhook names an ownership after its target. One with any other name has no key and is ignored, because the
+    /// webhook did not create it and its writes would go to a different object.
+    fn of_name(name: &str) -> Option<Self> {
+        let (deployment, rest) = name.split_once('.')?;
+        let (target_type, id) = rest.split_once('.')?;
+        let target_type = serde_json::from_value(target_type.into()).ok()?;
+        Some(Self { deployment: fingerprint(deployment), target_type, id: TargetId::parse(id)? })
+    }
+}
 
 pub struct OwnershipCache {
-    /// The ownerships by name, each with the generation (the number of the relist) in which it was last seen. When a
-    /// relist ends, the entries from older generations are removed.
-    ownerships: RwLock<HashMap<String, (Arc<Ownership>, u64)>>,
+    /// Each ownership has the generation (the number of the relist) in which it was last seen. When a relist ends, the
+    /// entries from older generations are removed.
+    ownerships: RwLock<BTreeMap<OwnershipKey, (Arc<Ownership>, u32)>>,
     synced: watch::Sender<bool>,
     changes: broadcast::Sender<Arc<Ownership>>,
 }
@@ -30,16 +67,16 @@ impl Default for OwnershipCache {
 }
 
 impl OwnershipCache {
-    pub fn get(&self, name: &str) -> Option<Arc<Ownership>> {
-        self.ownerships.read().get(name).map(|(ownership, _)| Arc::clone(ownership))
+    pub fn get(&self, key: OwnershipKey) -> Option<Arc<Ownership>> {
+        self.ownerships.read().get(&key).map(|(ownership, _)| Arc::clone(ownership))
     }
 
-    pub fn select(&self, wanted: impl Fn(&Ownership) -> bool) -> Vec<Arc<Ownership>> {
+    pub fn keys(&self, is_wanted: impl Fn(OwnershipKey, &Ownership) -> bool) -> Vec<OwnershipKey> {
         self.ownerships
             .read()
-            .values()
-            .filter(|(ownership, _)| wanted(ownership))
-            .map(|(ownership, _)| Arc::clone(ownership))
+            .iter()
+            .filter(|(key, (ownership, _))| is_wanted(**key, ownership))
+            .map(|(key, _)| *key)
             .collect()
     }
 
@@ -54,46 +91,49 @@ impl OwnershipCache {
 
     pub async fn watch(&self, cluster: &Cluster) {
         let mut generation = 0;
-        watch_forever(cluster.ownerships(), None, |event| {
-            let mut ownerships = self.ownerships.write();
-            let announce = |ownership| drop(self.changes.send(ownership));
-            match event {
-                Some(Event::Init) => generation += 1,
-                Some(Event::Apply(stored) | Event::InitApply(stored)) => {
-                    let name = stored.metadata.name.clone().unwrap_or_default();
-                    let ownership = Arc::new(Ownership::from(stored));
-                    // The webhook names an ownership after its target. One with any other name is ignored, because the
-                    // webhook did not create it and its writes would go to a different object.
-                    if ownership.name() == name {
-                        ownerships.insert(name, (Arc::clone(&ownership), generation));
-                        announce(ownership);
-                    }
+        cluster
+            .watch_forever(Scope::all::<CoderOwnership>(), |update| match update {
+                Update::Event(Event::Init) => generation += 1,
+                Update::Event(Event::Apply(stored) | Event::InitApply(stored)) => {
+                    // The API server still has one that cannot be decoded, so no other ownership can take its place.
+                    let ownership = stored
+                        .as_ownership()
+                        .inspect_err(|cause| tracing::error!(%cause, "skipped an ownership"));
+                    self.put(&stored.name_any(), ownership.ok(), generation);
                 }
-                Some(Event::Delete(stored)) => {
-                    ownerships
-                        .remove(&stored.metadata.name.unwrap_or_default())
-                        .into_iter()
-                        .for_each(|(it, _)| announce(it));
+                Update::Event(Event::Delete(stored)) => self.put(&stored.name_any(), None, generation),
+                Update::Event(Event::InitDone) => {
+                    let mut ownerships = self.ownerships.write();
+                    let gone = ownerships.extract_if(.., |_, (_, seen)| *seen != generation);
+                    gone.for_each(|(_, (ownership, _))| drop(self.changes.send(ownership)));
                 }
-                Some(Event::InitDone) => {
-                    ownerships
-                        .extract_if(|_, (_, seen)| *seen != generation)
-                        .for_each(|(_, (gone, _))| announce(gone));
-                    self.set_synced(true);
+                Update::Health(health) => {
+                    let synced = health == Health::Synced;
+                    METRICS
+                        .watch_healthy
+                        .get_or_create(&[("resource", RESOURCE.to_owned())])
+                        .set(synced.into());
+                    self.synced.send_replace(synced);
                 }
-                None => self.set_synced(false),
-            }
-        })
-        .await;
+            })
+            .await;
     }
 
-    fn set_synced(&self, synced: bool) {
-        METRICS.watch_healthy.get_or_create(&[("resource", RESOURCE.to_owned())]).set(synced.into());
-        self.synced.send_replace(synced);
+    fn put(&self, name: &str, ownership: Option<Ownership>, generation: u32) {
+        let Some(key) = OwnershipKey::of_name(name) else { return };
+        let new = ownership.filter(|it| OwnershipKey::of(it) == key).map(Arc::new);
+        let old = match &new {
+            Some(new) => self.ownerships.write().insert(key, (Arc::clone(new), generation)),
+            None => self.ownerships.write().remove(&key),
+        };
+        let old = old.map(|(old, _)| old);
+        if old != new
+            && let Some(changed) = new.or(old)
+        {
+            let _ = self.changes.send(changed);
+        }
     }
 }
-
-const RESOURCE: &str = "coderownerships.lifecycle.coder.com";
 
 impl Drop for OwnershipCache {
     /// Removes the watch's health metric. A replica that stops leading stops this watch, and must not look unhealthy.

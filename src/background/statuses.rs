@@ -6,13 +6,12 @@ use std::time::Duration;
 use kube::api::{Api, DeleteParams, ResourceExt};
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::TryRecvError;
 use tokio::time::Instant;
 
+use super::queue::drain;
 use super::{Background, OwnershipCache, summary};
 use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec, STATUS_NAME as NAME};
-use crate::cluster::{Change, watch_forever};
+use crate::cluster::{Change, Health, Scope, Update};
 use crate::metrics::METRICS;
 use crate::model::{Answer, Code, ControlPlanes, Key, fingerprint};
 
@@ -21,6 +20,9 @@ const PAUSE: Duration = Duration::from_secs(2);
 /// How often every namespace is recomputed. A finding can depend on an object in another namespace, and a change to
 /// that object marks only the object's own namespace as dirty.
 const FULL_PASS: Duration = Duration::from_secs(60);
+
+/// Up to this many namespaces have their control planes listed one by one.
+const FEW: usize = 10;
 
 #[derive(Default)]
 struct State {
@@ -48,26 +50,28 @@ impl Counted {
 
 pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
     let state = Mutex::new(State::default());
-    let watch = watch_forever(Api::all(background.cluster.client.clone()), Some(NAME), |event| {
-        state.lock().ingest(event)
-    });
+    let watch = background
+        .cluster
+        .watch_forever(Scope::named::<LifecycleStatus>(NAME), |update| state.lock().ingest(update));
     futures::future::join(watch, publish_changes(background, ownership_cache, &state)).await;
 }
 
 impl State {
-    fn ingest(&mut self, event: Option<Event<LifecycleStatus>>) {
-        match event {
-            None | Some(Event::Init) => {
-                self.synced = false;
-                self.dirty.extend(self.stored.drain().map(|(namespace, _)| namespace));
+    fn ingest(&mut self, update: Update<'_>) {
+        match update {
+            Update::Health(health) => self.synced = health == Health::Synced,
+            Update::Event(Event::Init) => {
+                self.dirty.extend(self.stored.drain().map(|(namespace, _)| namespace))
             }
-            Some(Event::InitDone) => self.synced = true,
-            Some(Event::Apply(it) | Event::InitApply(it)) => {
+            Update::Event(Event::InitDone) => {}
+            Update::Event(Event::Apply(it) | Event::InitApply(it)) => {
+                // One that cannot be decoded counts as empty, so it is overwritten.
+                let summary = it.decode::<LifecycleStatus>().ok().and_then(|it| it.status);
                 let namespace = it.namespace().unwrap_or_default();
-                self.stored.insert(namespace.clone(), (fingerprint(&it.status), it.resource_version()));
+                self.stored.insert(namespace.clone(), (fingerprint(&summary), it.resource_version()));
                 self.dirty.insert(namespace);
             }
-            Some(Event::Delete(it)) => {
+            Update::Event(Event::Delete(it)) => {
                 let namespace = it.namespace().unwrap_or_default();
                 self.stored.remove(&namespace);
                 self.dirty.insert(namespace);
@@ -100,9 +104,15 @@ async fn publish_changes(background: &Background, ownership_cache: &OwnershipCac
             dirty.extend(cache.namespace_names());
             next_full_pass = Instant::now() + FULL_PASS;
         }
-        if !dirty.is_empty() {
-            match background.cluster.with_default_timeout().control_planes(None).await {
-                Ok(current) => control_planes = current,
+        // A few changed namespaces must not cost a list of the whole cluster's control planes.
+        let scopes =
+            if dirty.len() > FEW { vec![None] } else { dirty.iter().map(|it| Some(it.as_str())).collect() };
+        for scope in scopes {
+            match background.cluster.with_default_timeout().control_planes(scope).await {
+                Ok(current) => {
+                    control_planes.retain(|(namespace, _), _| scope.is_some_and(|it| it != namespace));
+                    control_planes.extend(current);
+                }
                 Err(cause) => {
                     tracing::warn!(%cause, "LifecycleStatus uses the control planes as they last were")
                 }
@@ -117,18 +127,6 @@ async fn publish_changes(background: &Background, ownership_cache: &OwnershipCac
                 state.lock().dirty.insert(namespace);
             }
             tokio::task::yield_now().await;
-        }
-    }
-}
-
-/// Passes every queued change to `each`. Returns whether the receiver lagged and so missed some changes.
-fn drain<T: Clone>(changes: &mut Receiver<T>, mut each: impl FnMut(T)) -> bool {
-    let mut missed = false;
-    loop {
-        match changes.try_recv() {
-            Ok(change) => each(change),
-            Err(TryRecvError::Lagged(_)) => missed = true,
-            Err(_) => return missed,
         }
     }
 }

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Background, OwnershipCache};
+use super::{Background, OwnershipCache, OwnershipKey};
 use crate::cluster::Cache;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::config::{Config, Tenant};
 use crate::model::{
-    Annotations, Code, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile,
-    Reference, TargetKey, TargetKeys,
+    Annotations, Code, ControlPlanes, Deletion, Finding, Labels, Namespace, Object, ObjectKey, Policy,
+    Reconcile, Reference,
 };
 use crate::policy::audit::{self, Evidence};
 use crate::policy::{Evaluator, InMemoryCluster, NamespaceDefaults, Stamp, Tenancy};
@@ -29,7 +29,7 @@ pub async fn of(
     let config = &*background.config;
     let mut memory = InMemoryCluster::default();
     memory.namespaces.insert(namespace.to_owned(), known.clone());
-    objects.iter().for_each(|object| memory.store(Arc::clone(object)));
+    memory.owners.extend(objects.iter().map(|object| (object.key(), Arc::clone(object))));
     let cluster_scoped_owners = objects.iter().flat_map(|object| config.owner_keys(object));
     let cluster_scoped_owners = cluster_scoped_owners.filter_map(|(_, key)| {
         background.cluster.cache.object(&ObjectKey { namespace: String::new(), ..key })
@@ -64,8 +64,7 @@ async fn findings(
     annotations: &Annotations,
     objects: &[Arc<Object>],
 ) -> Vec<Reported> {
-    let tenancy_of =
-        |object: &Object| Tenancy::of(evaluator.config, object, &cache.labels(&object.namespace));
+    let (config, labels) = (evaluator.config, cache.labels(namespace));
     let reported = |kind: &str, name: &str, finding: Finding| Reported {
         kind: kind.to_owned(),
         name: name.to_owned(),
@@ -77,17 +76,15 @@ async fn findings(
         .map(|it| reported("Namespace", namespace, it))
         .collect();
     for object in objects {
-        let tenancy = tenancy_of(object);
-        let ownership = tenancy.as_ref().and_then(|it| ownership_cache.get(&it.ownership_name(object)?));
-        let is_rival = |key: TargetKey, other: &Object| {
+        let deployment = Tenancy::of(config, object, &labels).map(|it| it.deployment);
+        let ownership = deployment.and_then(|it| ownership_cache.get(OwnershipKey::of_object(it, object)?));
+        let is_rival = |other: &Object, labels: &Labels| {
             !other.has_same_key(object)
-                && TargetKeys::of(other).iter().any(|its| its == key)
-                && tenancy
-                    .as_ref()
-                    .zip(tenancy_of(other))
-                    .is_some_and(|(ours, theirs)| ours.deployment == theirs.deployment)
+                && Tenancy::of(config, other, labels).map(|it| it.deployment) == deployment
         };
-        let has_rival = |key| cache.candidates(key).iter().any(|it| is_rival(key, it));
+        let has_rival = |key| deployment.is_some() && cache.has_candidate(key, is_rival);
+        // One namespace may hold thousands of objects, and admission requests share this thread.
+        tokio::task::coop::consume_budget().await;
         let evidence = Evidence::new(object, ownership.as_deref().into(), has_rival);
         all.extend(
             evaluator

@@ -1,141 +1,228 @@
 //! Periodically checks in Coder that each adopted target still exists inside its tenant, and sets the ownership's
 //! `Verified` condition. It also notes which created targets are missing, and deletes released ownerships whose
 //! target is gone.
+//!
+//! Each deployment has a lane of its own, so that one which hangs delays no other. One supervisor feeds the lanes and
+//! withdraws each `Verified` that has gone unchecked for too long. It never waits for Coder.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
-use super::{Background, OwnershipCache};
-use crate::cluster::WriteOutcome;
+use super::queue::{Due, Queue, drain};
+use super::{OwnershipCache, OwnershipKey, Progress};
+use crate::cluster::{Cluster, WriteOutcome};
+use crate::config::Config;
 use crate::metrics::METRICS;
-use crate::model::{Answer, Origin, Ownership, Verification};
-use crate::policy::Evaluator;
+use crate::model::{Answer, Origin, Ownership, Unavailable, Verification, fingerprint};
+use crate::policy::{CoderFacts, Evaluator};
 
-/// The number of targets checked in one round. With `PAUSE` between rounds, that is at most 240 a minute. A batch never
-/// requests a URL twice, so each URL gets at most 30 requests a minute, well under Coder's rate limit of 512.
+/// The number of targets that a lane checks in one round. With `PAUSE` between rounds, that is at most 240 a minute. A
+/// round never requests a URL twice, so each URL gets at most 30 requests a minute, well under Coder's limit of 512.
 const BATCH: usize = 8;
 const PAUSE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(30);
 
-/// When one ownership was last checked and is next due. This is kept in memory, because storing the time of every check
-/// would cause constant writes in an idle cluster.
-#[derive(Clone, Copy)]
+/// When an adopted or released ownership was last checked. This is kept in memory, because storing the time of every
+/// check would cause constant writes in an idle cluster.
 struct History {
-    due: Timestamp,
-    last_success: Option<Timestamp>,
+    /// When its `Verified` condition stops being justified, if it is `True`.
+    lapses: Option<Instant>,
     has_failed: bool,
     /// A hash of the holder's UID and of whether the ownership is released. If either changes, the history restarts.
     subject: u64,
 }
 
-struct Verifier<'a> {
-    background: &'a Background,
-    histories: HashMap<String, History>,
-    /// When this replica became the leader.
-    elected: Timestamp,
+/// A lane's queues. Controllers wait for adoptions, so those go first.
+struct Lane {
+    adopted: Queue<OwnershipKey>,
+    released: Queue<OwnershipKey>,
 }
 
-pub async fn run(background: &Background, ownership_cache: &OwnershipCache) {
-    let mut verifier = Verifier { background, histories: HashMap::new(), elected: Timestamp::now() };
-    loop {
-        ownership_cache.wait_until_synced().await;
-        let settled = ownership_cache.select(|it| it.status.claim.is_none());
-        let total =
-            |is_counted: fn(&Ownership) -> bool| settled.iter().filter(|it| is_counted(it)).count() as i64;
-        METRICS.unverified_ownerships.set(total(|it| it.unverified_reason().is_some()));
-        METRICS.retained_targets.set(total(|it| it.is_released() && !it.is_leak()));
-        METRICS.leaked_targets.set(total(|it| it.is_leak() && it.status.leaked_since.is_some()));
-        verifier.round(settled).await;
-        tokio::time::sleep(PAUSE).await;
+struct Verifier<'a> {
+    config: &'a Config,
+    cluster: &'a Cluster,
+    ownership_cache: &'a OwnershipCache,
+    lanes: HashMap<u64, Lane>,
+    histories: Mutex<HashMap<OwnershipKey, History>>,
+}
+
+/// `connect` opens the session with Coder that one round uses.
+pub async fn run<C: CoderFacts>(
+    config: &Config,
+    cluster: &Cluster,
+    ownership_cache: &OwnershipCache,
+    progress: &Progress,
+    connect: impl Fn() -> C,
+) {
+    let (mut lanes, mut receivers) = (HashMap::new(), Vec::new());
+    for deployment in config.deployments.keys().map(fingerprint) {
+        let ((adopted, due_adopted), (released, due_released)) = (Queue::new(), Queue::new());
+        lanes.insert(deployment, Lane { adopted, released });
+        receivers.push((deployment, [due_adopted, due_released]));
     }
+    let verifier = Verifier { config, cluster, ownership_cache, lanes, histories: Mutex::default() };
+    let lanes: Vec<_> =
+        receivers.into_iter().map(|(deployment, due)| verifier.run_lane(deployment, due, &connect)).collect();
+    join(verifier.supervise(progress), join_all(lanes)).await;
 }
 
 fn is_created(ownership: &Ownership) -> bool {
     ownership.spec.origin == Origin::Created && !ownership.is_released()
 }
 
+fn subject(ownership: &Ownership) -> u64 {
+    fingerprint((&ownership.spec.holder.uid, ownership.is_released()))
+}
+
 impl Verifier<'_> {
     fn interval(&self) -> Duration {
-        self.background.config.adoption_tolerance / 3
+        self.config.adoption_tolerance / 3
     }
 
-    async fn round(&mut self, ownerships: Vec<Arc<Ownership>>) {
-        let now = Timestamp::now();
-        let mut earlier = std::mem::take(&mut self.histories);
-        let mut due = Vec::new();
-        for ownership in &ownerships {
-            let (name, subject) = (
-                ownership.name(),
-                crate::model::fingerprint((&ownership.spec.holder.uid, ownership.is_released())),
+    /// The ownership, unless it is gone or still a claim.
+    fn settled(&self, key: OwnershipKey) -> Option<Arc<Ownership>> {
+        self.ownership_cache.get(key).filter(|it| it.status.claim.is_none())
+    }
+
+    async fn supervise(&self, progress: &Progress) {
+        let (mut changes, elected, mut must_rescan) = (self.ownership_cache.changes(), Instant::now(), true);
+        loop {
+            self.ownership_cache.wait_until_synced().await;
+            let mut keys = Vec::new();
+            if drain(&mut changes, |it| keys.push(OwnershipKey::of(&it))) || must_rescan {
+                keys = self.ownership_cache.keys(|_, _| true);
+                keys.extend(self.histories.lock().keys());
+            }
+            if std::mem::take(&mut must_rescan) || !keys.is_empty() {
+                keys.into_iter().for_each(|key| self.track(key));
+                self.count();
+            }
+            if self.withdraw_lapsed(elected).await {
+                progress.advance();
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    /// Starts, restarts or ends an ownership's history.
+    fn track(&self, key: OwnershipKey) {
+        let mut histories = self.histories.lock();
+        let Some(ownership) = self.settled(key).filter(|it| !is_created(it)) else {
+            histories.remove(&key);
+            return;
+        };
+        if histories.get(&key).is_some_and(|history| history.subject == subject(&ownership)) {
+            return;
+        }
+        let age = ownership
+            .verified_since()
+            .map(|since| Timestamp::now().duration_since(since).try_into().unwrap_or_default());
+        let lapses = age.map(|age| Instant::now() + self.config.adoption_tolerance.saturating_sub(age));
+        histories.insert(key, History { lapses, has_failed: false, subject: subject(&ownership) });
+        self.enqueue(&ownership, age.map_or(Duration::ZERO, |age| self.interval().saturating_sub(age)));
+    }
+
+    /// An ownership of a deployment that is no longer configured has no lane, so it lapses.
+    fn enqueue(&self, ownership: &Ownership, delay: Duration) {
+        let key = OwnershipKey::of(ownership);
+        if let Some(lane) = self.lanes.get(&key.deployment) {
+            if ownership.is_released() { &lane.released } else { &lane.adopted }.add_after(key, delay);
+        }
+    }
+
+    fn count(&self) {
+        let total = |is_counted: fn(&Ownership) -> bool| {
+            self.ownership_cache.keys(|_, it| it.status.claim.is_none() && is_counted(it)).len() as i64
+        };
+        METRICS.unverified_ownerships.set(total(|it| it.unverified_reason().is_some()));
+        METRICS.retained_targets.set(total(|it| it.is_released() && !it.is_leak()));
+        METRICS.leaked_targets.set(total(|it| it.is_leak() && it.status.leaked_since.is_some()));
+    }
+
+    /// Returns whether every lapse could be stored. A new leader does not know when the last check passed, so an
+    /// ownership lapses only once one of this leader's checks of it has failed, or it has led for `adoptionTolerance`.
+    async fn withdraw_lapsed(&self, elected: Instant) -> bool {
+        let (now, is_new_leader) = (Instant::now(), elected.elapsed() <= self.config.adoption_tolerance);
+        let has_lapsed =
+            |it: &History| it.lapses.is_some_and(|at| at < now) && (it.has_failed || !is_new_leader);
+        let lapsed: Vec<_> =
+            self.histories.lock().iter().filter(|(_, it)| has_lapsed(it)).map(|(key, _)| *key).collect();
+        let mut is_stored = true;
+        for key in lapsed {
+            let is_still_lapsed = self.histories.lock().get(&key).is_some_and(has_lapsed);
+            if let Some(ownership) =
+                self.settled(key).filter(|it| is_still_lapsed && it.verified_since().is_some())
+            {
+                let next = Ownership::clone(&ownership).verified(Verification::NotChecked, Timestamp::now());
+                is_stored &= self.store(&ownership, Some(next)).await;
+            }
+        }
+        is_stored
+    }
+
+    async fn run_lane<C: CoderFacts>(
+        &self,
+        deployment: u64,
+        mut queues: [Due<OwnershipKey>; 2],
+        connect: &impl Fn() -> C,
+    ) {
+        // Nothing waits for the check of a created target, so these only fill the room that a round has left.
+        let (mut created, mut listed) = (Vec::new(), Instant::now());
+        loop {
+            sleep(PAUSE).await;
+            self.ownership_cache.wait_until_synced().await;
+            if created.is_empty() && listed.elapsed() >= self.interval() {
+                created = self.ownership_cache.keys(|key, it| key.deployment == deployment && is_created(it));
+                listed = Instant::now();
+            }
+            let due = queues.iter_mut().flat_map(|due| std::iter::from_fn(|| due.next().now_or_never()?));
+            let batch: Vec<_> = due
+                .chain(std::iter::from_fn(|| created.pop()))
+                .filter_map(|key| self.settled(key))
+                .take(BATCH)
+                .collect();
+            let (live, coder) = (self.cluster.with_default_timeout(), connect());
+            let evaluator =
+                Evaluator { config: self.config, cluster: &live, coder: &coder, now: Timestamp::now() };
+            let checks: Vec<_> = batch.iter().map(|ownership| self.check(evaluator, ownership)).collect();
+            join_all(checks).await;
+        }
+    }
+
+    async fn check(&self, evaluator: Evaluator<'_>, ownership: &Ownership) {
+        let outcome = self.verify(evaluator, ownership).await;
+        if let Some(history) = self
+            .histories
+            .lock()
+            .get_mut(&OwnershipKey::of(ownership))
+            .filter(|it| it.subject == subject(ownership))
+        {
+            history.has_failed = outcome.is_err();
+            history.lapses =
+                outcome.is_ok().then(|| Instant::now() + self.config.adoption_tolerance).or(history.lapses);
+            self.enqueue(
+                ownership,
+                if outcome.is_ok() { self.interval() } else { self.interval().min(RETRY) },
             );
-            let history =
-                earlier.remove(&name).filter(|history| history.subject == subject).unwrap_or_else(|| {
-                    let last_success = ownership.verified_since();
-                    History {
-                        due: last_success.map_or(now, |at| at + self.interval()),
-                        last_success,
-                        has_failed: false,
-                        subject,
-                    }
-                });
-            if history.due <= now {
-                // Controllers wait for adoptions, so those come first.
-                due.push(((is_created(ownership), ownership.is_released(), history.due), ownership));
-            }
-            if self.has_lapsed(ownership, history, now) {
-                self.store(ownership, Some((**ownership).clone().verified(Verification::NotChecked, now)))
-                    .await;
-            }
-            self.histories.insert(name, history);
         }
-        due.sort_by_key(|(order, _)| *order);
-        self.check(&due.iter().take(BATCH).map(|(_, ownership)| &***ownership).collect::<Vec<_>>()).await;
-    }
-
-    /// Whether a verified ownership has gone without a successful check for longer than `adoptionTolerance`. A new
-    /// leader does not know when the last check passed, so this stays false until one of its own checks has failed or
-    /// it has led for that long.
-    fn has_lapsed(&self, ownership: &Ownership, history: History, now: Timestamp) -> bool {
-        let is_old = |time: Timestamp| time + self.background.config.adoption_tolerance < now;
-        !is_created(ownership)
-            && ownership.verified_since().is_some()
-            && history.last_success.is_none_or(is_old)
-            && (history.has_failed || is_old(self.elected))
-    }
-
-    async fn check(&mut self, batch: &[&Ownership]) {
-        let Background { config, cluster, coder, .. } = self.background;
-        let (live, began) = (cluster.with_default_timeout(), Instant::now());
-        let session = coder.session(began, began + Duration::from_secs(10).min(config.adoption_tolerance));
-        let evaluator = Evaluator { config, cluster: &live, coder: &session, now: Timestamp::now() };
-        let checks: Vec<_> = batch.iter().map(|ownership| self.verify(evaluator, ownership)).collect();
-        for (ownership, outcome) in batch.iter().zip(join_all(checks).await) {
-            let now = Timestamp::now();
-            let wait = if outcome.is_ok() { self.interval() } else { self.interval().min(RETRY) };
-            if let Some(history) = self.histories.get_mut(&ownership.name()) {
-                history.due = now + wait;
-                history.has_failed = outcome.is_err();
-                history.last_success = outcome.is_ok().then_some(now).or(history.last_success);
+        let (checked, now) = (ownership.clone(), Timestamp::now());
+        let next = match outcome {
+            Ok(Verification::Missing) if ownership.is_released() => None,
+            Ok(_) if ownership.is_released() => Some(checked.outlived_by_target(now)),
+            Ok(outcome) if is_created(ownership) => Some(checked.looked_for(outcome, now)),
+            Ok(outcome) => Some(checked.verified(outcome, now)),
+            Err(cause) => {
+                return tracing::warn!(ownership = ownership.name(), %cause, "could not check a target");
             }
-            match outcome {
-                Ok(Verification::Missing) if ownership.is_released() => self.store(ownership, None).await,
-                Ok(_) if ownership.is_released() => {
-                    self.store(ownership, Some((*ownership).clone().outlived_by_target(now))).await
-                }
-                Ok(outcome) if is_created(ownership) => {
-                    self.store(ownership, Some((*ownership).clone().looked_for(outcome, now))).await
-                }
-                Ok(outcome) => self.store(ownership, Some((*ownership).clone().verified(outcome, now))).await,
-                Err(cause) => {
-                    tracing::warn!(ownership = ownership.name(), %cause, "could not check a target")
-                }
-            }
-        }
+        };
+        self.store(ownership, next).await;
     }
 
     async fn verify(&self, evaluator: Evaluator<'_>, ownership: &Ownership) -> Answer<Verification> {
@@ -143,22 +230,21 @@ impl Verifier<'_> {
             return evaluator.verify(ownership, None).await;
         }
         let holder = &ownership.spec.holder;
-        let kind = evaluator.config.kind_by_name(&holder.group, &holder.kind);
-        let holder = kind.and_then(|kind| self.background.cluster.cache.object(&holder.key(kind)));
-        let holder = holder
-            .ok_or_else(|| crate::model::Unavailable::Failed("its holder is not in the cache".into()))?;
+        let kind = self.config.kind_by_name(&holder.group, &holder.kind);
+        let holder = kind.and_then(|kind| self.cluster.cache.object(&holder.key(kind)));
+        let holder = holder.ok_or_else(|| Unavailable::Failed("its holder is not in the cache".into()))?;
         evaluator.verify(ownership, Some(&holder)).await
     }
 
-    /// Replaces `ownership` with `next` if they differ, or deletes it if `next` is `None`.
-    async fn store(&self, ownership: &Ownership, next: Option<Ownership>) {
-        let live = self.background.cluster.with_default_timeout();
+    /// Replaces `ownership` with `next` if they differ, or deletes it if `next` is `None`. Returns false on a failure.
+    async fn store(&self, ownership: &Ownership, next: Option<Ownership>) -> bool {
+        let live = self.cluster.with_default_timeout();
         let outcome = match &next {
-            Some(next) if next == ownership => return,
+            Some(next) if next == ownership => return true,
             Some(next) => live.put_ownership(next).await,
             None => live.remove_ownership(ownership).await,
         };
-        match (outcome, next.as_ref().and_then(Ownership::unverified_reason)) {
+        match (&outcome, next.as_ref().and_then(Ownership::unverified_reason)) {
             (Err(cause), _) => {
                 tracing::warn!(ownership = ownership.name(), %cause, "could not store the result of a check")
             }
@@ -167,5 +253,6 @@ impl Verifier<'_> {
             }
             (Ok(_), _) => {}
         }
+        outcome.is_ok()
     }
 }

@@ -1,13 +1,18 @@
 //! What the watches have seen: every governed object and Namespace, reduced to the fields that rules read.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
+use super::Health;
 use crate::metrics::METRICS;
 use crate::model::{Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
+
+/// The resource under which the health of the Namespaces' watch is kept.
+pub(super) const NAMESPACES: &str = "namespaces";
 
 /// How many UIDs of deleted objects are remembered. A UID is needed only from a holder's deletion until the reconciler
 /// releases its ownership.
@@ -21,10 +26,9 @@ pub enum Change {
 
 /// The state of one resource's watch.
 #[derive(Clone, Copy)]
-struct Health {
+struct Watch {
     target_type: Option<TargetType>,
-    /// Whether the watch has finished its list and has not broken since.
-    synced: bool,
+    health: Health,
     /// Whether the watch has ever been synced.
     has_loaded: bool,
 }
@@ -34,15 +38,21 @@ struct Health {
 #[derive(Default)]
 struct Index {
     objects: BTreeMap<ObjectKey, (Arc<Object>, u64)>,
-    /// The managing objects, by [`TargetKey::index`].
-    by_target: HashMap<u64, Vec<Arc<Object>>>,
+    /// The managing objects, by each of their target keys and their address in memory.
+    by_target: BTreeMap<(TargetKey, usize), Arc<Object>>,
     deleted_uids: VecDeque<(String, Left)>,
     namespaces: BTreeMap<String, (Namespace, u64)>,
 }
 
+impl Index {
+    fn managers(&self, keys: RangeInclusive<TargetKey>) -> impl Iterator<Item = &Arc<Object>> {
+        self.by_target.range((*keys.start(), 0)..=(*keys.end(), usize::MAX)).map(|(_, object)| object)
+    }
+}
+
 pub struct Cache {
     index: RwLock<Index>,
-    health: watch::Sender<BTreeMap<String, Health>>,
+    health: watch::Sender<BTreeMap<String, Watch>>,
     changes: broadcast::Sender<Change>,
 }
 
@@ -74,10 +84,17 @@ impl Cache {
         self.index.read().objects.values().map(|(object, _)| Arc::clone(object)).collect()
     }
 
-    /// Returns the managing objects that may have this target. The index ignores organization, owner and deployment, so
-    /// the caller must still compare full keys and deployments.
-    pub fn candidates(&self, key: TargetKey) -> Vec<Arc<Object>> {
-        self.index.read().by_target.get(&key.index).cloned().unwrap_or_default()
+    /// Returns the managing objects that have one of these keys, in any deployment.
+    pub fn candidates(&self, keys: RangeInclusive<TargetKey>) -> Vec<Arc<Object>> {
+        self.index.read().managers(keys).cloned().collect()
+    }
+
+    /// Whether `is_wanted` accepts any managing object that has this key, given the labels of its Namespace.
+    pub fn has_candidate(&self, key: TargetKey, is_wanted: impl Fn(&Object, &Labels) -> bool) -> bool {
+        let (index, none) = (self.index.read(), Labels::new());
+        index.managers(key..=key).any(|it| {
+            is_wanted(it, index.namespaces.get(&it.namespace).map_or(&none, |(known, _)| &known.labels))
+        })
     }
 
     /// Whether nothing fills this cache, as in a command that runs no watches.
@@ -108,25 +125,36 @@ impl Cache {
         self.changes.subscribe()
     }
 
-    /// Whether every watch has been synced at least once, which readiness requires. A watch that breaks later does not
-    /// make the replica unready, because all replicas would leave the Service together and most requests need no watch.
-    pub fn has_loaded(&self) -> bool {
-        let health = self.health.borrow();
-        !health.is_empty() && health.values().all(|watch| watch.has_loaded)
+    /// Why the replica is not ready, if it is not. A watch that merely breaks is no reason: when the API server
+    /// restarts, all replicas would leave the Service together, although most requests need no watch.
+    pub fn unready_reason(&self) -> Option<&'static str> {
+        match &*self.health.borrow() {
+            all if all.is_empty() || all.values().any(|it| !it.has_loaded) => Some("waiting for the watches"),
+            all if all.values().any(|it| it.health == Health::Silent) => {
+                Some("the API server has stopped answering a watch")
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_synced(&self, resource: &str) -> bool {
+        self.health.borrow().get(resource).is_some_and(|watch| watch.health == Health::Synced)
     }
 
     /// Waits until the watches of the kinds with this target type are synced. With `None`, it waits for every watch.
     pub async fn wait_until_synced(&self, target_type: Option<TargetType>) {
-        let is_fine =
-            |watch: &Health| watch.synced || (target_type.is_some() && watch.target_type != target_type);
+        let is_fine = |watch: &Watch| {
+            watch.health == Health::Synced || (target_type.is_some() && watch.target_type != target_type)
+        };
         let _ = self.health.subscribe().wait_for(|all| !all.is_empty() && all.values().all(is_fine)).await;
     }
 
-    pub(super) fn set_health(&self, resource: &str, target_type: Option<TargetType>, synced: bool) {
+    pub(super) fn set_health(&self, resource: &str, target_type: Option<TargetType>, health: Health) {
+        let synced = health == Health::Synced;
         METRICS.watch_healthy.get_or_create(&[("resource", resource.to_owned())]).set(synced.into());
         self.health.send_modify(|all| {
             let has_loaded = synced || all.get(resource).is_some_and(|watch| watch.has_loaded);
-            all.insert(resource.to_owned(), Health { target_type, synced, has_loaded });
+            all.insert(resource.to_owned(), Watch { target_type, health, has_loaded });
         });
     }
 
@@ -169,24 +197,19 @@ impl Cache {
 
     /// Updates `by_target` and `deleted_uids` after an object has changed, and notifies the subscribers.
     fn changed(&self, index: &mut Index, old: Option<Arc<Object>>, new: Option<Arc<Object>>) {
-        let hashes = |object: &Object| TargetKeys::of(object).iter().map(|key| key.index);
+        let entries = |object: &Arc<Object>| {
+            let address = Arc::as_ptr(object).addr();
+            TargetKeys::of(object).iter().map(move |key| (key, address))
+        };
         if let Some(old) = &old {
-            for hash in hashes(old) {
-                let others = index.by_target.entry(hash).or_default();
-                others.retain(|other| !Arc::ptr_eq(other, old));
-                if others.is_empty() {
-                    index.by_target.remove(&hash);
-                }
-            }
+            entries(old).for_each(|entry| drop(index.by_target.remove(&entry)));
             if new.as_ref().is_none_or(|new| new.uid != old.uid) {
                 index.deleted_uids.truncate(MAX_DELETED - 1);
                 index.deleted_uids.push_front((old.uid.clone(), Left::Retained));
             }
         }
         if let Some(new) = &new {
-            for hash in hashes(new) {
-                index.by_target.entry(hash).or_insert_with(|| Vec::with_capacity(1)).push(Arc::clone(new));
-            }
+            index.by_target.extend(entries(new).map(|entry| (entry, Arc::clone(new))));
         }
         let _ = self.changes.send(Change::Object { old, new });
     }

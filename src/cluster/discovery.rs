@@ -9,7 +9,7 @@ use super::{Cluster, has_status};
 use crate::model::{Crd, Kind};
 
 impl Cluster {
-    pub(super) fn crds(&self) -> Api<CustomResourceDefinition> {
+    fn crds(&self) -> Api<CustomResourceDefinition> {
         Api::all(self.client.clone())
     }
 

@@ -1,7 +1,8 @@
 //! The cluster's answers to one request. kube's client has no timeout of its own, so every call gets a deadline.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,8 +15,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
+use super::cache::NAMESPACES;
 use super::pages::{Page, pages};
-use super::{Cluster, discovery, explain, has_status};
+use super::{Cluster, Stored, discovery, explain, has_status};
 use crate::model::{
     Annotations, Answer, ControlPlane, Crd, Kind, Labels, Left, Namespace, Object, ObjectKey, Ownership,
     Quoted, Requester, TargetKey, TargetType, Unavailable,
@@ -37,6 +39,8 @@ pub struct Live<'a> {
     pub(super) deadline: Instant,
     /// The Namespaces that this request has read fresh already. Several rules may need the same one.
     pub(super) namespaces: Mutex<HashMap<String, Answer<Namespace>>>,
+    /// The kinds that this request has found not to be installed.
+    pub(super) absent_kinds: Mutex<HashSet<String>>,
 }
 
 #[derive(Deserialize)]
@@ -144,6 +148,7 @@ impl Live<'_> {
 
     pub async fn whole_namespace(&self, name: &str, freshness: Freshness) -> Answer<Namespace> {
         if freshness == Freshness::Cached
+            && self.cluster.cache.is_synced(NAMESPACES)
             && let Some(known) = self.cluster.cache.namespace(name)
         {
             return Ok(known);
@@ -206,6 +211,7 @@ impl ClusterFacts for Live<'_> {
     ) -> Answer<Option<Arc<Object>>> {
         let key = || ObjectKey::new(kind, namespace, name);
         if freshness == Freshness::Cached
+            && self.cluster.cache.is_synced(&kind.resource)
             && let Some(known) = self.cluster.cache.object(&key())
         {
             return Ok(Some(known));
@@ -227,14 +233,18 @@ impl ClusterFacts for Live<'_> {
         pages(|parameters| self.page(kind, namespace, parameters)).try_concat().await
     }
 
-    async fn candidates(&self, target_type: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>> {
+    async fn candidates(
+        &self,
+        target_type: TargetType,
+        keys: RangeInclusive<TargetKey>,
+    ) -> Answer<Vec<Arc<Object>>> {
         let cache = &self.cluster.cache;
         if cache.is_unused() {
             return Err(Unavailable::Offline("other objects with the same target"));
         }
         let behind = |_| could_not("look for other objects with the same target", "a watch is not synced");
         timeout_at(self.deadline, cache.wait_until_synced(Some(target_type))).await.map_err(behind)?;
-        Ok(cache.candidates(key))
+        Ok(cache.candidates(keys))
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {
@@ -246,10 +256,8 @@ impl ClusterFacts for Live<'_> {
     }
 
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {
-        Ok(self
-            .call("read the CoderOwnership", self.cluster.ownerships().get_opt(name))
-            .await?
-            .map(Ownership::from))
+        let stored = self.call("read the CoderOwnership", self.cluster.ownerships().get_opt(name)).await?;
+        stored.as_ref().map(Stored::as_ownership).transpose()
     }
 
     async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>> {
@@ -265,7 +273,12 @@ impl ClusterFacts for Live<'_> {
     }
 
     async fn crd(&self, kind: &Kind) -> Answer<Option<Arc<Crd>>> {
-        self.call("read a CRD", self.cluster.locate(kind)).await
+        if self.absent_kinds.lock().contains(&kind.resource) {
+            return Ok(None);
+        }
+        let crd = self.call("read a CRD", self.cluster.locate(kind)).await?;
+        self.absent_kinds.lock().extend(crd.is_none().then(|| kind.resource.clone()));
+        Ok(crd)
     }
 
     fn is_terminating(&self, namespace: &str) -> bool {

@@ -9,7 +9,11 @@ mod events;
 mod live;
 mod ownerships;
 mod pages;
+mod stored;
+#[cfg(test)]
+pub mod tests;
 mod watch;
+mod watcher;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,8 +24,9 @@ pub use events::{Events, Occurrence};
 use kube::Client;
 pub use live::{Live, WriteOutcome, is_name};
 use parking_lot::Mutex;
+pub use stored::Stored;
 use tokio::time::Instant;
-pub use watch::watch_forever;
+pub use watcher::{Health, SILENT_AFTER, Scope, Update};
 
 use crate::model::{Answer, Crd, Namespace};
 use crate::shared_reads::SharedReads;
@@ -59,7 +64,13 @@ impl Cluster {
 
     /// Returns a client for a request that arrived at `arrived`. Its calls fail once `deadline` has passed.
     pub fn live(&self, arrived: Instant, deadline: Instant) -> Live<'_> {
-        Live { cluster: self, arrived, deadline, namespaces: Mutex::default() }
+        Live {
+            cluster: self,
+            arrived,
+            deadline,
+            namespaces: Mutex::default(),
+            absent_kinds: Mutex::default(),
+        }
     }
 
     /// Returns a client with a deadline 20 s from now, for work that no admission request is waiting on.

@@ -1,24 +1,27 @@
-//! Writes CoderOwnership objects. A write succeeds only if the stored `resourceVersion` is still the one that was read.
+//! Decodes and writes CoderOwnership objects. A write succeeds only if the stored `resourceVersion` is still the one
+//! that was read.
 
-use kube::api::{Api, DeleteParams, ObjectMeta, Preconditions};
+use kube::api::{Api, ApiResource, DeleteParams, ObjectMeta, Preconditions, ResourceExt};
 
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
-use super::{Cluster, Live, WriteOutcome};
-use crate::model::{Answer, Ownership};
+use super::{Cluster, Live, Stored, WriteOutcome};
+use crate::model::{Answer, Ownership, Unavailable};
 
 impl Cluster {
-    pub fn ownerships(&self) -> Api<CoderOwnership> {
-        Api::all(self.client.clone())
+    pub fn ownerships(&self) -> Api<Stored> {
+        Api::all_with(self.client.clone(), &ApiResource::erase::<CoderOwnership>(&()))
     }
 }
 
-impl From<CoderOwnership> for Ownership {
-    fn from(stored: CoderOwnership) -> Self {
-        Self {
+impl Stored {
+    pub fn as_ownership(&self) -> Answer<Ownership> {
+        let stored: CoderOwnership =
+            self.decode().map_err(|_| Unavailable::UnreadableOwnership(self.name_any()))?;
+        Ok(Ownership {
             spec: stored.spec.0,
             status: stored.status.unwrap_or_default(),
             version: stored.metadata.resource_version,
-        }
+        })
     }
 }
 
@@ -33,7 +36,7 @@ impl Live<'_> {
             spec: CoderOwnershipSpec(ownership.spec.clone()),
             status: Some(ownership.status.clone()),
         };
-        self.put("write the CoderOwnership", &self.cluster.ownerships(), &stored).await
+        self.put("write the CoderOwnership", &Api::all(self.cluster.client.clone()), &stored).await
     }
 
     pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {

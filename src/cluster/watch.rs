@@ -1,62 +1,26 @@
 //! The watches that fill the cache. A kind's CRD may be installed or removed at any time, so each CRD is watched too,
 //! and the watch of its objects starts and stops with it.
 
-use std::fmt::Debug;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::{join, join_all, pending};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{Api, ApiResource, DynamicObject, Resource};
-use kube::runtime::watcher::{self, Event, watcher};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, ResourceExt};
+use kube::runtime::watcher::Event;
 use tokio::sync::watch;
 
-use super::pages::PAGE_SIZE;
-use super::{Cluster, discovery};
-use crate::model::{Answer, Kind, describe};
+use super::cache::NAMESPACES;
+use super::{Cluster, Health, Scope, Stored, Update, discovery};
+use crate::model::{Answer, Kind, ObjectKey};
 use crate::policy::ClusterFacts;
 use crate::reader::RawObject;
-
-/// Watches a resource, or only the object called `name`, and passes each event to `on`. `None` means that the watch
-/// broke. It then relists instead of resuming, because only the end of a list shows that the caller is synced again.
-pub async fn watch_forever<K>(api: Api<K>, name: Option<&str>, mut on: impl FnMut(Option<Event<K>>))
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-    let mut config = watcher::Config::default().page_size(PAGE_SIZE);
-    config.field_selector = name.map(|name| format!("metadata.name={name}"));
-    let mut pause = SHORTEST_PAUSE;
-    loop {
-        let mut events = pin!(watcher(api.clone(), config.clone()));
-        let began = tokio::time::Instant::now();
-        let error = loop {
-            match events.next().await {
-                Some(Ok(event)) => on(Some(event)),
-                Some(Err(error)) => break describe(&error),
-                None => break "it ended".to_owned(),
-            }
-        };
-        on(None);
-        tracing::warn!(watch = api.resource_url(), name, error, "a watch broke");
-        pause = if began.elapsed() > Duration::from_secs(30) {
-            SHORTEST_PAUSE
-        } else {
-            (pause * 2).min(Duration::from_secs(5))
-        };
-        tokio::time::sleep(pause).await;
-    }
-}
 
 /// Whether a kind's CRD is installed, and if so at which version its objects are read.
 #[derive(Clone, PartialEq)]
 enum Presence {
-    Unknown,
-    Absent,
+    /// The CRD may be installed unnoticed while its watch is not synced, so this holds that watch's health.
+    Absent(Health),
     /// The CRD exists but serves no version that we can read. Its objects are still there, and cannot change.
     Unreadable,
     Served(ApiResource),
@@ -65,8 +29,8 @@ enum Presence {
 impl Cluster {
     /// Keeps the cache synced. It never returns.
     pub async fn watch(&self, kinds: &[Arc<Kind>]) {
-        self.cache.set_health("namespaces", None, false);
-        kinds.iter().for_each(|kind| self.cache.set_health(&kind.resource, kind.target_type, false));
+        self.cache.set_health(NAMESPACES, None, Health::Behind);
+        kinds.iter().for_each(|kind| self.cache.set_health(&kind.resource, kind.target_type, Health::Behind));
         let kinds: Vec<_> = kinds.iter().map(|kind| self.watch_kind(kind)).collect();
         join(self.watch_namespaces(), join_all(kinds)).await;
     }
@@ -76,31 +40,26 @@ impl Cluster {
         for object in self.with_default_timeout().objects(kind, namespace).await? {
             self.cache.put(Arc::unwrap_or_clone(object), 0);
         }
-        self.cache.set_health(&kind.resource, kind.target_type, true);
+        self.cache.set_health(&kind.resource, kind.target_type, Health::Synced);
         Ok(())
     }
 
     async fn watch_namespaces(&self) {
         let (cache, mut generation) = (&self.cache, 0);
-        watch_forever(Api::<Namespace>::all(self.client.clone()), None, |event| match event {
-            Some(Event::Init) => generation += 1,
-            Some(Event::Apply(namespace) | Event::InitApply(namespace)) => reduced(&namespace, |raw| {
-                cache.put_namespace(raw.name(), Some(raw.as_namespace()), generation);
-            }),
-            Some(Event::Delete(namespace)) => {
-                reduced(&namespace, |raw| cache.put_namespace(raw.name(), None, generation))
+        self.watch_forever(Scope::all::<Namespace>(), |update| match update {
+            Update::Event(Event::Init) => generation += 1,
+            Update::Event(Event::Apply(it) | Event::InitApply(it)) => {
+                reduced(it, |raw| cache.put_namespace(raw.name(), Some(raw.as_namespace()), generation));
             }
-            Some(Event::InitDone) => {
-                cache.sweep_namespaces(generation);
-                cache.set_health("namespaces", None, true);
-            }
-            None => cache.set_health("namespaces", None, false),
+            Update::Event(Event::Delete(it)) => cache.put_namespace(&it.name_any(), None, generation),
+            Update::Event(Event::InitDone) => cache.sweep_namespaces(generation),
+            Update::Health(health) => cache.set_health(NAMESPACES, None, health),
         })
         .await;
     }
 
     async fn watch_kind(&self, kind: &Arc<Kind>) {
-        let (presence, mut changes) = watch::channel(Presence::Unknown);
+        let (presence, mut changes) = watch::channel(Presence::Absent(Health::Behind));
         let objects = async {
             let mut generation = 0;
             loop {
@@ -115,24 +74,20 @@ impl Cluster {
     }
 
     async fn watch_crd(&self, kind: &Kind, presence: &watch::Sender<Presence>) {
-        let mut listed = None;
-        watch_forever(self.crds(), Some(&kind.resource), |event| {
-            let crd = match event {
-                Some(Event::Init) => return listed = None,
-                Some(Event::InitApply(crd)) => return listed = discovery::established(&crd),
-                Some(Event::InitDone) => listed.take(),
-                Some(Event::Apply(crd)) => discovery::established(&crd),
-                Some(Event::Delete(_)) => None,
-                // The CRD's watch broke, so a CRD that was absent may be installed unnoticed. A served kind needs no
-                // change, because the watch of its objects reports its own health.
-                None if *presence.borrow() == Presence::Absent => {
-                    return drop(presence.send_replace(Presence::Unknown));
-                }
-                None => return,
-            };
-            self.remember(kind, crd.as_ref());
-            let now = crd.map_or(Presence::Absent, |crd| {
-                discovery::api_resource(&crd, kind).map_or(Presence::Unreadable, Presence::Served)
+        let (mut listed, mut known, mut health) = (None, None, Health::Behind);
+        let established = |it: &Stored| discovery::established(&it.decode().ok()?);
+        self.watch_forever(Scope::named::<CustomResourceDefinition>(&kind.resource), |update| {
+            match update {
+                Update::Event(Event::Init) => listed = None,
+                Update::Event(Event::InitApply(crd)) => listed = established(crd),
+                Update::Event(Event::InitDone) => known = listed.take(),
+                Update::Event(Event::Apply(crd)) => known = established(crd),
+                Update::Event(Event::Delete(_)) => known = None,
+                Update::Health(now) => health = now,
+            }
+            self.remember(kind, known.as_ref());
+            let now = known.as_ref().map_or(Presence::Absent(health), |crd| {
+                discovery::api_resource(crd, kind).map_or(Presence::Unreadable, Presence::Served)
             });
             presence.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
         })
@@ -141,44 +96,47 @@ impl Cluster {
 
     async fn watch_objects(&self, kind: &Arc<Kind>, presence: Presence, generation: &mut u64) {
         let cache = &self.cache;
-        let set_health = |synced| cache.set_health(&kind.resource, kind.target_type, synced);
-        set_health(matches!(presence, Presence::Absent | Presence::Unreadable));
-        let Presence::Served(served) = presence else {
-            if presence != Presence::Unreadable {
+        let set_health = |health| cache.set_health(&kind.resource, kind.target_type, health);
+        match presence {
+            Presence::Absent(health) => {
                 *generation += 1;
                 cache.sweep(&kind.resource, *generation);
+                set_health(health);
             }
-            return pending().await;
-        };
-        watch_forever(
-            Api::<DynamicObject>::all_with(self.client.clone(), &served),
-            None,
-            |event| match event {
-                Some(Event::Init) => *generation += 1,
-                Some(Event::Apply(object) | Event::InitApply(object)) => {
-                    reduced(&object, |raw| cache.put(raw.reduce(kind, ""), *generation));
-                }
-                Some(Event::Delete(object)) => {
-                    reduced(&object, |raw| cache.remove(&raw.metadata_only(kind, "").key()))
-                }
-                Some(Event::InitDone) => {
-                    cache.sweep(&kind.resource, *generation);
-                    set_health(true);
-                }
-                None => set_health(false),
-            },
-        )
-        .await;
+            Presence::Unreadable => set_health(Health::Synced),
+            Presence::Served(resource) => {
+                set_health(Health::Behind);
+                self.watch_forever(Scope { resource, namespace: None, name: None }, |update| match update {
+                    Update::Event(Event::Init) => *generation += 1,
+                    Update::Event(Event::Apply(it) | Event::InitApply(it)) => {
+                        reduced(it, |raw| cache.put(raw.reduce(kind, ""), *generation));
+                    }
+                    Update::Event(Event::Delete(it)) => {
+                        cache.remove(&ObjectKey::new(
+                            kind,
+                            &it.namespace().unwrap_or_default(),
+                            &it.name_any(),
+                        ));
+                    }
+                    Update::Event(Event::InitDone) => cache.sweep(&kind.resource, *generation),
+                    Update::Health(health) => set_health(health),
+                })
+                .await;
+            }
+        }
+        pending().await
     }
 }
 
-/// Parses a watched object with the parser that admission reviews use, so that both read an object the same way.
-fn reduced(object: &impl Serialize, keep: impl FnOnce(&RawObject<'_>)) {
-    let json = serde_json::to_string(object).unwrap_or_default();
-    match RawObject::parse(&json) {
+/// Parses a watched object with the parser that admission reviews use, so that both read an object the same way. That
+/// parser decodes only metadata which the API server has validated, and takes any `spec` and `status`.
+fn reduced(object: &Stored, keep: impl FnOnce(&RawObject<'_>)) {
+    match RawObject::parse(object.json()) {
         Ok(raw) => keep(&raw),
-        Err(error) => {
-            tracing::error!(line = error.line(), column = error.column(), "a watched object is unreadable")
-        }
+        Err(_) => tracing::error!(
+            namespace = object.namespace(),
+            name = object.name_any(),
+            "a watched object is unreadable"
+        ),
     }
 }

@@ -26,7 +26,7 @@ impl Session<'_> {
         let request =
             endpoint.request(Call::Get(&["organizations", "default"], None)).map_err(unreachable)?;
         let outcome = tokio::time::timeout_at(self.deadline, endpoint.send_once(&request)).await;
-        outcome.map_err(|_| unreachable(endpoint.timed_out()))?.map(drop).map_err(|fault| {
+        outcome.map_err(|_| unreachable(endpoint.timed_out(&request)))?.map(drop).map_err(|fault| {
             let cause = match fault.outcome {
                 "no-token" => Cause::NoToken,
                 "unauthorized" => Cause::Refused,

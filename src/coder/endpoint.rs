@@ -7,14 +7,16 @@ use anyhow::Context;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use reqwest::{Certificate, redirect};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::Url;
 
-use super::failed;
+use super::pacing::Pacer;
+use super::recent::{Question, RecentAnswers};
 use super::reply::{self, Body, Fault};
+use super::slots::Slots;
+use super::{TenantId, failed};
 use crate::metrics::METRICS;
-use crate::model::{Answer, Quoted, Unavailable, describe};
+use crate::model::{Answer, Quoted, Unavailable, describe, fingerprint};
 use crate::shared_reads::SharedReads;
 
 /// The timeout of one HTTP call. Admission deadlines are always shorter, so it matters only on the command line.
@@ -32,8 +34,10 @@ pub struct Endpoint {
     token: Token,
     http: reqwest::Client,
     shared_reads: SharedReads<Answer<Body>>,
-    waiting: Semaphore,
-    /// If this is set, a rate-limited call is tried again, and the function is told how long the wait is.
+    waiting: Slots,
+    pacer: Pacer,
+    pub recent: RecentAnswers,
+    /// If this is set, a rate-limited call waits for as long as Coder asks, and the function is told how long that is.
     on_rate_limit: Option<fn(Duration)>,
 }
 
@@ -81,7 +85,9 @@ impl Endpoint {
             token,
             http: http.build().context("cannot set up TLS; install CA certificates or set caFile")?,
             shared_reads: SharedReads::default(),
-            waiting: Semaphore::new(max_waiting),
+            waiting: Slots::new(max_waiting),
+            pacer: Pacer::default(),
+            recent: RecentAnswers::default(),
             on_rate_limit: None,
         })
     }
@@ -110,20 +116,34 @@ impl Endpoint {
         Ok(Request { key: format!("{} {url} {}", self.name, body.as_deref().unwrap_or_default()), url, body })
     }
 
-    pub async fn send(&self, request: &Request, arrived: Instant) -> Answer<Body> {
-        let Ok(_permit) = self.waiting.try_acquire() else {
-            return Err(self.count(Fault::new("overloaded", "has too many look-ups waiting on it")));
-        };
-        self.shared_reads.share(&request.key, arrived, self.send_with_retries(request)).await
+    /// Identifies a request among the recent answers.
+    pub async fn question(&self, request: &Request) -> Option<Question> {
+        Some((fingerprint(self.token().await.ok()?), request.key.clone()))
     }
 
-    async fn send_with_retries(&self, request: &Request) -> Answer<Body> {
+    /// Waits for as long as the rate limit requires, so the caller has to set a deadline.
+    pub async fn send(&self, request: &Request, tenant: TenantId, arrived: Instant) -> Answer<Body> {
+        let Some(_slot) = self.waiting.take(tenant) else {
+            return Err(self.count(Fault::new("overloaded", "has too many look-ups waiting on it")));
+        };
+        // All POSTs have one path. Sharing one would make a tenant wait for another tenant's place in the line.
+        let key = if request.body.is_some() { &format!("{tenant:?} {}", request.key) } else { &request.key };
+        let turn = self.pacer.wait_for_turn(request.url.path(), tenant);
+        self.shared_reads.share_after(key, arrived, turn, self.send_with_retries(request, tenant)).await
+    }
+
+    async fn send_with_retries(&self, request: &Request, tenant: TenantId) -> Answer<Body> {
         let mut outcome = self.send_once(request).await;
         for _ in 0..3 {
-            let retry_after = outcome.as_ref().err().and_then(|fault| fault.retry_after);
-            let Some((wait, announce)) = retry_after.zip(self.on_rate_limit) else { break };
-            announce(wait);
-            tokio::time::sleep(wait).await;
+            match (outcome.as_ref().err().and_then(|fault| fault.retry_after), self.on_rate_limit) {
+                (None, _) => break,
+                // Coder always asks for a minute, but its limit frees up gradually, and refused calls do not count.
+                (Some(_), None) => self.pacer.wait_for_turn(request.url.path(), tenant).await,
+                (Some(wait), Some(announce)) => {
+                    announce(wait);
+                    tokio::time::sleep(wait).await;
+                }
+            }
             outcome = self.send_once(request).await;
         }
         let body = outcome.map_err(|fault| self.count(fault))?;
@@ -143,7 +163,9 @@ impl Endpoint {
         let call = call.header(ACCEPT, "application/json").header("Coder-Session-Token", self.token().await?);
         let unreachable =
             |error| Fault::new("unreachable", format!("cannot be reached: {}", describe(&error)));
-        reply::read(call.send().await.map_err(|error| unreachable(error.without_url()))?).await
+        let response = call.send().await.map_err(|error| unreachable(error.without_url()))?;
+        self.pacer.observe(request.url.path(), reply::allowance(&response));
+        reply::read(response).await
     }
 
     async fn token(&self) -> Result<HeaderValue, Fault> {
@@ -163,8 +185,11 @@ impl Endpoint {
         Ok(header)
     }
 
-    pub fn timed_out(&self) -> Unavailable {
-        self.count(Fault::new("timeout", "did not answer in time"))
+    pub fn timed_out(&self, request: &Request) -> Unavailable {
+        self.count(match self.pacer.is_pacing(request.url.path()) {
+            true => Fault::rate_limited(),
+            false => Fault::new("timeout", "did not answer in time"),
+        })
     }
 
     pub fn count(&self, fault: Fault) -> Unavailable {

@@ -75,14 +75,17 @@ impl Lookup<'_> {
 
     async fn fetch_principal(
         self,
-        (collection, _): Directory,
+        directory @ (collection, _): Directory,
         reference: &Reference,
     ) -> Answer<Option<Principal>> {
         if let Reference::Name(name) = reference {
             self.refuse_uuid_as_name(name)?;
         }
-        let found: Option<PrincipalJson> =
-            self.session.ask(self.deployment, Get(&[collection, &reference.text()], None)).await?;
+        let path = [collection, &reference.text()];
+        let found: Option<PrincipalJson> = match directory {
+            ORGANIZATIONS => self.session.ask_or_recall(self.deployment, Get(&path, None), |_| true).await?,
+            _ => self.session.ask(self.deployment, Get(&path, None)).await?,
+        };
         match found.map(Principal::from) {
             Some(other) if !reference.names(&other) => Err(self.other_object()),
             found => Ok(found),
@@ -261,13 +264,14 @@ impl Lookup<'_> {
             return Ok(());
         }
         let call = Post(&["authcheck"], json!({ "checks": checks }).to_string());
-        let granted: BTreeMap<String, bool> =
-            self.session.ask(self.deployment, call).await?.unwrap_or_default();
-        let first_missing =
-            |rights: &&[Right]| rights.iter().map(label).find(|it| granted.get(it) != Some(&true));
-        let Some(missing) = alternatives.iter().map(first_missing).collect::<Option<Vec<_>>>() else {
-            return Ok(());
+        let missing = |granted: &BTreeMap<String, bool>| {
+            let first_missing =
+                |rights: &&[Right]| rights.iter().map(label).find(|it| granted.get(it) != Some(&true));
+            alternatives.iter().map(first_missing).collect::<Option<Vec<_>>>()
         };
+        let granted =
+            self.session.ask_or_recall(self.deployment, call, |granted| missing(granted).is_none()).await?;
+        let Some(missing) = missing(&granted.unwrap_or_default()) else { return Ok(()) };
         let place =
             organization.map(|it| format!(" in organization {}", Quoted(&it.name))).unwrap_or_default();
         Err(failed(

@@ -3,7 +3,10 @@
 mod access;
 mod endpoint;
 mod lookup;
+mod pacing;
+mod recent;
 mod reply;
+mod slots;
 mod wire;
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,7 +14,8 @@ use std::time::Duration;
 
 pub use access::Cause;
 use anyhow::Context;
-use endpoint::{Call, Endpoint, Token};
+use bytes::Bytes;
+use endpoint::{Call, Endpoint, Request, Token};
 use parking_lot::Mutex;
 use reply::Body;
 use secrecy::SecretString;
@@ -26,6 +30,9 @@ use crate::model::{Answer, Unavailable};
 /// requests in flight, so that a slow Coder cannot crowd out the requests that do not need it.
 const MAX_WAITING: usize = 256;
 
+/// Whose share of Coder's rate limit a look-up uses: a tenant entry's, by its position, or else the webhook's own.
+pub type TenantId = Option<usize>;
+
 pub struct Coder {
     endpoints: BTreeMap<String, Endpoint>,
 }
@@ -34,6 +41,7 @@ pub struct Coder {
 /// for the length of the session.
 pub struct Session<'a> {
     coder: &'a Coder,
+    tenant: TenantId,
     arrived: Instant,
     deadline: Instant,
     answers: Mutex<HashMap<String, Answer<Body>>>,
@@ -65,8 +73,14 @@ impl Coder {
         Ok(Self { endpoints: BTreeMap::from([(name.to_owned(), endpoint)]) })
     }
 
+    /// Opens a session in which every answer is fresh.
     pub fn session(&self, arrived: Instant, deadline: Instant) -> Session<'_> {
-        Session { coder: self, arrived, deadline, answers: Mutex::default() }
+        self.session_for(None, arrived, deadline)
+    }
+
+    /// Opens a session for a tenant's write, which may use recent answers about organizations and the token's rights.
+    pub fn session_for(&self, tenant: TenantId, arrived: Instant, deadline: Instant) -> Session<'_> {
+        Session { coder: self, tenant, arrived, deadline, answers: Mutex::default() }
     }
 }
 
@@ -78,23 +92,47 @@ impl Session<'_> {
     /// Makes a call and decodes its JSON. `None` means "missing or not permitted", which Coder does not tell apart.
     async fn ask<T: DeserializeOwned>(&self, deployment: &str, call: Call<'_>) -> Answer<Option<T>> {
         let endpoint = self.endpoint(deployment)?;
-        let request = endpoint.request(call)?;
-        let known = self.answers.lock().get(&request.key).cloned();
-        let answer = match known {
-            Some(answer) => answer,
-            None => {
-                let answer = timeout_at(self.deadline, endpoint.send(&request, self.arrived)).await;
-                let answer = answer.unwrap_or_else(|_| Err(endpoint.timed_out()));
-                self.answers.lock().insert(request.key, answer.clone());
-                answer
-            }
-        };
-        let decode = |body: bytes::Bytes| serde_json::from_slice(&body);
-        answer?
-            .map(decode)
-            .transpose()
-            .map_err(|_| failed(deployment, "answered with JSON of an unexpected shape"))
+        decode(deployment, self.body(endpoint, &endpoint.request(call)?).await?.as_ref())
     }
+
+    /// Like [`Self::ask`], but a recent answer will do. Only one that `is_positive` accepts is kept, so that a new
+    /// organization or a new role counts at once.
+    async fn ask_or_recall<T: DeserializeOwned>(
+        &self,
+        deployment: &str,
+        call: Call<'_>,
+        is_positive: impl Fn(&T) -> bool,
+    ) -> Answer<Option<T>> {
+        let endpoint = self.endpoint(deployment)?;
+        let request = endpoint.request(call)?;
+        let question = endpoint.question(&request).await.filter(|_| self.tenant.is_some());
+        if let Some(recent) = question.as_ref().and_then(|it| endpoint.recent.get(it)) {
+            return decode(deployment, Some(&recent));
+        }
+        let body = self.body(endpoint, &request).await?;
+        let answer = decode(deployment, body.as_ref())?;
+        if let Some((question, body)) =
+            question.zip(body).filter(|_| answer.as_ref().is_some_and(is_positive))
+        {
+            endpoint.recent.insert(question, body, self.arrived);
+        }
+        Ok(answer)
+    }
+
+    async fn body(&self, endpoint: &Endpoint, request: &Request) -> Answer<Body> {
+        if let Some(known) = self.answers.lock().get(&request.key) {
+            return known.clone();
+        }
+        let answer = timeout_at(self.deadline, endpoint.send(request, self.tenant, self.arrived)).await;
+        let answer = answer.unwrap_or_else(|_| Err(endpoint.timed_out(request)));
+        self.answers.lock().insert(request.key.clone(), answer.clone());
+        answer
+    }
+}
+
+fn decode<T: DeserializeOwned>(deployment: &str, body: Option<&Bytes>) -> Answer<Option<T>> {
+    let decoded = body.map(|body| serde_json::from_slice(body)).transpose();
+    decoded.map_err(|_| failed(deployment, "answered with JSON of an unexpected shape"))
 }
 
 fn failed(deployment: &str, what: impl std::fmt::Display) -> Unavailable {

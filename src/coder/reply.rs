@@ -8,6 +8,7 @@ use reqwest::Response;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use serde::Deserialize;
 
+use super::pacing::Allowance;
 use crate::model::{Quoted, describe};
 
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -26,6 +27,10 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub fn rate_limited() -> Self {
+        Self::new("rate-limited", "is rate-limiting look-ups")
+    }
+
     pub fn new(outcome: &'static str, text: impl Into<String>) -> Self {
         Self { outcome, text: text.into(), retry_after: None }
     }
@@ -34,6 +39,18 @@ impl Fault {
 #[derive(Default, Deserialize)]
 struct ErrorBody {
     message: String,
+}
+
+/// What the reply says of the rate limit. A refusal without Coder's headers, as from a proxy, says that nothing is left.
+pub fn allowance(response: &Response) -> Option<Allowance> {
+    let number = |name: &str| response.headers().get(name)?.to_str().ok()?.parse().ok();
+    match response.status().as_u16() {
+        429 => Some(Allowance { limit: 0, remaining: 0 }),
+        _ => Some(Allowance {
+            limit: number("X-RateLimit-Limit")?,
+            remaining: number("X-RateLimit-Remaining")?,
+        }),
+    }
 }
 
 pub async fn read(mut response: Response) -> Result<Body, Fault> {
@@ -72,10 +89,7 @@ pub async fn read(mut response: Response) -> Result<Body, Fault> {
         ),
         401 => Fault::new("unauthorized", "refused the token, which may have expired"),
         403 => Fault::new("forbidden", format!("forbids the look-up: {}", Quoted(&message))),
-        429 => Fault {
-            retry_after: Some(retry_after),
-            ..Fault::new("rate-limited", "is rate-limiting look-ups")
-        },
+        429 => Fault { retry_after: Some(retry_after), ..Fault::rate_limited() },
         _ if !is_json => {
             Fault::new("bad-reply", format!("answered HTTP {status} with something other than JSON"))
         }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use url::Url;
 
+use super::tenant_index::TenantIndex;
 use super::tenants::TenantEntry;
 use super::{Config, Defaults, Deployment, Mode, TOKEN_FOLDER, kinds};
 use crate::model::{Reconcile, is_dns_label};
@@ -85,7 +86,9 @@ fn from_value(value: Value) -> Result<Config, String> {
         Ok((name, deployment))
     });
     let deployments = deployments.collect::<Result<_, String>>()?;
+    let mut tenant_index = TenantIndex::default();
     let tenants = file.tenants.unwrap_or_default().into_iter().enumerate().map(|(index, entry)| {
+        entry.add_to(&mut tenant_index, index);
         entry.check(&deployments).map_err(|problem| format!("tenants[{index}]{problem}"))
     });
     Ok(Config {
@@ -99,6 +102,7 @@ fn from_value(value: Value) -> Result<Config, String> {
         check_names: file.check_names.unwrap_or(true),
         adoption_tolerance: tolerance(file.adoption_tolerance.as_deref().unwrap_or("10m"))?,
         tenants: tenants.collect::<Result<_, _>>()?,
+        tenant_index,
         deployments,
         kinds: kinds::merged(file.kinds.unwrap_or_default())?,
     })

@@ -3,6 +3,7 @@
 mod excerpt;
 mod file;
 mod kinds;
+mod tenant_index;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -75,6 +76,7 @@ pub struct Config {
     pub adoption_tolerance: Duration,
     pub deployments: BTreeMap<String, Deployment>,
     pub tenants: Vec<Tenant>,
+    tenant_index: tenant_index::TenantIndex,
     pub kinds: Vec<Arc<Kind>>,
     /// The keys of the file that say nothing about any tenant, as they were written.
     public_settings: serde_json::Value,

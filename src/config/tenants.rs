@@ -7,6 +7,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::tenant_index::TenantIndex;
 use super::{Config, Deployment};
 use crate::model::{Labels, Reference, is_dns_label, is_qualified_name};
 
@@ -48,6 +49,16 @@ pub struct Tenant {
 }
 
 impl TenantEntry {
+    pub fn add_to(&self, index: &mut TenantIndex, position: usize) {
+        let required_label =
+            self.namespace_selector.as_ref().and_then(|it| it.match_labels.as_ref()?.first_key_value());
+        match (&self.namespaces, required_label) {
+            (Some(patterns), _) => patterns.iter().for_each(|pattern| index.add_pattern(position, pattern)),
+            (None, Some((key, value))) => index.add_label(position, key, value),
+            (None, None) => index.add_pattern(position, "*"),
+        }
+    }
+
     pub fn check(self, deployments: &BTreeMap<String, Deployment>) -> Result<Tenant, String> {
         if !deployments.contains_key(&self.deployment) {
             let known: Vec<_> = deployments.keys().collect();
@@ -137,24 +148,37 @@ impl Tenant {
         self.namespaces.as_ref().is_none_or(|patterns| patterns.iter().any(|it| it.matches(namespace)))
     }
 
-    pub fn selects(&self, namespace: &str, labels: &Labels) -> bool {
+    fn selects(&self, namespace: &str, labels: &Labels) -> bool {
         self.takes_name(namespace) && self.selector.as_ref().is_none_or(|it| it.matches(labels))
     }
 }
 
 impl Config {
+    /// The positions in `tenants` of the entries that select a namespace.
+    pub fn tenant_positions(&self, namespace: &str, labels: &Labels) -> Vec<usize> {
+        let mut positions = self.tenant_index.candidates(namespace, labels);
+        positions.retain(|position| self.tenants[*position].selects(namespace, labels));
+        positions
+    }
+
     pub fn tenants_of<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Tenant> {
-        self.tenants.iter().filter(move |tenant| tenant.selects(namespace, labels))
+        self.tenant_positions(namespace, labels).into_iter().map(|position| &self.tenants[position])
     }
 
     /// Whether this namespace's tenants depend on its labels.
     pub fn reads_labels_of(&self, namespace: &str) -> bool {
-        self.tenants.iter().any(|tenant| tenant.selector.is_some() && tenant.takes_name(namespace))
+        let mut named = self
+            .tenant_index
+            .candidates(namespace, &Labels::new())
+            .into_iter()
+            .map(|position| &self.tenants[position]);
+        self.tenant_index.has_labels()
+            || named.any(|tenant| tenant.selector.is_some() && tenant.takes_name(namespace))
     }
 
     /// Whether other entries select the namespace once its labels have changed.
     pub fn changes_tenants(&self, namespace: &str, old: &Labels, new: &Labels) -> bool {
-        self.tenants.iter().any(|tenant| tenant.selects(namespace, old) != tenant.selects(namespace, new))
+        self.tenant_positions(namespace, old) != self.tenant_positions(namespace, new)
     }
 
     /// Those of a Namespace's labels that any selector reads.

@@ -163,6 +163,9 @@ pub enum Unavailable {
     /// Left unasked on purpose, by the offline check. It holds the name of the check.
     #[error("{0} was not run")]
     Offline(&'static str),
+    /// It holds the ownership's name.
+    #[error("the CoderOwnership {} cannot be decoded", Quoted(.0))]
+    UnreadableOwnership(String),
 }
 
 /// The result of asking the cluster or Coder a question.

@@ -1,16 +1,21 @@
 //! When two objects stand for the same target. The admission checks, the cache and the audit all compare these keys.
 
+use std::ops::RangeInclusive;
+
 use super::{Declared, Object, Principal, Reference, Scope, TargetId, TargetType, fingerprint};
 
 /// A target within one deployment, identified by its ID or by its name. It holds only hashes, so that a pass over
 /// a whole cluster keeps a few bytes for each object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TargetKey {
-    /// The type with the ID or the name. Objects are indexed by it, because it is known without asking Coder.
-    pub index: u64,
-    /// The organization or owner within which a name is unique, in one of its spellings.
+    /// The type with the ID or the name.
+    target: u64,
+    /// The organization or owner within which a name is unique. The two highest bits say how it is spelt, so that
+    /// the keys of one spelling sort together.
     scope: u64,
 }
+
+const SPELLING_SHIFT: u32 = 62;
 
 /// The keys of one object's target.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,7 +28,7 @@ pub struct TargetKeys {
 
 impl TargetKey {
     pub fn of_id(target_type: TargetType, id: TargetId) -> Self {
-        Self { index: fingerprint((target_type, id)), scope: 0 }
+        Self { target: fingerprint((target_type, id)), scope: 0 }
     }
 
     pub fn of_name(declared: &Declared) -> Self {
@@ -41,10 +46,25 @@ impl TargetKey {
             .collect()
     }
 
+    /// The keys that may stand for the same target as this one: itself, and those that spell the organization or owner
+    /// in another way. Two different names, or two different UUIDs, never stand for the same one.
+    pub fn possible_aliases(self) -> impl Iterator<Item = RangeInclusive<Self>> {
+        (0..4_u64).map(move |spelling| match spelling << SPELLING_SHIFT {
+            _ if spelling == self.scope >> SPELLING_SHIFT => self..=self,
+            first => Self { scope: first, ..self }..=Self { scope: first | u64::MAX >> 2, ..self },
+        })
+    }
+
     fn within(Declared { target_type, name, .. }: &Declared, scope: Option<&Reference>) -> Self {
+        let (spelling, hash) = match scope {
+            None => (0_u64, 0),
+            Some(Reference::DefaultOrganization) => (1, 0),
+            Some(Reference::Id(id)) => (2, fingerprint(id)),
+            Some(Reference::Name(name)) => (3, fingerprint(name.to_ascii_lowercase())),
+        };
         Self {
-            index: fingerprint((target_type, target_type.unique_name(name))),
-            scope: fingerprint(scope.map(|it| (std::mem::discriminant(it), it.text().to_ascii_lowercase()))),
+            target: fingerprint((target_type, target_type.unique_name(name))),
+            scope: spelling << SPELLING_SHIFT | hash >> 2,
         }
     }
 }

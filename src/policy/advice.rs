@@ -106,3 +106,10 @@ impl<'a> Advice<'a> {
 pub fn release(kind: Option<&Kind>) -> &'static str {
     if kind.is_none_or(|kind| kind.finalizer.is_some()) { "retain and detach" } else { "retain and delete" }
 }
+
+/// How to free a target whose ownership the webhook can no longer release by itself.
+pub fn free_ownership(name: &str) -> String {
+    format!(
+        "if no object manages that target any more, have an administrator run `kubectl delete coderownership {name}`"
+    )
+}

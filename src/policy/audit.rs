@@ -2,6 +2,7 @@
 
 use super::inheritance::{Inheritable, Inheritance, Stamp};
 use super::{Advice, Evaluator, Failure, Freshness, adoption, advice, honors, plain_names, syntax};
+use crate::config::Config;
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finding, Key, Object, Ownership, Place, Policy, Quoted, Reconcile,
     Source, TargetKey, TargetKeys,
@@ -54,6 +55,22 @@ pub fn leak_finding(ownership: &Ownership) -> Option<Finding> {
             target.id
         ))
     })
+}
+
+/// Reports an ownership that keeps its target from being adopted and that the webhook cannot release: one that cannot
+/// be decoded, or one whose holder's kind is no longer configured.
+pub fn stuck_ownership(config: &Config, name: &str, ownership: Option<&Ownership>) -> Option<Finding> {
+    let why = match ownership.map(|it| (it.is_released(), &it.spec.holder)) {
+        None => "it cannot be decoded".to_owned(),
+        Some((false, holder)) if config.kind_by_name(&holder.group, &holder.kind).is_none() => {
+            format!("its holder's kind, {}, is no longer configured", Quoted(&holder.kind))
+        }
+        Some(_) => return None,
+    };
+    Some(
+        Code::Unverified
+            .because(format!("{why}, so its target stays owned; {}", advice::free_ownership(name))),
+    )
 }
 
 pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {

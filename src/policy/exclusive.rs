@@ -1,7 +1,7 @@
 //! The Exclusive check, and the CoderOwnership that makes it hold between concurrent writes.
 
 use super::{Advice, Checked, Effect, Evaluator, Freshness, Write, advice};
-use crate::model::{Answer, Code, Holder, Key, Ownership, Phase, Reconcile, TargetKey};
+use crate::model::{Answer, Code, Holder, Key, Ownership, Phase, Reconcile, TargetKey, Unavailable};
 
 impl Evaluator<'_> {
     /// Returns the ownership to store so that the object owns the target, or `None` if it does already.
@@ -30,15 +30,32 @@ impl Evaluator<'_> {
             let text = format!("{target_type} {id} belongs to {holder}; {fix}");
             Code::AlreadyOwned.at(Key::Adopt, text)
         };
-        let current = match self.cluster.ownership(&ownership.name()).await? {
-            Some(current) => Some((self.phase(&current).await?, current)),
-            None => None,
+        let owned_by_record = |why: String| {
+            let free = advice::free_ownership(&ownership.name());
+            Code::AlreadyOwned.at(
+                Key::Adopt,
+                format!("{} {} counts as owned, because {why}; {free}", target.target_type, target.id),
+            )
+        };
+        let current = match self.cluster.ownership(&ownership.name()).await {
+            Err(cause @ Unavailable::UnreadableOwnership(_)) => {
+                return Err(owned_by_record(cause.to_string()).into());
+            }
+            answer => match answer? {
+                Some(current) => Some((self.phase(&current).await?, current)),
+                None => None,
+            },
         };
         if let Some((phase, current)) = &current
             && *phase != Phase::Released
             && !current.spec.holder.has_name_of(new)
         {
-            return Err(taken(&current.spec.holder).into());
+            let holder = &current.spec.holder;
+            return Err(match self.config.kind_by_name(&holder.group, &holder.kind) {
+                Some(_) => taken(holder),
+                None => owned_by_record("its holder's kind is no longer configured".into()),
+            }
+            .into());
         }
         let keys: Vec<_> =
             name_keys.iter().copied().chain([TargetKey::of_id(target.target_type, target.id)]).collect();

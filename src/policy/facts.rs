@@ -1,5 +1,6 @@
 //! The questions that a rule may ask.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -50,8 +51,12 @@ pub trait ClusterFacts: Sync {
     /// What the watches have seen in a namespace.
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>>;
 
-    /// The managing objects with this key's ID or name, in any deployment, organization or owner. It may be stale.
-    async fn candidates(&self, target_type: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>>;
+    /// The managing objects that have one of these keys, in any deployment. It may be stale.
+    async fn candidates(
+        &self,
+        target_type: TargetType,
+        keys: RangeInclusive<TargetKey>,
+    ) -> Answer<Vec<Arc<Object>>>;
 
     /// How the object with this UID went, if it is known to have been stored and then deleted.
     fn departure(&self, uid: &str) -> Option<Left>;

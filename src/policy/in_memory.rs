@@ -1,6 +1,7 @@
 //! A cluster held in memory: for the offline check, the audit, `--standalone` and tests.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,8 +16,8 @@ pub struct InMemoryCluster {
     /// Any other namespace has no annotations, and its labels are not known.
     pub namespaces: BTreeMap<String, Namespace>,
     pub objects: BTreeMap<ObjectKey, Arc<Object>>,
-    /// Every object that has ever been stored with a target, by [`TargetKey::index`].
-    pub by_target: HashMap<u64, BTreeSet<ObjectKey>>,
+    /// Every object that has ever been stored with a target, by each of its keys.
+    pub by_target: BTreeMap<TargetKey, BTreeSet<ObjectKey>>,
     /// Objects that can be inherited from but hold no name: manifests, which may or may not be applied yet.
     pub owners: BTreeMap<ObjectKey, Arc<Object>>,
     pub ownerships: BTreeMap<String, Ownership>,
@@ -34,7 +35,7 @@ impl Default for InMemoryCluster {
         Self {
             namespaces: BTreeMap::new(),
             objects: BTreeMap::new(),
-            by_target: HashMap::new(),
+            by_target: BTreeMap::new(),
             owners: BTreeMap::new(),
             ownerships: BTreeMap::new(),
             control_planes: ControlPlanes::new(),
@@ -49,7 +50,7 @@ impl InMemoryCluster {
     pub fn store(&mut self, object: impl Into<Arc<Object>>) {
         let object = object.into();
         for key in TargetKeys::of(&object).iter() {
-            self.by_target.entry(key.index).or_default().insert(object.key());
+            self.by_target.entry(key).or_default().insert(object.key());
         }
         self.objects.insert(object.key(), object);
     }
@@ -90,13 +91,10 @@ impl ClusterFacts for InMemoryCluster {
         Ok(objects)
     }
 
-    async fn candidates(&self, _: TargetType, key: TargetKey) -> Answer<Vec<Arc<Object>>> {
+    async fn candidates(&self, _: TargetType, keys: RangeInclusive<TargetKey>) -> Answer<Vec<Arc<Object>>> {
         let objects =
-            self.by_target.get(&key.index).into_iter().flatten().filter_map(|it| self.objects.get(it));
-        Ok(objects
-            .filter(|it| TargetKeys::of(it).iter().any(|its| its.index == key.index))
-            .cloned()
-            .collect())
+            self.by_target.range(keys.clone()).flat_map(|(_, all)| all).filter_map(|it| self.objects.get(it));
+        Ok(objects.filter(|it| TargetKeys::of(it).iter().any(|key| keys.contains(&key))).cloned().collect())
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {

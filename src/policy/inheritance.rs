@@ -1,13 +1,19 @@
 //! The policy that an object gets if it sets none. It is implied, or comes from its owners, its Namespace or the
 //! configuration, in that order. A Namespace's lock is a floor: it raises any value that is less safe.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use futures::stream::{self, StreamExt, TryStreamExt};
 
 use super::{Checked, Evaluator, Failure, Freshness};
 use crate::config::Defaults;
 use crate::model::{
     Annotations, Code, Deletion, Key, Kind, Lookalike, Object, Policy, Quoted, Reconcile, Source,
 };
+
+/// Up to this many owners of one kind are read side by side. For more, one list is cheaper.
+const CONCURRENT_READS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp<P> {
@@ -192,15 +198,28 @@ impl<'a> Inheritance<'a> {
     }
 
     async fn read_owners(&self) -> Checked<Vec<Arc<Object>>> {
-        let mut owners = Vec::new();
-        for reference in &self.object.owners {
-            let Some(kind) = self.evaluator.config.kind_by_name(reference.group(), &reference.kind) else {
-                continue;
+        let Evaluator { config, cluster, .. } = self.evaluator;
+        let (namespace, mut owners) = (self.object.namespace.as_str(), Vec::new());
+        for kind in &config.kinds {
+            let references =
+                self.object.owners.iter().filter(|it| it.kind == kind.name && it.group() == kind.group);
+            let wanted: BTreeSet<(&str, &str)> =
+                references.map(|it| (it.name.as_str(), it.uid.as_str())).collect();
+            let is_many = wanted.len() > CONCURRENT_READS && self.freshness == Freshness::Fresh;
+            let stored = if is_many && let Some(crd) = cluster.crd(kind).await? {
+                cluster.objects(kind, crd.namespaced.then_some(namespace)).await?
+            } else {
+                let reads: Vec<_> = wanted
+                    .iter()
+                    .map(|(name, _)| cluster.object(kind, namespace, name, self.freshness))
+                    .collect();
+                let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+                found.into_iter().flatten().collect()
             };
-            let stored =
-                self.evaluator.cluster.object(kind, &self.object.namespace, &reference.name, self.freshness);
             // An owner read from a manifest has no UID yet.
-            owners.extend(stored.await?.filter(|owner| owner.uid == reference.uid || owner.uid.is_empty()));
+            owners.extend(
+                stored.into_iter().filter(|it| it.uid.is_empty() || wanted.contains(&(&it.name, &it.uid))),
+            );
         }
         Ok(owners)
     }

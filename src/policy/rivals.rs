@@ -47,7 +47,11 @@ impl Evaluator<'_> {
     pub(super) async fn twin(self, object: &Object, that_keeps: bool) -> Answer<Option<Arc<Object>>> {
         let Some(declared) = object.declared() else { return Ok(None) };
         let is_wanted = |other: &Object| other.manages() && other.means_to_keep() == that_keeps;
-        for cached in self.cluster.candidates(declared.target_type, TargetKey::of_name(&declared)).await? {
+        let mut candidates = Vec::new();
+        for keys in TargetKey::of_name(&declared).possible_aliases() {
+            candidates.extend(self.cluster.candidates(declared.target_type, keys).await?);
+        }
+        for cached in candidates {
             let is_same_scope = match same_scope(object, &cached) {
                 _ if cached.has_same_key(object) => false,
                 Some(false) => false,
@@ -82,9 +86,8 @@ impl Evaluator<'_> {
 
     pub(super) async fn rival(self, object: &Object, keys: &[TargetKey]) -> Answer<Option<Arc<Object>>> {
         let Some(target_type) = object.kind.target_type else { return Ok(None) };
-        // The spellings of one name stand together and share an index, so one search covers them all.
-        for spellings in keys.chunk_by(|a, b| a.index == b.index) {
-            for cached in self.cluster.candidates(target_type, spellings[0]).await? {
+        for key in keys {
+            for cached in self.cluster.candidates(target_type, *key..=*key).await? {
                 // The cache may not know yet that it was deleted or detached.
                 if self.is_rival(object, keys, &cached).await?
                     && let Some(stored) = self

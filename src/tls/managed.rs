@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::authority::Authority;
 use super::{Serving, issue, registrations};
-use crate::cluster::{Cluster, Installation, WriteOutcome, watch_forever};
+use crate::cluster::{Cluster, Installation, Scope, WriteOutcome};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetimes {
@@ -46,12 +46,13 @@ impl Managed<'_> {
     pub async fn run(&self) {
         let changed = Notify::new();
         let (name, secret_name) = (self.installation.name.as_str(), self.secret_name());
-        let mutating = Api::<MutatingWebhookConfiguration>::all(self.cluster.client.clone());
-        let validating = Api::<ValidatingWebhookConfiguration>::all(self.cluster.client.clone());
+        let secret =
+            Scope { namespace: Some(&self.installation.namespace), ..Scope::named::<Secret>(&secret_name) };
+        let watch = |scope| self.cluster.watch_forever(scope, |_| changed.notify_one());
         join4(
-            watch_forever(self.secrets(), Some(&secret_name), |_| changed.notify_one()),
-            watch_forever(mutating, Some(name), |_| changed.notify_one()),
-            watch_forever(validating, Some(name), |_| changed.notify_one()),
+            watch(secret),
+            watch(Scope::named::<MutatingWebhookConfiguration>(name)),
+            watch(Scope::named::<ValidatingWebhookConfiguration>(name)),
             self.reconcile_forever(&changed),
         )
         .await;

@@ -75,6 +75,7 @@ fn a_deleted_organization_or_user_still_answers_by_id() {
     let orphan = adopter("a", "orphan", &id).set("spec/organization", "doomed");
     lab.team.dry_run(&orphan).ok();
     lab.coder.change(&organization, |item| item.deleted = true);
+    lab.renew_token();
     lab.team.dry_run(&orphan).refused("not-found");
     lab.coder.add("organization", "doomed", "");
     lab.team.dry_run(&orphan).refused("not-found");
@@ -105,6 +106,7 @@ fn what_the_token_cannot_see_is_not_taken_for_absent() {
         let name = unique("hidden");
         let id = lab.coder.add(of, &name, "acme");
         lab.coder.state().hidden = vec![resource];
+        lab.renew_token();
         create(lab, of, &name).refused("unavailable").exits(503);
         adopt(lab, of, &name, &id).refused("unavailable");
     }
@@ -139,6 +141,7 @@ fn a_role_or_a_scope_that_hides_some_targets_makes_none_of_them_absent() {
         let name = unique("unseen");
         let id = lab.coder.add_with(of, &name, "acme", |item| item.extra = extra);
         lab.coder.state().rights = too_little;
+        lab.renew_token();
         create(lab, of, &name).refused("unavailable").says("does not let the token");
         adopt(lab, of, &name, &id).refused("unavailable");
         lab.coder.state().rights = Rights::of(enough);

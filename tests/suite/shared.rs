@@ -136,7 +136,19 @@ pub fn lab() -> Lab {
     (state.fault, state.rate_limit) = (None, None);
     (state.data.version, state.data.hidden) = ("v2.35.1", Vec::new());
     state.rights = Rights::OWNER;
-    Lab { coder: &LAB_CODER, team, _turn }
+    drop(state);
+    let lab = Lab { coder: &LAB_CODER, team, _turn };
+    lab.renew_token();
+    lab
+}
+
+impl Lab {
+    /// Makes the replicas forget what they recently learnt of organizations and of the token's rights.
+    pub fn renew_token(&self) {
+        let token = crate::support::unique("token");
+        WORLD.plane.folder.write("lab-token", &token);
+        self.coder.state().webhook_token = token;
+    }
 }
 
 /// Registers somebody else's webhook, and waits until the API server calls it.

@@ -62,6 +62,10 @@ impl Plane {
         plane
     }
 
+    pub fn address(&self) -> std::net::SocketAddr {
+        ([127, 0, 0, 1], self.ports.1).into()
+    }
+
     /// Kills the API server, if it runs, and starts another on the same data.
     pub fn restart_server(&self) {
         let mut running = self.server.lock();

@@ -1,5 +1,6 @@
 //! Stands in for kube-proxy: spreads new connections over the endpoints, and leaves open ones alone.
 
+use std::future::pending;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +18,8 @@ struct Routing {
     endpoints: Mutex<Vec<SocketAddr>>,
     swallows_replies: AtomicBool,
     cut: Notify,
+    is_silent: AtomicBool,
+    silenced: Notify,
 }
 
 pub struct Service {
@@ -54,6 +57,14 @@ impl Service {
         self.routing.cut.notify_waiters();
     }
 
+    /// Makes the open connections, and those made until it is turned off, drop everything for good without closing.
+    pub fn silence(&self, is_silent: bool) {
+        self.routing.is_silent.store(is_silent, Ordering::SeqCst);
+        if is_silent {
+            self.routing.silenced.notify_waiters();
+        }
+    }
+
     /// Requests on open connections still arrive, but their replies are lost.
     pub fn swallow_replies(&self, swallow: bool) {
         self.routing.swallows_replies.store(swallow, Ordering::SeqCst);
@@ -61,6 +72,10 @@ impl Service {
 }
 
 async fn forward(mut client: TcpStream, endpoint: SocketAddr, routing: Arc<Routing>) -> std::io::Result<()> {
+    let silenced = routing.silenced.notified();
+    if routing.is_silent.load(Ordering::SeqCst) {
+        return pending().await;
+    }
     let mut server = TcpStream::connect(endpoint).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -79,5 +94,6 @@ async fn forward(mut client: TcpStream, endpoint: SocketAddr, routing: Arc<Routi
         ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
         ended = replies => ended,
         () = routing.cut.notified() => Ok(()),
+        () = silenced => pending().await,
     }
 }

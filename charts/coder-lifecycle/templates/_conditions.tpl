@@ -151,12 +151,16 @@ and which has a value that a selector names, or whose mere presence a selector a
 {{- end }}
 {{- end }}
 
-{{/* Whether a write to a Namespace adds, changes or removes a `coder.` annotation, or a tenant's label. */}}
+{{/*
+Whether a write to a Namespace adds, changes or removes a `coder.` annotation, or a tenant's label. The cost of a CEL loop
+grows faster than its length, so among more than 100 annotations only our own keys count. The webhook that fails open still
+refuses a misspelt key there.
+*/}}
 {{- define "cel.criticalNamespace" -}}
 request.operation != "DELETE" && (
-  object.metadata.?annotations.orValue({}).exists(k, k.startsWith("coder.") &&
-    (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
-  || oldObject != null && oldObject.metadata.?annotations.orValue({}).exists(k, k.startsWith("coder.") &&
-    !object.metadata.?annotations[?k].hasValue())
+  [[object.metadata.?annotations.orValue({}), oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})]].exists(both,
+    both.exists(annotations, dyn(size(annotations) <= 100 ? annotations : dyn(
+      ["coder.com/deletion-policy", "coder.com/reconcile-policy", "coder.com/locked-policies"]
+    )).exists(k, k.startsWith("coder.") && both[0][?k] != both[1][?k])))
   {{- include "cel.tenantLabelsChanged" . }})
 {{- end }}

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fix::Fix;
 use futures::{StreamExt, TryStreamExt};
-use kube::api::ListParams;
+use kube::api::{ListParams, ResourceExt};
 use report::Report;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -18,7 +18,7 @@ use super::{Out, Outcome};
 use crate::cluster::crds::Summary;
 use crate::cluster::{Cluster, unless};
 use crate::config::Config;
-use crate::model::{Object, Ownership, TargetKey, TargetKeys, fingerprint};
+use crate::model::{Object, TargetKey, TargetKeys, Unavailable, fingerprint};
 use crate::policy::audit::{self, Evidence, OwnershipLookup};
 use crate::policy::{ClusterFacts, Evaluator, Freshness, InMemoryCluster, Tenancy};
 
@@ -132,7 +132,7 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
-    /// Reports the retained targets, and then starts the findings with the leaked ones.
+    /// Reports the retained targets, and then starts the findings with the leaked targets and the stuck ownerships.
     async fn read_ownerships(&mut self, report: &mut Report<'_>) -> anyhow::Result<()> {
         let (live, api) = (self.cluster.with_default_timeout(), self.cluster.ownerships());
         // Before an installation there is no such kind.
@@ -141,7 +141,7 @@ impl<'a> Audit<'a> {
         if self.published.is_some() || matches!(first, Ok(None)) {
             return Ok(report.begin_findings()?);
         }
-        let mut leaks = Vec::new();
+        let (mut leaks, mut stuck) = (Vec::new(), Vec::new());
         let mut pages = self.cluster.api_pages("list CoderOwnerships", &api);
         while let Some(page) = pages.next().await {
             let page = match page {
@@ -153,10 +153,17 @@ impl<'a> Audit<'a> {
                 page => page?,
             };
             let verified = self.verified_ownerships.get_or_insert_default();
-            let ownerships = page.into_iter().map(Ownership::from);
-            for ownership in
-                ownerships.filter(|it| self.namespace.is_none_or(|name| name == it.spec.holder.namespace))
-            {
+            for (name, ownership) in page.iter().map(|it| (it.name_any(), it.as_ownership().ok())) {
+                if self.namespace.is_some_and(|wanted| {
+                    ownership.as_ref().is_none_or(|it| it.spec.holder.namespace != wanted)
+                }) {
+                    continue;
+                }
+                stuck.extend(
+                    audit::stuck_ownership(self.config, &name, ownership.as_ref())
+                        .map(|finding| (name, finding)),
+                );
+                let Some(ownership) = ownership else { continue };
                 if ownership.is_leak() {
                     leaks.extend(
                         audit::leak_finding(&ownership).map(|finding| (ownership.spec.holder, finding)),
@@ -172,6 +179,9 @@ impl<'a> Audit<'a> {
             }
         }
         report.begin_findings()?;
+        for (name, finding) in &stuck {
+            report.finding("", "CoderOwnership", name, finding)?;
+        }
         for (holder, finding) in &leaks {
             report.finding(&holder.namespace, &holder.kind, &holder.name, finding)?;
         }
@@ -198,8 +208,12 @@ impl<'a> Audit<'a> {
                     OwnershipLookup::Skipped
                 }
                 (Some(_), Some(name)) => {
-                    stored = live.ownership(&name).await?;
-                    stored.as_ref().into()
+                    stored = live.ownership(&name).await;
+                    match &stored {
+                        Ok(found) => found.as_ref().into(),
+                        Err(Unavailable::UnreadableOwnership(_)) => OwnershipLookup::Skipped,
+                        Err(cause) => return Err(cause.clone().into()),
+                    }
                 }
                 (Some(_), None) => OwnershipLookup::Missing,
             };

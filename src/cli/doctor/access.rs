@@ -1,6 +1,6 @@
 //! Whether the controllers, the tenant entries and the Coder tokens reach what they are meant to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use futures::TryStreamExt;
@@ -44,10 +44,10 @@ impl Doctor {
 
     pub async fn tenants(&self) -> CheckResult {
         let namespaces = self.cluster.namespaces(None).await?;
-        let entries = self.config.tenants.iter().enumerate();
-        let unused = entries
-            .filter(|(_, tenant)| !namespaces.iter().any(|(name, it)| tenant.selects(name, &it.labels)));
-        match unused.map(|(position, _)| format!("tenants[{position}]")).collect::<Vec<_>>() {
+        let used: BTreeSet<_> =
+            namespaces.iter().flat_map(|(name, it)| self.config.tenant_positions(name, &it.labels)).collect();
+        let unused = (0..self.config.tenants.len()).filter(|position| !used.contains(position));
+        match unused.map(|position| format!("tenants[{position}]")).collect::<Vec<_>>() {
             unused if unused.is_empty() => Ok("no entry is unused".into()),
             unused => Err(Failure::new(
                 format!("no namespace matches {}", first_few(&unused)),

@@ -10,7 +10,7 @@ use clap::builder::styling::AnsiColor;
 use futures::TryStreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodSpec;
-use kube::Api;
+use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use super::connect::{self, Kubeconfig, Release};
@@ -18,7 +18,7 @@ use super::output::Format;
 use super::{Out, Outcome};
 use crate::cluster::{Cluster, Installation};
 use crate::config::Config;
-use crate::model::{Code, count};
+use crate::model::{Code, count, first_few};
 use crate::policy::{Evaluator, InMemoryCluster};
 
 #[derive(clap::Args)]
@@ -97,6 +97,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         check("lease", doctor.lease().await),
         check("rbac", doctor.rbac().await),
         check("controllers", doctor.controllers().await),
+        check("ownerships", doctor.ownerships().await),
         // A tenant entry may well be written before its namespace is, so this check only advises.
         Check { passed: true, ..check("tenants", doctor.tenants().await) },
     ];
@@ -126,6 +127,25 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 }
 
 impl Doctor {
+    async fn ownerships(&self) -> CheckResult {
+        let (api, mut unreadable) = (self.cluster.ownerships(), Vec::new());
+        let mut pages = self.cluster.api_pages("list CoderOwnerships", &api);
+        while let Some(page) = pages.try_next().await? {
+            unreadable.extend(page.iter().filter(|it| it.as_ownership().is_err()).map(ResourceExt::name_any));
+        }
+        if unreadable.is_empty() {
+            return Ok("every CoderOwnership can be decoded".into());
+        }
+        Err(Failure::new(
+            format!(
+                "{} cannot be decoded, which keeps a target from being adopted: {}",
+                count(unreadable.len(), "CoderOwnership"),
+                first_few(&unreadable)
+            ),
+            "correct each with `kubectl edit coderownership NAME`, or delete it if no object manages its target",
+        ))
+    }
+
     /// Objects whose target only the webhook keeps from being deleted.
     async fn exposed_objects(&self, is_uninstalling: bool) -> CheckResult {
         const MAX_NAMED: usize = 50;

@@ -123,8 +123,8 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     let is_standalone = cluster.is_none();
     tasks.spawn(server::serve_admin(admin_listener, Arc::clone(&shutdown), move || match &cluster {
         _ if !serving.is_ready() => Some("waiting for a certificate"),
-        Some(cluster) if !cluster.cache.has_loaded() => Some("waiting for the watches"),
-        _ => None,
+        Some(cluster) => cluster.cache.unready_reason(),
+        None => None,
     }));
     tracing::info!(%address, %admin_address, version = env!("CARGO_PKG_VERSION"), mode = ?config.mode, "listening");
     if is_standalone {

@@ -2,6 +2,7 @@
 //! never been compared with a live Coder.
 
 pub mod api;
+mod limit;
 mod serve;
 
 use std::sync::Arc;
@@ -60,6 +61,7 @@ pub struct State {
     pub webhook_token: String,
     /// Calls a minute, for each token and path.
     pub rate_limit: Option<usize>,
+    counters: limit::Counters,
 }
 
 impl std::ops::Deref for State {
@@ -91,6 +93,7 @@ impl Coder {
             mishap: None,
             webhook_token: WEBHOOK_TOKEN.into(),
             rate_limit: Some(512),
+            counters: limit::Counters::default(),
         };
         let state = Arc::new(Mutex::new(state));
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();

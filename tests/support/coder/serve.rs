@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -26,17 +26,15 @@ pub async fn handle(
     let token =
         headers.get("Coder-Session-Token").and_then(|it| it.to_str().ok()).unwrap_or_default().to_owned();
     let (path, is_operator) = (uri.path().to_owned(), token == OPERATOR_TOKEN);
-    let (fault, mishap, is_known, version) = {
+    let (fault, mishap, is_known, version, limit) = {
         let mut state = state.lock();
-        let recent = state.calls.iter().rev().take_while(|call| call.at.elapsed() < Duration::from_secs(60));
-        let is_limited = state
-            .rate_limit
-            .is_some_and(|limit| recent.filter(|it| it.path == path && it.token == token).count() >= limit);
+        let limit = state.rate_limit.map(|limit| state.counters.count(&token, &path, limit));
+        let is_limited = limit.as_ref().is_some_and(|it| it.is_refused);
         let fault = state.fault.clone().filter(|_| !is_operator).or(is_limited.then_some(Fault::RateLimit));
         let mishap = state.mishap.take_if(|_| is_operator && method == Method::POST);
         let is_known = is_operator || token == state.webhook_token;
         state.calls.push(Call { token, method: method.to_string(), path: path.clone(), at: Instant::now() });
-        (fault, mishap, is_known, state.version)
+        (fault, mishap, is_known, state.version, limit)
     };
     let answer = || {
         route(
@@ -93,7 +91,7 @@ pub async fn handle(
         _ => reply(answer()),
     };
     response.headers_mut().insert("X-Coder-Build-Version", HeaderValue::from_static(version));
-    response
+    (limit.map(|it| it.headers), response).into_response()
 }
 
 fn reply((status, body): Reply) -> Response {

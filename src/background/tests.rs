@@ -1,0 +1,218 @@
+//! The background work, on a paused clock.
+
+use std::future::pending;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cluster::tests::fake_api::{FakeApi, seconds, start, template};
+use crate::model::{
+    AUTO_DETACHED, Answer, Declared, LINGER_FINALIZER, Reference, Scope, Target, TargetId, TargetType,
+    Unavailable,
+};
+use crate::policy::CoderFacts;
+use crate::policy::fake_coder::FakeCoder;
+
+const OWNERSHIPS: &str = "coderownerships";
+
+async fn start_background(changes: Value) -> FakeApi {
+    let (api, config, cluster) = start(changes).await;
+    let (coder, installation) = (
+        Arc::new(Coder::new(&config).unwrap()),
+        Installation { name: "release".into(), namespace: "ours".into() },
+    );
+    tokio::spawn(Background { config, cluster, coder, installation }.run(CancellationToken::new()));
+    seconds(1).await;
+    api
+}
+
+/// A configuration whose client needs no CA certificates. It has no token, so it calls nothing.
+fn local_coder() -> Value {
+    json!({ "deployments": { "prod": { "url": "http://127.0.0.1:1" } } })
+}
+
+fn holder(namespace: &str, id: &str) -> Value {
+    let mut object = template(namespace, id);
+    object["status"]["id"] = id.into();
+    object
+}
+
+/// A verified adoption by [`holder`].
+fn adoption(deployment: &str, namespace: &str, id: &str) -> Value {
+    let condition = |name| json!({ "type": name, "status": "True", "reason": "Checked", "lastTransitionTime": Timestamp::now() });
+    json!({
+        "metadata": { "name": format!("{deployment}.template.{id}") },
+        "spec": {
+            "target": { "deployment": deployment, "type": "template", "id": id, "name": id },
+            "holder": { "group": "example.com", "kind": "Template", "namespace": namespace, "name": id, "uid": id },
+            "origin": "Adopted", "requestedBy": "",
+        },
+        "status": { "conditions": [condition("Bound"), condition("Verified")] },
+    })
+}
+
+fn condition(api: &FakeApi, deployment: &str, id: &str, position: usize) -> Value {
+    api.lock().get(OWNERSHIPS, &format!("{deployment}.template.{id}"))["status"]["conditions"][position]["status"].clone()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_ownership_stays_and_the_others_are_made_retried_and_released() {
+    let api = start_background(local_coder()).await;
+    let [broken, id] = [(); 2].map(|()| uuid::Uuid::new_v4().to_string());
+    let mut unreadable = adoption("prod", "team-a", &broken);
+    unreadable["spec"]["origin"] = "FromTheFuture".into();
+    let unreadable = api.lock().put(OWNERSHIPS, unreadable);
+    api.lock().put("templates", holder("team-a", &broken));
+    seconds(1).await;
+
+    api.lock().failing = vec!["templates"];
+    api.lock().put("templates", holder("team-a", &id));
+    seconds(10).await;
+    api.lock().failing.clear();
+    seconds(5).await;
+    assert_eq!(condition(&api, "prod", &id, 0), "True");
+
+    api.lock().failing = vec![OWNERSHIPS];
+    api.lock().remove("templates", &id);
+    seconds(10).await;
+    api.lock().failing.clear();
+    seconds(5).await;
+    assert_eq!(condition(&api, "prod", &id, 0), "False");
+    assert_eq!(api.lock().get(OWNERSHIPS, &format!("prod.template.{broken}")), unreadable);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_is_stale_once_verification_has_stalled_for_the_tolerance() {
+    let api = start_background(local_coder()).await;
+    let renewed = || api.lock().get("leases", "release")["spec"]["renewTime"].take();
+    let is_renewed_within = async |count| {
+        let before = renewed();
+        seconds(count).await;
+        renewed() != before
+    };
+    api.lock().silent = vec![OWNERSHIPS];
+    seconds(500).await;
+    assert!(is_renewed_within(12).await);
+    seconds(600 - 512 - u64::from(LEASE_DURATION.unsigned_abs())).await;
+    let writes = api.lock().calls("PUT", "leases");
+    assert!(!is_renewed_within(120).await);
+    assert!(api.lock().calls("PUT", "leases") > writes + 10, "the leader has to go on leading");
+
+    api.lock().silent.clear();
+    assert!(is_renewed_within(12).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_cluster_is_not_written_to_and_a_burst_is_one_status_write() {
+    let api = start_background(local_coder()).await;
+    seconds(4).await;
+    (0..50).for_each(|n| drop(api.lock().put("templates", template("team-a", &format!("t{n}")))));
+    seconds(4).await;
+    assert_eq!(api.lock().get("lifecyclestatuses", "default")["status"]["objects"]["total"], 50);
+    seconds(300).await;
+    assert_eq!(api.lock().calls("PUT", "lifecyclestatuses"), 0, "the first write already had all of them");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_detach_is_undone_after_20_seconds_and_a_deletion_lingers_for_4() {
+    let api = start_background(local_coder()).await;
+    for name in ["refused", "deleted"] {
+        let mut object = template("team-a", name);
+        object["metadata"]["finalizers"] = json!([LINGER_FINALIZER]);
+        object["metadata"]["annotations"] =
+            json!({ "coder.com/detach": "true", AUTO_DETACHED: "example.com/cleanup" });
+        api.lock().put("templates", object);
+    }
+    let finalizers = || {
+        ["refused", "deleted"]
+            .map(|name| api.lock().get("templates", name)["metadata"]["finalizers"][0].clone())
+    };
+    seconds(5).await;
+    let mut deleted = api.lock().get("templates", "deleted");
+    deleted["metadata"]["deletionTimestamp"] = json!(Timestamp::now());
+    api.lock().put("templates", deleted);
+    for (wait, expected) in [
+        (3, json!([LINGER_FINALIZER, LINGER_FINALIZER])),
+        (2, json!([LINGER_FINALIZER, null])),
+        (9, json!([LINGER_FINALIZER, null])),
+        (2, json!(["example.com/cleanup", null])),
+    ] {
+        seconds(wait).await;
+        assert_eq!(json!(finalizers()), expected);
+    }
+}
+
+/// A Coder in which the deployment `slow` can be made to hang until the session's deadline.
+#[derive(Clone)]
+struct Hanging(Arc<(FakeCoder, AtomicBool)>);
+
+#[async_trait]
+impl CoderFacts for Hanging {
+    async fn scope(&self, _: &str, _: &Declared) -> Answer<Scope> {
+        pending().await
+    }
+
+    async fn target_by_name(&self, _: &str, _: &Declared) -> Answer<Option<Target>> {
+        pending().await
+    }
+
+    async fn target_by_id(
+        &self,
+        deployment: &str,
+        of: TargetType,
+        id: TargetId,
+        within: &[Reference],
+    ) -> Answer<Option<Target>> {
+        let (coder, hangs) = &*self.0;
+        if deployment == "slow" && hangs.load(Ordering::SeqCst) {
+            seconds(10).await;
+            return Err(Unavailable::Failed("it hangs".into()));
+        }
+        coder.target_by_id(deployment, of, id, within).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hanging_deployment_lapses_on_time_and_unverifies_nothing_in_another() {
+    let tenant = |namespace, deployment| json!({ "namespaces": [namespace], "deployment": deployment, "organizations": ["acme"] });
+    let (api, config, cluster) = start(json!({
+        "adoptionTolerance": "60s",
+        "deployments": { "slow": { "url": "http://127.0.0.1:1" } },
+        "tenants": [tenant("team-a", "prod"), tenant("team-b", "slow")],
+    }))
+    .await;
+    let mut coder = FakeCoder::default();
+    let [healthy, slow] = [("prod", "team-a"), ("slow", "team-b")].map(|(deployment, namespace)| {
+        let ids: Vec<String> = (0..80).map(|_| coder.template("any")).collect();
+        for id in &ids {
+            api.lock().put("templates", holder(namespace, id));
+            api.lock().put(OWNERSHIPS, adoption(deployment, namespace, id));
+        }
+        ids
+    });
+    let coder = Hanging(Arc::new((coder, true.into())));
+    let session = coder.clone();
+    tokio::spawn(async move {
+        let (ownerships, progress) = (OwnershipCache::default(), Progress::default());
+        let verifier = verifier::run(&config, &cluster, &ownerships, &progress, || session.clone());
+        futures::future::join(ownerships.watch(&cluster), verifier).await
+    });
+    let all = |deployment, ids: &[String], status| {
+        ids.iter().all(|id| condition(&api, deployment, id, 1) == status)
+    };
+
+    seconds(55).await;
+    assert!(all("slow", &slow, "True"));
+    seconds(10).await;
+    assert!(all("slow", &slow, "Unknown"));
+    seconds(300).await;
+    assert!(all("prod", &healthy, "True"));
+    assert_eq!(api.lock().calls("PUT", OWNERSHIPS), slow.len());
+
+    coder.0.1.store(false, Ordering::SeqCst);
+    seconds(60).await;
+    assert!(all("slow", &slow, "True"));
+}

@@ -1,0 +1,165 @@
+//! One watch, and whether it can be trusted. kube's watcher lists, watches and resumes, but it cannot tell a quiet
+//! resource from a connection that has gone silent, and it does not say when it has resumed. So each watch request is
+//! short, and the answers to those requests are the watch's pulse.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::http::{Request, Response};
+use futures::StreamExt;
+use kube::Client;
+use kube::api::{Api, ApiResource, Resource};
+use kube::client::Body;
+use kube::runtime::watcher::{self, Error, Event, watcher};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tower::BoxError;
+
+use super::pages::PAGE_SIZE;
+use super::{Cluster, Stored, has_status};
+use crate::model::describe;
+
+/// The API server ends each watch request after this many seconds, and the next one resumes where it ended.
+const WATCH_SECONDS: u32 = 10;
+pub const SILENT_AFTER: Duration = Duration::from_secs(20);
+const WATCH_START_TIMEOUT: Duration = Duration::from_secs(4);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A resumed watch gets this long to deliver what it missed, or to report that it is too late for that.
+const CATCH_UP: Duration = Duration::from_millis(500);
+/// Writes wait for a broken watch, so it does not back off for as long as a controller's would.
+const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Synced,
+    /// It is listing, or it broke and has not caught up yet.
+    Behind,
+    /// Its requests get neither an answer nor an error.
+    Silent,
+}
+
+#[derive(Debug)]
+pub enum Update<'a> {
+    Event(&'a Event<Stored>),
+    /// A watch starts as `Behind`, and reports each change.
+    Health(Health),
+}
+
+/// What to watch.
+pub struct Scope<'a> {
+    pub resource: ApiResource,
+    pub namespace: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn all<K: Resource<DynamicType = ()>>() -> Self {
+        Self { resource: ApiResource::erase::<K>(&()), namespace: None, name: None }
+    }
+
+    pub fn named<K: Resource<DynamicType = ()>>(name: &'a str) -> Self {
+        Self { name: Some(name), ..Self::all::<K>() }
+    }
+}
+
+/// How one of a watch's requests ended, unless it timed out.
+enum Pulse {
+    WatchAccepted,
+    Other,
+}
+
+impl Cluster {
+    pub async fn watch_forever(&self, scope: Scope<'_>, mut on: impl FnMut(Update<'_>)) {
+        let (pulse, mut pulses) = unbounded_channel();
+        let client = self.client.clone();
+        let service = tower::service_fn(move |request| send(client.clone(), request, pulse.clone()));
+        let (client, Scope { resource, namespace, name }) = (Client::new(service, ""), scope);
+        let api = match namespace {
+            Some(namespace) => Api::<Stored>::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
+        let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+        config.field_selector = name.map(|name| format!("metadata.name={name}"));
+
+        let mut events = pin!(watcher(api.clone(), config.clone()));
+        let (mut health, mut last_pulse, mut caught_up, mut last_error) =
+            (Health::Behind, Instant::now(), None, None);
+        loop {
+            let mut next = health;
+            let mut error = None;
+            tokio::select! {
+                // A request's pulse comes before its events, and a timer counts only when nothing is waiting.
+                biased;
+                Some(pulse) = pulses.recv() => {
+                    last_pulse = Instant::now();
+                    if health != Health::Synced {
+                        next = Health::Behind;
+                        caught_up = matches!(pulse, Pulse::WatchAccepted).then_some(last_pulse + CATCH_UP);
+                    }
+                }
+                Some(event) = events.next() => match event {
+                    Ok(event) => {
+                        on(Update::Event(&event));
+                        if matches!(event, Event::InitDone) {
+                            next = Health::Synced;
+                        }
+                    }
+                    Err(cause) => error = Some(cause),
+                },
+                () = sleep_until(caught_up.unwrap_or(last_pulse)), if caught_up.is_some() => (next, caught_up) = (Health::Synced, None),
+                () = sleep_until(last_pulse + SILENT_AFTER), if health != Health::Silent => {
+                    tracing::warn!(watch = api.resource_url(), name, "a watch has gone silent");
+                    next = Health::Silent;
+                }
+            }
+            if error.is_some() && health == Health::Synced {
+                next = Health::Behind;
+            }
+            if std::mem::replace(&mut health, next) != next {
+                on(Update::Health(health));
+                last_error.take_if(|_| health == Health::Synced);
+            }
+            if let Some(error) = error {
+                let text = describe(&error);
+                if last_error.replace(text.clone()).is_none_or(|last| last != text) {
+                    tracing::warn!(watch = api.resource_url(), name, error = text, "a watch broke");
+                }
+                if cannot_resume(&error) {
+                    events.set(watcher(api.clone(), config.clone()));
+                }
+                // Any pulse that is still queued belongs to the request that has just failed.
+                while pulses.try_recv().is_ok() {
+                    last_pulse = Instant::now();
+                }
+                caught_up = None;
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+/// Whether the API server itself has refused to go on from where the watch was.
+fn cannot_resume(error: &Error) -> bool {
+    matches!(error, Error::WatchError(_))
+        || matches!(error, Error::WatchStartFailed(cause) if has_status(cause, &[410]))
+}
+
+/// Sends one of a watch's requests. kube's client would wait for ever on a silent connection.
+async fn send(
+    client: Client,
+    request: Request<Body>,
+    pulse: UnboundedSender<Pulse>,
+) -> Result<Response<Body>, BoxError> {
+    let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+    let page = async |request| {
+        let (head, body) = client.send(request).await?.into_parts();
+        Ok(Response::from_parts(head, body.collect_bytes().await?.into()))
+    };
+    let response = match is_watch {
+        true => timeout(WATCH_START_TIMEOUT, client.send(request)).await?,
+        false => timeout(PAGE_TIMEOUT, page(request)).await?,
+    };
+    let is_accepted = is_watch && response.as_ref().is_ok_and(|it| it.status().is_success());
+    let _ = pulse.send(if is_accepted { Pulse::WatchAccepted } else { Pulse::Other });
+    Ok(response?)
+}
