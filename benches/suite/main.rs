@@ -3,6 +3,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod burst;
 mod check;
 mod cluster;
 mod flood;
@@ -14,10 +15,11 @@ mod throughput;
 
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("throughput", throughput::run),
     ("api", cluster::creates),
     ("adoption", cluster::adoptions),
+    ("burst", burst::run),
     ("scale", scale::run),
     ("check", check::run),
     ("flood", flood::run),

@@ -1,80 +1,129 @@
-//! Ten times the objects: time to ready, memory, latency and idle writes.
+//! A growing cluster, in which every namespace has the same 20 workspace names and every five have a tenant entry.
 
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::objects::{Manifest, namespace, template};
+use crate::support::objects::{DELETION, Manifest, RECONCILE, SOURCE, namespace, workspace};
 use crate::support::process::Process;
 use crate::support::replica::Replica;
 use crate::support::world::{NAME, World};
 use crate::support::{at_once, unique, within};
 use crate::{Samples, cluster, table};
 
+const NAMES: usize = 20;
+const NAMESPACES_OF_A_TENANT: usize = 5;
+const STAGES: [usize; 3] = [500, 1_000, 5_000];
+
 pub fn run() {
     table(
-        "Objects | Namespaces | To ready | Leader's peak memory | Create p50 | Create p99 | Other writes in an idle 70 s | `audit` | Its peak memory",
+        "Objects | To list them | To ready | Peak memory | CPU in the next 70 s | Writes then | Create p50 | Create p99 | `audit` | Its memory",
     );
-    for (objects, namespaces) in [(2_000, 100), (20_000, 1_000)] {
-        let world = &World::prepare(json!({}));
-        world.coder.state().rate_limit = None;
-        populate(world, objects, namespaces);
+    let world = &World::prepare(json!({}));
+    world.coder.state().rate_limit = None;
+    // Without the subresource, one write stores an object together with its status.
+    world.admin.kubectl(r#"patch crd workspaces.example.com --type=json -p [{"op":"remove","path":"/spec/versions/0/subresources"}]"#).ok();
+    let mut so_far = 0;
+    for namespaces in STAGES {
+        populate(world, so_far..namespaces);
+        so_far = namespaces;
+        world.values.lock()["config"]["tenants"] =
+            (0..namespaces / NAMESPACES_OF_A_TENANT).map(tenant).collect();
         world.install();
-        world.add_replicas(1);
-        for (resource, count) in [("coderownerships", objects), ("lifecyclestatuses", namespaces)] {
-            within(Duration::from_secs(1800), "the leader has caught up", || {
-                stored(world, resource) == count
-            });
-        }
-        let peak_while_filling_in = world.replicas.lock()[0].process.peak_memory().unwrap();
-
+        measure(world, namespaces);
         world.stop_replicas();
-        let (mut command, began) = (world.replica_command(), Instant::now());
-        let replica = Replica::spawn(&mut command, &world.plane.folder);
-        replica.wait_until_ready();
-        let ready = began.elapsed().as_secs_f64();
-        world.service.add(replica.address);
-        world.replicas.lock().push(replica);
-        cluster::bypass_proxy(world);
-
-        let idle_writes = idle_writes(world);
-        let (audit_seconds, audit_peak) = audit(world);
-        let (team, mut samples) = (world.admin.within("team-a-n0"), Samples::default());
-        for _ in 0..500 {
-            let object = template(&unique("new"));
-            samples.time(|| team.create(&object)).ok();
-        }
-        let peak = world.replicas.lock()[0].process.peak_memory().unwrap().max(peak_while_filling_in);
-        println!(
-            "| {objects} | {namespaces} | {ready:.2} s | {peak:.0} MiB | {} | {idle_writes} | {audit_seconds:.1} s | {audit_peak:.0} MiB |",
-            samples.cells()
-        );
+        world
+            .admin
+            .kubectl(&format!("delete mutatingwebhookconfiguration,validatingwebhookconfiguration {NAME}"))
+            .ok();
     }
 }
 
-/// Stamped objects with recorded IDs, so that each also gets an ownership record.
-fn populate(world: &World, objects: usize, namespaces: usize) {
+fn measure(world: &World, namespaces: usize) {
+    let (objects, patience) = (namespaces * NAMES, Duration::from_secs(3600));
+    let start = || {
+        let (mut command, began) = (world.replica_command(), Instant::now());
+        let replica = Replica::spawn(&mut command, &world.plane.folder);
+        within(patience, "the replica is ready", || replica.admin_page("/readyz").0 == 200);
+        world.service.add(replica.address);
+        world.replicas.lock().push(replica);
+        began.elapsed().as_secs_f64()
+    };
+    let of_replica = |read: fn(&Process) -> Option<f64>| read(&world.replicas.lock()[0].process).unwrap();
+    let (listing, ready) = (list(world), start());
+    for (resource, count) in [("coderownerships", objects), ("lifecyclestatuses", namespaces)] {
+        within(patience, "the leader has caught up", || {
+            std::thread::sleep(Duration::from_secs(5));
+            stored(world, resource) == count
+        });
+    }
+    cluster::bypass_proxy(world);
+    let cpu_before = of_replica(Process::cpu_seconds);
+    let (idle_writes, cpu) = (idle_writes(world), of_replica(Process::cpu_seconds) - cpu_before);
+    let (audit_seconds, audit_peak) = audit(world);
+    let (team, mut samples) = (world.admin.within("team-0-0"), Samples::default());
+    for _ in 0..500 {
+        let object = workspace(&unique("new"), "alice")
+            .set("spec/name", "workspace-0")
+            .set("spec/organization", "organization-0");
+        samples.time(|| team.dry_run(&object)).ok().never_says("not checked");
+    }
+    println!(
+        "| {objects} | {listing:.1} s | {ready:.1} s | {:.0} MiB | {cpu:.1} s | {idle_writes} | {} | {audit_seconds:.0} s | {audit_peak:.0} MiB |",
+        of_replica(Process::peak_memory),
+        samples.cells()
+    );
+}
+
+fn tenant(n: usize) -> Value {
+    json!({ "namespaces": [format!("team-{n}-*")], "deployment": "prod", "organizations": [format!("organization-{n}")] })
+}
+
+/// Stamped workspaces that exist in Coder and have recorded their IDs, so that each also gets an ownership.
+fn populate(world: &World, namespaces: Range<usize>) {
+    let tenants = namespaces.start / NAMESPACES_OF_A_TENANT..namespaces.end / NAMESPACES_OF_A_TENANT;
+    tenants.for_each(|n| drop(world.coder.add("organization", &format!("organization-{n}"), "")));
     at_once(4, |worker| {
-        for space in (worker..namespaces).step_by(4) {
-            let team = world.admin.within(&format!("team-a-n{space}"));
+        for space in namespaces.clone().skip(worker).step_by(4) {
+            let (tenant, owner) = (space / NAMESPACES_OF_A_TENANT, format!("user-{space}"));
+            let (team, organization) =
+                (world.admin.within(&format!("team-{tenant}-{space}")), format!("organization-{tenant}"));
             team.create(&namespace(&team.namespace, &[])).ok();
-            for n in 0..objects / namespaces {
-                let name = format!("template-{space}-{n}");
-                let stamps = json!({
-                    "coder.com/deletion-policy": "delete", "coder.com/reconcile-policy": "manage",
-                    "coder.com/policy-source": "deletion-policy=default,reconcile-policy=default",
+            let (owner_id, organization_id) = (
+                world.coder.add("user", &owner, ""),
+                world.coder.find("organization", &organization).unwrap(),
+            );
+            for name in (0..NAMES).map(|n| format!("workspace-{n}")) {
+                let id = world.coder.add_with("workspace", &name, "acme", |it| {
+                    (it.owner, it.organization) = (owner_id.clone(), organization_id.clone())
                 });
-                team.create(&template(&name).set("metadata/annotations", stamps)).ok();
-                team.set_status(
-                    "Template",
-                    &name,
-                    json!({ "id": uuid::Uuid::new_v4(), "createAttemptTime": "2026-01-01T00:00:00Z" }),
-                )
-                .ok();
+                let object = workspace(&name, &owner)
+                    .set("spec/organization", organization.as_str())
+                    .set("status/id", id);
+                let object = object.with(DELETION, "delete").with(RECONCILE, "manage");
+                team.create(&object.with(SOURCE, "deletion-policy=default,reconcile-policy=default")).ok();
             }
         }
     });
+}
+
+/// The seconds that it takes to fetch every workspace in kubectl's pages of 500, and do nothing with them.
+fn list(world: &World) -> f64 {
+    let (began, mut token) = (Instant::now(), String::new());
+    loop {
+        let page = world.admin.call(
+            Method::GET,
+            &format!("/apis/example.com/v1/workspaces?limit=500&continue={token}"),
+            None,
+        );
+        match page.ok().out.rsplit_once(r#""continue":""#).and_then(|(_, rest)| rest.split('"').next()) {
+            None | Some("") => return began.elapsed().as_secs_f64(),
+            Some(next) => next.clone_into(&mut token),
+        }
+    }
 }
 
 fn stored(world: &World, resource: &str) -> usize {
@@ -87,10 +136,14 @@ fn stored(world: &World, resource: &str) -> usize {
 
 /// The webhook's writes, but for the Lease and its probe. The wait covers a full pass over the statuses.
 fn idle_writes(world: &World) -> usize {
-    let earlier = world.plane.audit_log().len();
+    let path = world.plane.folder.join("audit.log");
+    // The log is too long to read whole.
+    let mut log = std::fs::File::open(path).unwrap();
+    log.seek(SeekFrom::End(0)).unwrap();
     std::thread::sleep(Duration::from_secs(70));
-    let log = world.plane.audit_log();
-    let ours = log[earlier..].iter().filter(|event| event.text("user/username").ends_with(NAME));
+    let events =
+        BufReader::new(log).lines().filter_map(|line| serde_json::from_str::<Value>(&line.unwrap()).ok());
+    let ours = events.filter(|event| event.text("user/username").ends_with(NAME));
     // An access review is a question, and stores nothing.
     let stored =
         ours.filter(|event| !["leases", "subjectaccessreviews"].contains(&event.text("objectRef/resource")));

@@ -61,7 +61,7 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
         !args.write || !args.sources.paths.iter().any(|it| it == "-"),
         "--write needs files, not standard input"
     );
-    let Repository { files, skipped } = args.sources.read()?;
+    let Repository { files, skipped, .. } = args.sources.read()?;
     let is_one_file = matches!(&args.sources.paths[..], [path] if !path.is_dir());
     if let Some(problem) = files.iter().find_map(File::located_problem) {
         anyhow::bail!("{problem}; nothing was changed");

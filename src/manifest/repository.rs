@@ -1,6 +1,6 @@
 //! Reads the manifests of a repository, which also holds YAML and JSON that is not ready for a cluster or not meant for one.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
@@ -9,8 +9,10 @@ use serde::Serialize;
 
 use super::walk::Walk;
 use super::{File, Node, parse};
-use crate::model::count;
+use crate::model::{count, fingerprint};
 use crate::text::Text;
+
+const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// Why a file was not read as manifests.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,6 +30,8 @@ pub struct Skipped(BTreeMap<Reason, Vec<String>>);
 pub struct Repository {
     pub files: Vec<File>,
     pub skipped: Skipped,
+    /// Fingerprints of the kustomizations, their patches, and the Helm templates that mention Coder.
+    pub unrendered: BTreeSet<u64>,
 }
 
 impl Repository {
@@ -42,6 +46,7 @@ impl Repository {
         let mut skipped = Skipped::default();
         walk.ignored.iter().for_each(|path| skipped.add(Reason::Ignored, path));
         let (mut files, patches) = (Vec::new(), kustomize_patches(&walk.files));
+        let mut unrendered = BTreeSet::new();
         for mut file in walk.files {
             // Only a fault in the text has a position. A file that could not be decoded may say anything.
             if file.path.is_some() && !file.text.content.contains("coder.") {
@@ -55,15 +60,26 @@ impl Repository {
                     continue;
                 }
             }
-            match &file.path {
-                Some(path) if is_template(path, &file) => skipped.add(Reason::Template, path),
-                Some(path) if path.canonicalize().is_ok_and(|it| patches.contains(&it)) => {
-                    skipped.add(Reason::Patch, path)
+            let reason = file.path.as_ref().and_then(|path| match path {
+                _ if is_template(path, &file) => Some((Reason::Template, path)),
+                _ => {
+                    path.canonicalize().is_ok_and(|it| patches.contains(&it)).then_some((Reason::Patch, path))
                 }
-                _ => files.push(file),
+            });
+            // A JSON patch names neither its kind nor its group, so every patch counts.
+            let may_reach_coder = reason
+                .is_some_and(|(reason, _)| reason == Reason::Patch || file.text.content.contains("coder."));
+            if may_reach_coder
+                || file.path.iter().any(|path| KUSTOMIZATIONS.iter().any(|name| path.ends_with(name)))
+            {
+                unrendered.insert(fingerprint(&file.text.content));
+            }
+            match reason {
+                Some((reason, path)) => skipped.add(reason, path),
+                None => files.push(file),
             }
         }
-        Ok(Self { files, skipped })
+        Ok(Self { files, skipped, unrendered })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -112,9 +128,9 @@ fn kustomize_patches(files: &[File]) -> HashSet<PathBuf> {
     let folders: HashSet<&Path> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
     let mut patches = HashSet::new();
     for folder in folders {
-        let names = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-        let parsed =
-            names.into_iter().find_map(|name| parse(&Text::read(&folder.join(name)).ok()?.content).ok());
+        let parsed = KUSTOMIZATIONS
+            .into_iter()
+            .find_map(|name| parse(&Text::read(&folder.join(name)).ok()?.content).ok());
         for document in parsed.unwrap_or_default().documents {
             let lists =
                 ["patches", "patchesStrategicMerge", "patchesJson6902"].map(|key| document.root.get(key));

@@ -28,6 +28,10 @@ impl Evaluator<'_> {
             // A label that got in during warn mode would still count afterwards, so no mode softens this.
             let mut assignment = Verdict::default();
             assignment.note(self.check_assigner(name, requester).await);
+            verdict.warnings.push(
+                "these labels change the namespace's tenant, and with it the Coder objects that it may hold"
+                    .into(),
+            );
             verdict.refusals = assignment.findings;
             verdict.not_run.extend(assignment.not_run);
         }

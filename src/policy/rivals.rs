@@ -25,13 +25,15 @@ impl Evaluator<'_> {
     }
 
     /// Whether the controllers of both objects call the same Coder. Where no tenant entry says, that is so for objects
-    /// which name the same URL, or the same control plane in one namespace.
+    /// which name the same URL or the same control plane in one namespace, or whose status records the same URL.
     async fn share_a_coder(self, a: &Object, b: &Object) -> Answer<bool> {
         let (ours, theirs) = (&a.identity, &b.identity);
+        let has_same_url = a.mirrored(Mirror::Url).any(|url| b.mirrored(Mirror::Url).any(|it| it == url));
         Ok(self.same_deployment(a, b).await?.unwrap_or_else(|| {
-            ours.url == theirs.url
-                && ours.control_plane == theirs.control_plane
-                && (ours.control_plane.is_empty() || a.namespace == b.namespace)
+            has_same_url
+                || ours.url == theirs.url
+                    && ours.control_plane == theirs.control_plane
+                    && (ours.control_plane.is_empty() || a.namespace == b.namespace)
         }))
     }
 

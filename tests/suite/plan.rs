@@ -190,3 +190,28 @@ fn users_text_stays_text_in_markdown_and_the_comment_fits() {
             < 65_536
     );
 }
+
+#[test]
+fn fail_on_does_not_pass_what_the_plan_cannot_see() {
+    let folder = Folder::new();
+    let plan = |config: Value, base: &[(&str, String)], head: &[(&str, String)]| {
+        let [base, head] = [base, head].map(|files| {
+            let side = unique("side");
+            files.iter().for_each(|(name, text)| drop(folder.write(&format!("{side}/{name}"), text)));
+            folder.join(&side)
+        });
+        let mut command = Command::new(built(NAME));
+        command.args(["plan", "-n", "team-a", "--fail-on=delete,replace"]).arg(head).arg("--base").arg(base);
+        Run::of(command.arg("--config").arg(folder.write("config.yaml", config.to_string())), b"")
+    };
+    let config: Value = serde_saphyr::from_str(include_str!("../../examples/config.yaml")).unwrap();
+    let key = [("key.yaml", provisioner("ci").with(DELETION, "retain").to_string())];
+    let listing =
+        |resources: &str| [key[0].clone(), ("kustomization.yaml", format!("resources: [{resources}]"))];
+    plan(config.clone(), &listing("key.yaml"), &listing("key.yaml")).ok();
+    plan(config.clone(), &listing("key.yaml"), &listing("")).exits(1).says("Plan the rendered output");
+    plan(config.clone(), &[("key.yaml", "coder.com: [".into())], &key).exits(1).says("is not valid");
+
+    let renamed = [("key.yaml", provisioner("other").set("spec/key/name", "ci").to_string())];
+    plan(config.set("mode", "warn").set("autoDetach", true), &key, &renamed).exits(1).says("1 to replace");
+}

@@ -78,6 +78,14 @@ impl Process {
         assert!(self.child.try_wait().unwrap().is_none(), "it has ended:\n{}", self.log());
     }
 
+    /// The CPU time that it has used, in the kernel and outside. `None` once it has ended.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).ok()?;
+        let hundredths =
+            stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|it| it.parse::<f64>().ok());
+        Some(hundredths.sum::<Option<f64>>()? / 100.0)
+    }
+
     /// The most resident memory that it has had, in MiB. `None` once it has ended.
     pub fn peak_memory(&self) -> Option<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;

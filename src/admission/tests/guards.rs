@@ -241,3 +241,17 @@ fn a_rename_that_adopts_names_both_keys() {
         );
     }
 }
+
+#[test]
+fn twins_that_record_one_url_stay_twins_when_a_namespace_has_no_tenant() {
+    let mut sim = Sim::new();
+    let key = |name| {
+        provisioner(name)
+            .set("spec/key/name", "ci")
+            .set("status/controlPlaneURL", "https://coder.example.com")
+            .set("metadata/finalizers", json!([KEY_CLEANUP]))
+    };
+    sim.preexisting(key("lax"));
+    sim.store(&key("kept").with(DELETION, "retain").set("metadata/namespace", "offboarded"));
+    sim.delete("lax").refused("would-delete");
+}

@@ -44,7 +44,7 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     // `check` reports every finding as an error, even if the server is configured only to warn.
     let mut config = Config::load(args.config.as_deref())?;
     config.mode = Mode::Enforce;
-    let Repository { files, skipped } = args.sources.read()?;
+    let Repository { files, skipped, .. } = args.sources.read()?;
     let mut check = Check {
         config: &config,
         files: &files,

@@ -73,23 +73,32 @@ fn write_controllers(controllers: &BTreeSet<(String, String)>, out: &mut Out) ->
         .map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"))
         .collect();
     match controllers.first() {
-        Some((namespace, _)) => {
+        Some(_) => {
             writeln!(
                 out,
                 "  # These ServiceAccounts may write the objects' status. Remove any that is not a Coder controller."
             )?;
-            writeln!(out, "  controllers: {}\n  operatorNamespace: {}", json!(usernames), json!(namespace))
+            writeln!(out, "  controllers: {}", json!(usernames))?;
         }
         None => {
             writeln!(
                 out,
                 "  # SUPPLY: no controller was found. List its username, such as system:serviceaccount:coder-system:coder-k8s."
             )?;
-            writeln!(
-                out,
-                "  controllers: []\n  # SUPPLY: the namespace in which coder-k8s runs.\n  # operatorNamespace: coder-system"
-            )
+            writeln!(out, "  controllers: []")?;
         }
+    }
+    // With a wrong guess the webhook would find no cleanup record, and admit a deletion that loses its target.
+    match Vec::from_iter(BTreeSet::from_iter(controllers.iter().map(|(namespace, _)| namespace)))[..] {
+        [only] => writeln!(
+            out,
+            "  # This must be the namespace in which coder-k8s runs.\n  operatorNamespace: {}",
+            json!(only)
+        ),
+        _ => writeln!(
+            out,
+            "  # SUPPLY: the namespace in which coder-k8s runs.\n  # operatorNamespace: coder-system"
+        ),
     }
 }
 

@@ -6,14 +6,16 @@ use serde::Serialize;
 
 use crate::cli::output::{cell, label};
 use crate::config::Mode;
-use crate::model::{Finding, Object};
-use crate::policy::{Effect, Verdict};
+use crate::model::{Code, Finding, Object};
+use crate::policy::{Effect, Replacement, Verdict};
 
 #[derive(Default)]
 pub struct Plan {
     pub changes: Vec<Change>,
     /// Sentences on what the plan could not take into account.
     pub notes: BTreeSet<String>,
+    /// Something that the plan could not read may delete or replace a target.
+    pub has_blind_spot: bool,
 }
 
 #[derive(Serialize)]
@@ -25,6 +27,9 @@ pub struct Change {
     pub refused: bool,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
+    /// Its controller replaces a target that already has its name.
+    #[serde(skip)]
+    pub replaces_namesake: bool,
 }
 
 impl Change {
@@ -37,6 +42,7 @@ impl Change {
             refused: false,
             findings: Vec::new(),
             warnings: Vec::new(),
+            replaces_namesake: false,
         }
     }
 
@@ -49,6 +55,7 @@ impl Change {
         Self {
             effect: effect.as_str(),
             target: subject.has_target().then(|| subject.target_name()),
+            replaces_namesake: Effect::of_adoption(old, new).destroys(),
             ..Self::named(label(new))
         }
     }
@@ -62,6 +69,14 @@ impl Change {
 
     pub fn refused_for(self, findings: Vec<Finding>) -> Self {
         Self { refused: true, findings, ..self }
+    }
+
+    /// Warn mode admits a name that is taken, and then the create is really a replacement of somebody's target.
+    pub fn count_name_clash(&mut self) {
+        let is_admitted_clash = !self.refused && self.findings.iter().any(|it| it.code == Code::Exists);
+        if is_admitted_clash && self.replaces_namesake && self.effect == Effect::Create.as_str() {
+            self.effect = Effect::Replace(Replacement::Adoption).as_str();
+        }
     }
 
     /// Whether there is anything to say beside its effect.

@@ -60,6 +60,9 @@ impl Manifests {
         }
         let manifests = Self::read(config, &input.files, namespace);
         let broken = input.files.iter().filter(|it| it.problem.is_some()).map(File::name);
+        plan.has_blind_spot |= input.files.iter().any(|it| it.problem.is_some())
+            || manifests.refusals.iter().any(|it| it.refused);
+        plan.notes.extend(input.skipped.summary().map(|it| format!("In the base: {it}")));
         for name in broken.chain(manifests.refusals.iter().map(|it| it.object.clone())) {
             plan.notes
                 .insert(format!("The base's {name} is not valid, so the cluster may hold something else."));

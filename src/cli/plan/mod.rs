@@ -28,7 +28,7 @@ pub struct Args {
     /// Count as deleted the applied objects in the manifests' namespaces that the manifests no longer have
     #[arg(long, conflicts_with = "base")]
     prune: bool,
-    /// Exit with 1 if any object has one of these effects
+    /// Exit with 1 if any object has one of these effects, or may have it unseen
     #[arg(long, value_name = "EFFECT", value_delimiter = ',', value_parser = Effect::NAMES)]
     fail_on: Vec<String>,
     /// The namespace of objects that name none [default: the context's, or default with --base]
@@ -52,13 +52,20 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     } else {
         let (config, namespace) =
             (args.release.local_config()?, args.namespace.as_deref().unwrap_or("default"));
-        let head =
-            Manifests::to_apply(&config, &args.sources.read_at(&args.sources.paths)?, namespace, &mut plan)?;
-        let base = Manifests::applied(&config, &args.sources.read_at(&args.base)?, namespace, &mut plan)?;
+        let (after, before) = (args.sources.read_at(&args.sources.paths)?, args.sources.read_at(&args.base)?);
+        let head = Manifests::to_apply(&config, &after, namespace, &mut plan)?;
+        let base = Manifests::applied(&config, &before, namespace, &mut plan)?;
+        if after.unrendered != before.unrendered {
+            plan.has_blind_spot = true;
+            plan.notes.insert("A kustomization, a patch or a Helm template has changed, and this plan does not show what that does. Plan the rendered output instead.".into());
+        }
         simulation::plan(&config, &base, &head, &mut plan).await;
     }
+    plan.changes.iter_mut().for_each(change::Change::count_name_clash);
     plan.changes.sort_by(|a, b| a.object.cmp(&b.object));
     report::write(&plan, args.output, out)?;
     let fails = |change: &change::Change| change.refused || args.fail_on.iter().any(|it| it == change.effect);
-    Ok(Outcome::from_findings(plan.changes.iter().any(fails)))
+    Ok(Outcome::from_findings(
+        plan.changes.iter().any(fails) || (plan.has_blind_spot && !args.fail_on.is_empty()),
+    ))
 }
