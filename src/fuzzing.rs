@@ -52,7 +52,7 @@ pub fn review(body: &[u8]) {
     let Ok(mut json) = serde_json::from_slice::<Value>(body) else { return };
     let patch = |json: &Value| answer(Hook::Mutate, json.to_string().as_bytes())?.patch;
     if let Some(first) = patch(&json).filter(|_| json["request"]["object"]["metadata"].is_object()) {
-        json_patch::patch(&mut json["request"]["object"], &first).unwrap();
+        first.apply(&mut json["request"]["object"]);
         assert_eq!(patch(&json), None);
     }
 }

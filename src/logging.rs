@@ -1,6 +1,7 @@
 //! Logs on standard error. A thread of its own writes them, which keeps a system call out of every decision.
 
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Stderr, Write};
+use std::time::Duration;
 
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -16,11 +17,24 @@ pub enum Format {
     Json,
 }
 
+/// Pauses after each write, so that under load the thread wakes once for many lines.
+struct Batched(BufWriter<Stderr>);
+
+impl Write for Batched {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().inspect(|()| std::thread::sleep(Duration::from_millis(5)))
+    }
+}
+
 /// Dropping the guard writes out the last lines.
 pub fn start(format: Format, level: Level) -> WorkerGuard {
     // Every decision must be logged, so a full queue makes the caller wait.
     let queue = NonBlockingBuilder::default().lossy(false).buffered_lines_limit(MAX_QUEUED_LINES);
-    let (writer, guard) = queue.finish(BufWriter::new(io::stderr()));
+    let (writer, guard) = queue.finish(Batched(BufWriter::with_capacity(64 << 10, io::stderr())));
     // Only our own lines are logged: libraries log the bodies that they fail to parse, such as the CA Secret.
     let ours =
         tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));

@@ -9,7 +9,9 @@ use tokio::sync::{broadcast, watch};
 
 use super::Health;
 use crate::metrics::METRICS;
-use crate::model::{Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType};
+use crate::model::{
+    Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType, fingerprint,
+};
 
 /// The resource under which the health of the Namespaces' watch is kept.
 pub(super) const NAMESPACES: &str = "namespaces";
@@ -33,11 +35,19 @@ struct Watch {
     has_loaded: bool,
 }
 
+/// The fingerprint of an object's resource, and its name. It takes a third of the memory of an [`ObjectKey`].
+type LocalKey = (u64, Box<str>);
+
+fn local_key(key: &ObjectKey) -> LocalKey {
+    (fingerprint(&key.resource), key.name.as_str().into())
+}
+
 /// The cached data. Each object and Namespace is stored with the generation (the number of the relist) in which it was
 /// last seen, so that a relist can update entries in place and then remove those from older generations.
 #[derive(Default)]
 struct Index {
-    objects: BTreeMap<ObjectKey, (Arc<Object>, u64)>,
+    /// By namespace.
+    objects: BTreeMap<String, BTreeMap<LocalKey, (Arc<Object>, u64)>>,
     /// The managing objects, by each of their target keys and their address in memory.
     by_target: BTreeMap<(TargetKey, usize), Arc<Object>>,
     deleted_uids: VecDeque<(String, Left)>,
@@ -68,20 +78,33 @@ impl Default for Cache {
 
 impl Cache {
     pub fn object(&self, key: &ObjectKey) -> Option<Arc<Object>> {
-        self.index.read().objects.get(key).map(|(object, _)| Arc::clone(object))
+        self.index
+            .read()
+            .objects
+            .get(&key.namespace)?
+            .get(&local_key(key))
+            .map(|(object, _)| Arc::clone(object))
     }
 
     pub fn objects_in(&self, namespace: &str) -> Vec<Arc<Object>> {
         self.index
             .read()
             .objects
-            .range(ObjectKey::range_of(namespace))
+            .get(namespace)
+            .into_iter()
+            .flatten()
             .map(|(_, (it, _))| Arc::clone(it))
             .collect()
     }
 
     pub fn all_objects(&self) -> Vec<Arc<Object>> {
-        self.index.read().objects.values().map(|(object, _)| Arc::clone(object)).collect()
+        self.index
+            .read()
+            .objects
+            .values()
+            .flat_map(BTreeMap::values)
+            .map(|(object, _)| Arc::clone(object))
+            .collect()
     }
 
     /// Returns the managing objects that have one of these keys, in any deployment.
@@ -160,23 +183,28 @@ impl Cache {
 
     pub(super) fn put(&self, object: Object, generation: u64) {
         let mut index = self.index.write();
-        let key = object.key();
-        if let Some((known, seen)) = index.objects.get_mut(&key)
+        let (key, neighbours) =
+            (local_key(&object.key()), index.objects.entry(object.namespace.clone()).or_default());
+        if let Some((known, seen)) = neighbours.get_mut(&key)
             && **known == object
         {
             *seen = generation;
             return;
         }
         let new = Arc::new(object);
-        let old = index.objects.insert(key, (Arc::clone(&new), generation)).map(|(old, _)| old);
+        let old = neighbours.insert(key, (Arc::clone(&new), generation)).map(|(old, _)| old);
         self.changed(&mut index, old, Some(new));
     }
 
     pub(super) fn remove(&self, key: &ObjectKey) {
         let mut index = self.index.write();
-        let old = index.objects.remove(key).map(|(old, _)| old);
-        let is_deleting_target = old.as_ref().is_some_and(|old| !old.means_to_keep());
-        self.changed(&mut index, old, None);
+        let Some(neighbours) = index.objects.get_mut(&key.namespace) else { return };
+        let Some((old, _)) = neighbours.remove(&local_key(key)) else { return };
+        if neighbours.is_empty() {
+            index.objects.remove(&key.namespace);
+        }
+        let is_deleting_target = !old.means_to_keep();
+        self.changed(&mut index, Some(old), None);
         // Only a watch that saw the deletion knows the object's last policy. After a gap it counts as retained.
         if let Some((_, left)) = index.deleted_uids.front_mut().filter(|_| is_deleting_target) {
             *left = Left::Leaked;
@@ -186,10 +214,13 @@ impl Cache {
     /// Removes the resource's objects that were not seen in this generation.
     pub(super) fn sweep(&self, resource: &str, generation: u64) {
         let mut index = self.index.write();
-        let gone: Vec<_> = index
-            .objects
-            .extract_if(.., |key, (_, seen)| key.resource == resource && *seen != generation)
-            .collect();
+        let (resource, mut gone) = (fingerprint(resource), Vec::new());
+        index.objects.retain(|_, objects| {
+            gone.extend(
+                objects.extract_if(.., |(its, _), (_, seen)| *its == resource && *seen != generation),
+            );
+            !objects.is_empty()
+        });
         for (_, (old, _)) in gone {
             self.changed(&mut index, Some(old), None);
         }

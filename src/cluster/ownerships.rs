@@ -17,11 +17,10 @@ impl Stored {
     pub fn as_ownership(&self) -> Answer<Ownership> {
         let stored: CoderOwnership =
             self.decode().map_err(|_| Unavailable::UnreadableOwnership(self.name_any()))?;
-        Ok(Ownership {
-            spec: stored.spec.0,
-            status: stored.status.unwrap_or_default(),
-            version: stored.metadata.resource_version,
-        })
+        let mut status = stored.status.unwrap_or_default();
+        // The leader keeps every ownership in memory.
+        status.conditions.shrink_to_fit();
+        Ok(Ownership { spec: stored.spec.0, status, version: stored.metadata.resource_version })
     }
 }
 

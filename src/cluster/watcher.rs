@@ -5,8 +5,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use axum::http::{Request, Response};
 use futures::StreamExt;
+use hyper::{Request, Response};
 use kube::Client;
 use kube::api::{Api, ApiResource, Resource};
 use kube::client::Body;

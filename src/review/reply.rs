@@ -1,13 +1,12 @@
 //! The answer to a review, and the JSON patch in it.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Serialize, Serializer};
 
-use crate::model::{Code, Finding, Mutation};
+use crate::model::{Code, Finding, Key, Mutation};
 
 #[derive(Debug, Default)]
 pub struct Reply {
@@ -103,22 +102,68 @@ fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     serde_json::to_writer(&mut json, value).map(|()| json)
 }
 
-/// `None` if nothing changes.
-pub fn patch(mutation: Mutation, has_annotations: bool) -> Option<Patch> {
-    let add = |path: PointerBuf, value: Value| PatchOperation::Add(AddOperation { path, value });
-    let mut operations = Vec::new();
-    if has_annotations {
-        operations.extend(mutation.annotations.into_iter().map(|(key, value)| {
-            add(PointerBuf::from_tokens(["metadata", "annotations", key.as_str()]), value.into())
-        }));
-    } else if !mutation.annotations.is_empty() {
-        let map = mutation.annotations.into_iter().map(|(key, value)| (key.as_str(), value)).collect();
-        operations.push(add(PointerBuf::from_tokens(["metadata", "annotations"]), map));
+/// A JSON patch. It is serialized straight from the mutation, because nearly every create gets one.
+#[derive(Debug, PartialEq)]
+pub struct Patch {
+    annotations: Vec<(Key, String)>,
+    finalizers: Vec<usize>,
+    has_annotations: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+enum Operation<'a> {
+    Add {
+        path: String,
+        value: &'a str,
+    },
+    #[serde(rename = "add")]
+    AddMap {
+        path: &'static str,
+        value: BTreeMap<&'static str, &'a str>,
+    },
+    Remove {
+        path: String,
+    },
+}
+
+impl Serialize for Patch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let annotations = || self.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let each = annotations().filter(|_| self.has_annotations).map(|(key, value)| {
+            // No key of ours has a `~`, or a second `/`.
+            let (domain, name) = key.split_once('/').unwrap_or_default();
+            Operation::Add { path: ["/metadata/annotations/", domain, "~1", name].concat(), value }
+        });
+        let map = (!self.has_annotations && !self.annotations.is_empty())
+            .then(|| Operation::AddMap { path: "/metadata/annotations", value: annotations().collect() });
+        // From the back, so that one removal does not move the next.
+        let removals = self
+            .finalizers
+            .iter()
+            .rev()
+            .map(|position| Operation::Remove { path: format!("/metadata/finalizers/{position}") });
+        serializer.collect_seq(each.chain(map).chain(removals))
     }
-    // From the back, so that one removal does not move the next.
-    operations.extend(mutation.finalizers.iter().rev().map(|position| {
-        let path = PointerBuf::from_tokens(["metadata", "finalizers", &position.to_string()]);
-        PatchOperation::Remove(RemoveOperation { path })
-    }));
-    (!operations.is_empty()).then_some(Patch(operations))
+}
+
+#[cfg(any(test, fuzzing))]
+impl Patch {
+    /// Applies it as the API server would.
+    pub fn apply(&self, object: &mut serde_json::Value) {
+        json_patch::patch(
+            object,
+            &serde_json::from_slice::<json_patch::Patch>(&to_json(self).unwrap()).unwrap(),
+        )
+        .unwrap();
+    }
+}
+
+/// `None` if nothing changes.
+pub fn patch(Mutation { annotations, finalizers, .. }: Mutation, has_annotations: bool) -> Option<Patch> {
+    (!annotations.is_empty() || !finalizers.is_empty()).then_some(Patch {
+        annotations,
+        finalizers,
+        has_annotations,
+    })
 }

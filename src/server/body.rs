@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
-use axum::http::StatusCode;
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -39,7 +39,7 @@ impl Default for Reader {
 
 impl Reader {
     /// Reads the whole body. A large body, or one of unknown length, first waits for room in the memory budget.
-    pub async fn read(&self, body: &mut Body) -> Result<BufferedBody<'_>, Rejection> {
+    pub async fn read(&self, body: &mut Incoming) -> Result<BufferedBody<'_>, Rejection> {
         let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         let size = announced.unwrap_or(MAX_BYTES);
         if size > MAX_BYTES {
@@ -61,7 +61,7 @@ impl Reader {
     }
 }
 
-async fn collect(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Rejection> {
+async fn collect(body: &mut Incoming, announced: Option<usize>) -> Result<Bytes, Rejection> {
     let mut whole = Vec::new();
     while let Some(frame) = body.frame().await {
         let broken = |_| Rejection::new(StatusCode::BAD_REQUEST, "malformed", "the body broke off");
@@ -82,7 +82,7 @@ async fn collect(body: &mut Body, announced: Option<usize>) -> Result<Bytes, Rej
 
 /// Reads and drops the rest of a rejected body, for up to a second. Closing a connection with unread data resets it,
 /// and the caller would then never see the error response.
-pub async fn discard(mut body: Body) {
+pub async fn discard(mut body: Incoming) {
     let _ = timeout(Duration::from_secs(1), async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 

@@ -1,5 +1,6 @@
 //! Serves HTTPS connections: the TLS handshake, the timeouts for slow clients, and graceful shutdown.
 
+use std::convert::Infallible;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -7,13 +8,10 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use axum::Router;
-use futures::TryFutureExt;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use super::listener::LimitedListener;
-use super::{Shutdown, count_rejection};
+use super::{Shutdown, Webhook, count_rejection};
 use crate::model::describe;
 
 const MAX_CONNECTIONS: usize = 1000;
@@ -36,13 +34,18 @@ const IDLE: Duration = Duration::from_secs(120);
 const DRAIN: Duration = Duration::from_secs(30);
 
 /// Accepts connections until [`Shutdown::close`] is called, and then waits for the open requests to be answered.
-pub async fn serve_reviews(listener: TcpListener, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
+pub async fn serve_reviews(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    webhook: Arc<Webhook>,
+    shutdown: Arc<Shutdown>,
+) {
     // Container runtimes often set a soft limit of 1,024 open files, which these connections alone could nearly use up.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let (listener, connections) = (LimitedListener::new(listener, MAX_CONNECTIONS), TaskTracker::new());
     while let Some((stream, permit)) = shutdown.closed.run_until_cancelled(listener.accept()).await {
-        let connection = serve(stream, tls.clone(), router.clone(), Arc::clone(&shutdown));
+        let connection = serve(stream, tls.clone(), Arc::clone(&webhook), Arc::clone(&shutdown));
         connections.spawn(async move {
             connection.await;
             drop(permit);
@@ -53,7 +56,7 @@ pub async fn serve_reviews(listener: TcpListener, tls: TlsAcceptor, router: Rout
     let _ = timeout(DRAIN, connections.wait()).await;
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Arc<Shutdown>) {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, webhook: Arc<Webhook>, shutdown: Arc<Shutdown>) {
     let stream = match timeout(STALL_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => {
@@ -69,19 +72,22 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, router: Router, shutdown: Ar
         head_timer: None,
         write_timer: None,
     });
-    let routes = TowerToHyperService::new(router);
+    let (state, webhook, shutdown) = (&state, &webhook, &shutdown);
     let service = service_fn(|request| {
         state.store(ANSWERING, Relaxed);
-        routes.call(request).map_ok(|mut response| {
+        async move {
+            let mut response = webhook.handle(request).await;
             state.store(WAITING, Relaxed);
             if shutdown.is_draining() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            response
-        })
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(32 * 1024);
+    // One small buffer is cheaper to encrypt than a list of two, and nobody reads the date.
+    builder.writev(false).auto_date_header(false);
     let mut connection = pin!(builder.serve_connection(io, service));
     let closed = shutdown.closed.child_token();
     if closed.run_until_cancelled(connection.as_mut()).await.is_none() {

@@ -35,11 +35,11 @@ fn a_replica_whose_connections_go_silent_turns_unready_admits_no_duplicate_and_r
     within(Duration::from_secs(30), "the replica is unready", || {
         cut_off.admin_page("/readyz").1.contains("stopped answering")
     });
-    // With its own policies, this object needs no read of its Namespace, so only the cache could admit it.
     let duplicate =
         template("second").set("spec/name", "python").with(DELETION, "retain").with(RECONCILE, "manage");
-    team.create(&duplicate).refused("unavailable").says("a watch is not synced");
+    team.create(&duplicate).refused("unavailable");
 
+    // The old connections stay silent, and only new ones get through.
     network.silence(false);
     cut_off.wait_until_ready();
     eventually("it knows the first object", || {

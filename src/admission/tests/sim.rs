@@ -185,7 +185,7 @@ impl Sim {
         };
         let first = pass(&new);
         assert!(first.allowed());
-        json_patch::patch(&mut new, &first.patch.unwrap_or_default()).unwrap();
+        first.patch.iter().for_each(|patch| patch.apply(&mut new));
         assert_eq!(pass(&new).patch, None, "the second pass over {new}, from {old:?}");
         (new, first.warnings)
     }
