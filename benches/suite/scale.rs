@@ -26,6 +26,8 @@ pub fn run() {
     world.coder.state().rate_limit = None;
     // Without the subresource, one write stores an object together with its status.
     world.admin.kubectl(r#"patch crd workspaces.example.com --type=json -p [{"op":"remove","path":"/spec/versions/0/subresources"}]"#).ok();
+    // The API server fails the requests that are under way when it retires the old definition, five seconds later.
+    std::thread::sleep(Duration::from_secs(8));
     let mut so_far = 0;
     for namespaces in STAGES {
         populate(world, so_far..namespaces);
