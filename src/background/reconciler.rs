@@ -2,6 +2,7 @@
 //! claim once its write is seen, undoes a claim whose write never lands, releases an ownership whose holder has let go,
 //! and creates the missing ownership for an ID that a controller has recorded.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,9 +29,10 @@ struct Reconciler<'a> {
 pub async fn run(config: &Config, cluster: &Cluster, ownership_cache: &OwnershipCache) {
     let reconciler = Reconciler { config, cluster, ownership_cache };
     let (mut objects, mut ownerships) = (cluster.cache.changes(), ownership_cache.changes());
-    let (queue, mut due) = Queue::new();
-    // The keys of a rescan wait until the queue is empty, so that a backfill of thousands delays no new ownership.
-    let (mut backlog, mut must_rescan) = (Vec::new(), true);
+    let ((queue, mut due), (retries, mut due_retries)) = (Queue::new(), Queue::new());
+    // Rescans and retries wait until the queue is empty, so that neither a backfill of thousands nor keys that keep
+    // failing delay a new ownership.
+    let (mut backlog, mut must_rescan) = (VecDeque::new(), true);
     loop {
         ownership_cache.wait_until_synced().await;
         let key = tokio::select! {
@@ -52,20 +54,24 @@ pub async fn run(config: &Config, cluster: &Cluster, ownership_cache: &Ownership
                 }
                 continue;
             }
+            Some(key) = due_retries.next() => {
+                backlog.push_back(key);
+                continue;
+            }
             // Most keys need no I/O, so this yields now and then to let admission requests run on this thread.
             () = tokio::task::coop::consume_budget(), if must_rescan || !backlog.is_empty() => {
                 if std::mem::take(&mut must_rescan) {
                     backlog = reconciler.keys_of(cluster.cache.all_objects()).collect();
                     backlog.extend(ownership_cache.keys(|_, _| true));
                 }
-                let Some(key) = backlog.pop() else { continue };
+                let Some(key) = backlog.pop_front() else { continue };
                 backlog.shrink_to(backlog.len().next_power_of_two());
                 key
             }
         };
         if let Err(cause) = reconciler.reconcile(key).await {
             tracing::warn!(%cause, "could not reconcile a CoderOwnership");
-            queue.add_after(key, REQUEUE);
+            retries.add_after(key, REQUEUE);
             tokio::time::sleep(Duration::from_millis(250)).await;
         } else if ownership_cache.get(key).is_some_and(|it| it.status.claim.is_some()) {
             queue.add_after(key, REQUEUE);

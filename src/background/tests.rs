@@ -216,3 +216,19 @@ async fn a_hanging_deployment_lapses_on_time_and_unverifies_nothing_in_another()
     seconds(60).await;
     assert!(all("slow", &slow, "True"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_keep_failing_delay_no_other() {
+    let api = start_background(local_coder()).await;
+    api.lock().failing = vec!["customresourcedefinitions"];
+    for id in [(); 40].map(|()| uuid::Uuid::new_v4().to_string()) {
+        let mut ownership = adoption("prod", "team-a", &id);
+        ownership["spec"]["holder"]["kind"] = "Workspace".into();
+        api.lock().put(OWNERSHIPS, ownership);
+    }
+    seconds(30).await;
+    let id = uuid::Uuid::new_v4().to_string();
+    api.lock().put("templates", holder("team-a", &id));
+    seconds(2).await;
+    assert_eq!(condition(&api, "prod", &id, 0), "True");
+}

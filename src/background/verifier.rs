@@ -185,7 +185,7 @@ impl Verifier<'_> {
             let due = queues.iter_mut().flat_map(|due| std::iter::from_fn(|| due.next().now_or_never()?));
             let batch: Vec<_> = due
                 .chain(std::iter::from_fn(|| created.pop()))
-                .filter_map(|key| self.settled(key))
+                .filter_map(|key| self.take(key))
                 .take(BATCH)
                 .collect();
             let (live, coder) = (self.cluster.with_default_timeout(), connect());
@@ -196,6 +196,16 @@ impl Verifier<'_> {
         }
     }
 
+    /// The ownership to check for a key that has left its queue. If there is none, its history ends, so that its next
+    /// change queues it again.
+    fn take(&self, key: OwnershipKey) -> Option<Arc<Ownership>> {
+        let ownership = self.settled(key);
+        if ownership.is_none() {
+            self.histories.lock().remove(&key);
+        }
+        ownership
+    }
+
     async fn check(&self, evaluator: Evaluator<'_>, ownership: &Ownership) {
         let outcome = self.verify(evaluator, ownership).await;
         if let Some(history) = self
@@ -204,13 +214,15 @@ impl Verifier<'_> {
             .get_mut(&OwnershipKey::of(ownership))
             .filter(|it| it.subject == subject(ownership))
         {
-            history.has_failed = outcome.is_err();
-            history.lapses =
-                outcome.is_ok().then(|| Instant::now() + self.config.adoption_tolerance).or(history.lapses);
-            self.enqueue(
-                ownership,
-                if outcome.is_ok() { self.interval() } else { self.interval().min(RETRY) },
-            );
+            // Only a good result justifies `Verified`. One that changes it is checked again soon, in case it cannot be stored.
+            history.has_failed = outcome != Ok(Verification::Checked);
+            history.lapses = (!history.has_failed)
+                .then(|| Instant::now() + self.config.adoption_tolerance)
+                .or(history.lapses);
+            let is_recorded = outcome
+                .as_ref()
+                .is_ok_and(|it| (*it == Verification::Checked) == ownership.unverified_reason().is_none());
+            self.enqueue(ownership, if is_recorded { self.interval() } else { self.interval().min(RETRY) });
         }
         let (checked, now) = (ownership.clone(), Timestamp::now());
         let next = match outcome {

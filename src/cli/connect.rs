@@ -39,6 +39,16 @@ impl Kubeconfig {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        self.client(true).await.map(Cluster::new)
+    }
+
+    pub async fn connect_for_watching(&self) -> anyhow::Result<Cluster> {
+        let mut cluster = self.connect().await?;
+        cluster.watch_client = self.client(false).await?;
+        Ok(cluster)
+    }
+
+    async fn client(&self, retries: bool) -> anyhow::Result<kube::Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => match kube::config::Kubeconfig::read_from(path) {
@@ -52,10 +62,11 @@ impl Kubeconfig {
             }
             (None, None) => kube::Config::infer().await.map_err(|error| describe(&error)),
         };
-        let config = config.map_err(|cause| {
+        let mut config = config.map_err(|cause| {
             anyhow::anyhow!("found no cluster ({cause}); set KUBECONFIG or pass --kubeconfig")
         })?;
-        Ok(Cluster::new(config.try_into().context("cannot use the kubeconfig")?))
+        config.default_retry = retries;
+        config.try_into().context("cannot use the kubeconfig")
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Installation {
 
 pub struct Cluster {
     pub client: Client,
+    /// It should not retry by itself, because a watch would take the wait for silence.
+    pub watch_client: Client,
     /// Empty unless [`Cluster::watch`] runs.
     pub cache: Cache,
     pub events: Events,
@@ -54,6 +56,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(client: Client) -> Self {
         Self {
+            watch_client: client.clone(),
             client,
             cache: Cache::default(),
             events: Events::default(),

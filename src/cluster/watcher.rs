@@ -2,14 +2,17 @@
 //! resource from a connection that has gone silent, and it does not say when it has resumed. So each watch request is
 //! short, and the answers to those requests are the watch's pulse.
 
+use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::StreamExt;
+use axum::body::Body;
+use bytes::Bytes;
+use futures::stream::{self, StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
 use hyper::{Request, Response};
 use kube::Client;
 use kube::api::{Api, ApiResource, Resource};
-use kube::client::Body;
 use kube::runtime::watcher::{self, Error, Event, watcher};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -62,16 +65,20 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// How one of a watch's requests ended, unless it timed out.
+/// A sign of life from one of a watch's requests.
 enum Pulse {
-    WatchAccepted,
+    /// The head of a successful reply to a watch. A proxy may send that and then stall, so it proves little.
+    Accepted,
+    /// A piece of that reply's body, or its end.
+    Streamed,
+    /// A page of a list, or a failure other than a timeout.
     Other,
 }
 
 impl Cluster {
     pub async fn watch_forever(&self, scope: Scope<'_>, mut on: impl FnMut(Update<'_>)) {
         let (pulse, mut pulses) = unbounded_channel();
-        let client = self.client.clone();
+        let client = self.watch_client.clone();
         let service = tower::service_fn(move |request| send(client.clone(), request, pulse.clone()));
         let (client, Scope { resource, namespace, name }) = (Client::new(service, ""), scope);
         let api = match namespace {
@@ -91,11 +98,15 @@ impl Cluster {
                 // A request's pulse comes before its events, and a timer counts only when nothing is waiting.
                 biased;
                 Some(pulse) = pulses.recv() => {
-                    last_pulse = Instant::now();
-                    if health != Health::Synced {
-                        next = Health::Behind;
-                        caught_up = matches!(pulse, Pulse::WatchAccepted).then_some(last_pulse + CATCH_UP);
+                    if !matches!(pulse, Pulse::Accepted) {
+                        last_pulse = Instant::now();
+                        next = if health == Health::Silent { Health::Behind } else { health };
                     }
+                    caught_up = match (pulse, health) {
+                        (Pulse::Accepted, Health::Behind) | (Pulse::Streamed, Health::Silent) => Some(Instant::now() + CATCH_UP),
+                        (Pulse::Streamed, _) => caught_up,
+                        _ => None,
+                    };
                 }
                 Some(event) = events.next() => match event {
                     Ok(event) => {
@@ -109,7 +120,7 @@ impl Cluster {
                 () = sleep_until(caught_up.unwrap_or(last_pulse)), if caught_up.is_some() => (next, caught_up) = (Health::Synced, None),
                 () = sleep_until(last_pulse + SILENT_AFTER), if health != Health::Silent => {
                     tracing::warn!(watch = api.resource_url(), name, "a watch has gone silent");
-                    next = Health::Silent;
+                    (next, caught_up) = (Health::Silent, None);
                 }
             }
             if error.is_some() && health == Health::Synced {
@@ -138,17 +149,22 @@ impl Cluster {
     }
 }
 
-/// Whether the API server itself has refused to go on from where the watch was.
+/// Whether the API server has refused to go on from where the watch was, or has been down. After a restart it would refuse
+/// too, and after a restore of etcd it would accept a position from the future, and send nothing.
 fn cannot_resume(error: &Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
     matches!(error, Error::WatchError(_))
         || matches!(error, Error::WatchStartFailed(cause) if has_status(cause, &[410]))
+        || causes.any(|it| {
+            it.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+        })
 }
 
 /// Sends one of a watch's requests. kube's client would wait for ever on a silent connection.
 async fn send(
     client: Client,
-    request: Request<Body>,
-    pulse: UnboundedSender<Pulse>,
+    request: Request<kube::client::Body>,
+    pulses: UnboundedSender<Pulse>,
 ) -> Result<Response<Body>, BoxError> {
     let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
     let page = async |request| {
@@ -159,7 +175,14 @@ async fn send(
         true => timeout(WATCH_START_TIMEOUT, client.send(request)).await?,
         false => timeout(PAGE_TIMEOUT, page(request)).await?,
     };
-    let is_accepted = is_watch && response.as_ref().is_ok_and(|it| it.status().is_success());
-    let _ = pulse.send(if is_accepted { Pulse::WatchAccepted } else { Pulse::Other });
-    Ok(response?)
+    if !is_watch || !response.as_ref().is_ok_and(|it| it.status().is_success()) {
+        let _ = pulses.send(Pulse::Other);
+        return Ok(response?.map(Body::new));
+    }
+    let _ = pulses.send(Pulse::Accepted);
+    Ok(response?.map(|body| {
+        // The empty piece stands for the end.
+        let pieces = body.into_data_stream().chain(stream::iter([Ok(Bytes::new())]));
+        Body::from_stream(pieces.inspect_ok(move |_| _ = pulses.send(Pulse::Streamed)))
+    }))
 }

@@ -92,6 +92,7 @@ fn from_value(value: Value) -> Result<Config, String> {
         entry.check(&deployments).map_err(|problem| format!("tenants[{index}]{problem}"))
     });
     Ok(Config {
+        release: env!("CARGO_PKG_NAME").into(),
         public_settings,
         mode: file.mode,
         defaults: file.defaults,

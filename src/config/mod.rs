@@ -63,6 +63,8 @@ impl Deployment {
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// The Helm release, whose name starts those of the roles that messages mention. It is not in the file.
+    pub release: String,
     pub mode: Mode,
     pub defaults: Defaults,
     pub controllers: Vec<String>,

@@ -83,7 +83,9 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let _logs = logging::start(args.log_format, args.log_level);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let config = Arc::new(Config::load(args.config.as_deref())?);
+    let mut config = Config::load(args.config.as_deref())?;
+    config.release.clone_from(&args.release);
+    let config = Arc::new(config);
     let coder =
         Coder::new(&config).with_context(|| args.config.clone().unwrap_or_default().display().to_string());
     let coder = Arc::new(coder?);
@@ -94,8 +96,12 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     let (cluster, backend) = match &args.standalone {
         Some(paths) => (None, Backend::Standalone(standalone::cluster(paths, &config)?.into())),
         None => {
-            let cluster =
-                Arc::new(kubeconfig.connect().await.context("--standalone needs no cluster, but this does")?);
+            let cluster = Arc::new(
+                kubeconfig
+                    .connect_for_watching()
+                    .await
+                    .context("--standalone needs no cluster, but this does")?,
+            );
             (Some(Arc::clone(&cluster)), Backend::Cluster(cluster))
         }
     };

@@ -26,6 +26,8 @@ pub struct State {
     calls: Vec<(String, String)>,
     /// Requests for these plurals get no answer, and their open watches never speak again.
     pub silent: Vec<&'static str>,
+    /// Watches of these plurals are accepted, and then never speak.
+    pub stalling: Vec<&'static str>,
     /// Requests for these plurals fail, and their open watches end.
     pub failing: Vec<&'static str>,
 }
@@ -151,7 +153,8 @@ fn watch(api: FakeApi, plural: String, only: Option<String>, query: &BTreeMap<St
         let (api, plural, only) = (Arc::clone(&api), plural.clone(), only.clone());
         async move {
             sleep(Duration::from_millis(200)).await;
-            if api.lock().silent.contains(&plural.as_str()) {
+            let is_silent = api.lock().silent.contains(&plural.as_str());
+            if is_silent || api.lock().stalling.contains(&plural.as_str()) {
                 return pending().await;
             }
             let state = api.lock();

@@ -111,3 +111,17 @@ async fn candidates_leave_out_the_same_name_in_an_organization_that_is_surely_an
     seconds(1).await;
     assert_eq!(candidates(&cluster, "e").await.unwrap(), ["a", "c", "d", "e"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_accepted_and_then_stalls_stays_silent() {
+    let (api, _, cluster) = start(json!({})).await;
+    api.lock().stalling = vec!["templates"];
+    seconds(21).await;
+    for _ in 0..60 {
+        assert!(cluster.cache.unready_reason().is_some());
+        seconds(1).await;
+    }
+    api.lock().stalling.clear();
+    seconds(20).await;
+    assert!(cluster.cache.is_synced("templates.example.com"));
+}
