@@ -1,13 +1,13 @@
-# The image holds the static binary and the CA certificates, and nothing else.
-FROM rust:1.95-alpine AS build
-RUN apk add --no-cache build-base ca-certificates
+# The binary is the one that `cargo build --release` makes for the tests and the benchmark: dynamically linked against glibc.
+FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --bin coder-lifecycle
 
-FROM scratch
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+# The base has glibc, libgcc and the CA certificates, and no shell. tests/suite/pod.rs mirrors it.
+FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /src/target/release/coder-lifecycle /coder-lifecycle
+# A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 EXPOSE 8443 8080
 ENTRYPOINT ["/coder-lifecycle"]

@@ -15,14 +15,23 @@ use crate::reader::RawObject;
 use crate::review::{Hook, Review};
 
 static FIXTURE: LazyLock<(Config, InMemoryCluster, FakeCoder)> = LazyLock::new(|| {
-    let config = Config::parse("fuzz", include_str!("../examples/config.yaml")).unwrap();
+    let by_label = "tenants:\n  - {namespaceSelector: {matchLabels: {team: acme}}, deployment: prod, organizations: [acme]}";
+    let yaml = include_str!("../examples/config.yaml")
+        .replace("\ntenants:", &format!("\nautoDetach: true\n{by_label}"));
+    let config = Config::parse("fuzz", &yaml).unwrap();
     let mut cluster = InMemoryCluster {
         privileged: Ok(vec!["adopter".into(), config.controllers[0].clone()]),
+        config_maps: Ok([format!(
+            "{}2",
+            config.kind_by_name("coder.com", "CoderAIProvider").unwrap().cleanup_record.as_ref().unwrap()
+        )]
+        .into()),
         ..InMemoryCluster::default()
     };
     let retaining = r#"{"metadata": {"name": "owner", "uid": "1", "annotations": {
         "coder.com/deletion-policy": "retain", "coder.com/locked-policies": "deletion-policy"}}}"#;
     let raw = RawObject::parse(retaining).unwrap();
+    cluster.namespaces.insert("team-a".into(), Default::default());
     cluster.namespaces.insert("team-a-locked".into(), raw.as_namespace());
     cluster.store(raw.reduce(config.kind_by_name("example.com", "Template").unwrap(), "team-a"));
     let mut coder = FakeCoder::default();

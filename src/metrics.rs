@@ -36,6 +36,8 @@ pub struct Metrics {
     pub leaked_targets: Gauge,
     pub events: Family<Labels<1>, Counter>,
     pub leader: Gauge,
+    pub ready: Gauge,
+    pub reachable: Gauge,
     pub lease_renewed: Gauge,
 }
 
@@ -113,6 +115,13 @@ impl Metrics {
                 "Whether this replica is the leader, which does the background work",
                 Gauge::default(),
             ),
+            ready: add(to, "ready", "Whether this replica is ready", Gauge::default()),
+            reachable: add(
+                to,
+                "reachable",
+                "Whether the API server called the webhook for the last probe, on the leader",
+                Gauge::default(),
+            ),
             lease_renewed: add(
                 to,
                 "lease_renewed_timestamp_seconds",
@@ -126,8 +135,13 @@ impl Metrics {
     /// Resets what only the leader counts.
     pub fn stop_leading(&self) {
         self.findings.clear();
-        for gauge in [&self.leader, &self.unverified_ownerships, &self.retained_targets, &self.leaked_targets]
-        {
+        for gauge in [
+            &self.leader,
+            &self.reachable,
+            &self.unverified_ownerships,
+            &self.retained_targets,
+            &self.leaked_targets,
+        ] {
             gauge.set(0);
         }
     }

@@ -4,5 +4,5 @@ description: An admission webhook that keeps controllers from losing or taking o
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.33.0-0"
+kubeVersion: ">=1.30.0-0"
 keywords: [coder, admission, webhook]

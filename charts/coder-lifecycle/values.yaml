@@ -10,6 +10,8 @@ image:
   repository: coder-lifecycle
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:0123..., which then counts in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -25,7 +27,8 @@ service:
   port: 443
 # The container's ports. They are the node's with hostNetwork.
 ports:
-  https: 8443
+  # Empty means 8443. On GKE without hostNetwork it means 10250, which a private cluster's firewall lets through.
+  https: null
   admin: 8080
 # For a control plane that cannot reach pod addresses. It needs the privileged Pod Security level.
 hostNetwork: false
@@ -45,8 +48,9 @@ tls:
   certManager:
     # Empty makes a CA and an Issuer for this release alone.
     issuerRef: {}
-  # For mode secret: a kubernetes.io/tls Secret for <release>.<namespace>.svc, and its CA in PEM.
+  # For mode secret: a kubernetes.io/tls Secret for <release>.<namespace>.svc.
   secretName: ""
+  # The CA in PEM. Mode secret needs it, and so does mode certManager if the issuer puts no ca.crt into its Secrets.
   caBundle: ""
   # Requires callers to show a certificate from the CA in this ConfigMap.
   clientCA:
@@ -79,18 +83,18 @@ grafanaDashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
+# No user is set here, because OpenShift assigns its own. Elsewhere the image's user, 65532, applies.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
 tolerations: []
+# Empty prefers different zones for the replicas.
 affinity: {}
-# For a deployment's caFile, for example.
+# For a deployment's caFile, or HTTPS_PROXY and NO_PROXY, for example.
 extraVolumes: []
 extraVolumeMounts: []
 extraEnv: []

@@ -3,6 +3,7 @@
 mod detaching;
 mod diagnosis;
 pub mod probe;
+mod status_guard;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 pub use diagnosis::Diagnosis;
 use jiff::Timestamp;
-pub use telemetry::report_status_guard;
+pub use status_guard::{report_status_guard, unguarded_namespace};
 use tokio::time::Instant;
 
 use crate::cluster::{Cluster, Live, WriteOutcome};
@@ -111,7 +112,7 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
             let verdict =
                 validate_and_claim(evaluator, live.filter(|_| !dry_run), &review.version, write).await;
             if verdict.unguarded_status {
-                report_status_guard(&new.kind, false);
+                report_status_guard(&new.kind, &new.namespace, false);
             }
             verdict
         }

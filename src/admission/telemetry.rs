@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::config::Config;
 use crate::metrics::{Decision, METRICS};
-use crate::model::{Annotations, Code, Key, Kind, Object, Quoted};
+use crate::model::{Annotations, Code, Key, Object, Quoted};
 use crate::policy::Effect;
 use crate::review::{Reply, Review, Subject};
 
@@ -90,16 +90,4 @@ fn changes(subject: &Subject) -> Option<String> {
 /// Shortens text to the length of the longest Kubernetes name. Both log formats quote and escape what is left.
 fn cut(text: &str) -> &str {
     &text[..text.floor_char_boundary(253)]
-}
-
-/// Publishes whether anybody in `controllers` may write the kind's status, and logs an error if nobody may.
-pub fn report_status_guard(kind: &Kind, is_guarded: bool) {
-    METRICS.status_unguarded.get_or_create(&[("resource", kind.resource.clone())]).set((!is_guarded).into());
-    if !is_guarded {
-        tracing::error!(
-            resource = kind.resource,
-            "nobody in `controllers` may update this kind's status, so the status guard is off for it; \
-             list its controller's exact username"
-        );
-    }
 }

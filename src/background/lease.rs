@@ -131,15 +131,22 @@ impl<'a> Election<'a> {
 
     async fn probe(&mut self) -> bool {
         let Background { config, cluster, installation, .. } = self.background;
-        let outcome = match config.mode {
+        let probe = async {
+            match config.mode {
+                Mode::Warn => probe::stamping(cluster, &installation.namespace).await,
+                Mode::Enforce => probe::enforcement(cluster, &installation.namespace).await,
+            }
+        };
+        let outcome =
+            timeout(CALL_TIMEOUT, probe).await.unwrap_or_else(|_| Err("the probe timed out".into()));
+        METRICS.reachable.set(outcome.is_ok().into());
+        let outcome = outcome.and_then(|()| match config.mode {
             Mode::Warn => Err("mode is warn, so the contract is not enforced".to_owned()),
-            Mode::Enforce if self.progress.has_stalled(config.adoption_tolerance) => {
+            _ if self.progress.has_stalled(config.adoption_tolerance) => {
                 Err("the verification of adopted targets has stalled".to_owned())
             }
-            Mode::Enforce => timeout(CALL_TIMEOUT, probe::enforcement(cluster, &installation.namespace))
-                .await
-                .unwrap_or_else(|_| Err("the probe timed out".into())),
-        };
+            Mode::Enforce => Ok(()),
+        });
         if self.last_probe.as_ref() != Some(&outcome) {
             match &outcome {
                 Ok(()) => tracing::info!("the probe passes, so the Lease is renewed"),

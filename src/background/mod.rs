@@ -1,12 +1,13 @@
 //! Work outside the admission path, done by one elected replica: renewing the Lease, reconciling and verifying
 //! ownerships, and publishing LifecycleStatus objects. Every update is conditional on the `resourceVersion` that was
-//! read, so it does no harm if two replicas briefly both lead.
+//! read, so it does no harm if two replicas briefly both lead. `detaches` and `self_checks` run on every replica.
 
 mod detaches;
 mod lease;
 mod ownership_cache;
 mod queue;
 mod reconciler;
+mod self_checks;
 mod statuses;
 mod summary;
 #[cfg(test)]
@@ -16,7 +17,8 @@ mod verifier;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join5;
+use futures::FutureExt;
+use futures::future::{join4, pending};
 use lease::Progress;
 pub use lease::{LEASE_DURATION, is_fresh};
 use ownership_cache::{OwnershipCache, OwnershipKey};
@@ -25,13 +27,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::admission::report_status_guard;
 use crate::cluster::{Cluster, Installation};
 use crate::coder::Coder;
 use crate::config::Config;
 use crate::metrics::METRICS;
-use crate::model::Kind;
-use crate::policy;
 
 pub struct Background {
     pub config: Arc<Config>,
@@ -67,6 +66,7 @@ impl Background {
             () = stop.cancelled() => {}
             () = election.run() => {}
             () = terms => {}
+            () = self_checks::run(&background).then(|()| pending()) => {}
             () = detaches::run(&background.config, &background.cluster) => {}
         }
         election.resign().await;
@@ -80,38 +80,12 @@ impl Background {
                 Instant::now() + config.adoption_tolerance.min(Duration::from_secs(10)),
             )
         };
-        join5(
+        join4(
             ownership_cache.watch(cluster),
             reconciler::run(config, cluster, ownership_cache),
             verifier::run(config, cluster, ownership_cache, &progress, connect),
             statuses::run(&self, ownership_cache),
-            self.check_controllers(),
         )
         .await;
-    }
-
-    /// Checks every ten minutes that one of the configured `controllers` may write each kind's status, and reports the
-    /// kinds for which none may. It asks in a namespace that has an object of the kind, because a controller's RBAC may
-    /// be bound only in the namespaces where it works.
-    async fn check_controllers(&self) {
-        if self.config.controllers.is_empty() {
-            return;
-        }
-        loop {
-            self.cluster.cache.wait_until_synced(None).await;
-            let objects = self.cluster.cache.all_objects();
-            let in_use = |kind: &Arc<Kind>| objects.iter().find(|it| Arc::ptr_eq(&it.kind, kind)).cloned();
-            let samples: Vec<_> =
-                self.config.kinds.iter().filter(|it| it.has_status_fields()).filter_map(in_use).collect();
-            drop(objects);
-            for object in samples {
-                let live = self.cluster.with_default_timeout();
-                match policy::has_controller(&self.config, &live, &object.kind, &object.namespace).await {
-                    Ok(is_guarded) => report_status_guard(&object.kind, is_guarded),
-                    Err(cause) => tracing::warn!(%cause, "could not check `controllers`"),
-                }
-            }
-            tokio::time::sleep(Duration::from_secs(600)).await;
-        }
     }
 }

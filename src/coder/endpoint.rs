@@ -79,6 +79,13 @@ impl Endpoint {
             anyhow::ensure!(!certificates.is_empty(), fix());
             http = http.tls_certs_only(certificates);
         }
+        // Prometheus's `rate` misses the first increase of a counter that did not exist before it.
+        for outcome in ["unauthorized", "no-token"] {
+            let _ = METRICS
+                .coder_requests
+                .get_or_create(&[("deployment", name.into()), ("outcome", outcome.into())])
+                .get();
+        }
         Ok(Self {
             name: name.to_owned(),
             base: base.clone(),

@@ -157,10 +157,11 @@ impl Evaluator<'_> {
         }
         let text = format!(
             "{} may not {action}: that takes the verb \"adopt\" on {} in namespace {}; ask for a RoleBinding to \
-             the ClusterRole coder-lifecycle-adopter",
+             the ClusterRole {}-adopter",
             Quoted(&write.requester.username),
             kind.resource,
-            Quoted(namespace)
+            Quoted(namespace),
+            self.config.release
         );
         Err(Code::AdoptForbidden.at(Key::Adopt, text).into())
     }

@@ -53,8 +53,9 @@ impl Evaluator<'_> {
         }
         let text = format!(
             "these labels change the namespace's tenant, which {} may not do: that takes the verb \"assign-tenant\" on \
-             namespaces; ask for a ClusterRoleBinding to the ClusterRole coder-lifecycle-tenant-assigner",
-            Quoted(&requester.username)
+             namespaces; ask for a ClusterRoleBinding to the ClusterRole {}-tenant-assigner",
+            Quoted(&requester.username),
+            self.config.release
         );
         Err(Code::Tenant.because(text).into())
     }

@@ -26,8 +26,16 @@ pub async fn serve_admin(
     shutdown: Arc<Shutdown>,
     waiting_for: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
 ) {
+    let unready_reason = move || shutdown.is_draining().then_some("shutting down").or_else(&waiting_for);
+    let metrics = {
+        let unready_reason = unready_reason.clone();
+        move || {
+            METRICS.ready.set(unready_reason().is_none().into());
+            METRICS.encode()
+        }
+    };
     let readiness = move || {
-        std::future::ready(match shutdown.is_draining().then_some("shutting down").or_else(&waiting_for) {
+        std::future::ready(match unready_reason() {
             Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
             None => (StatusCode::OK, "ok\n".to_owned()),
         })
@@ -36,7 +44,7 @@ pub async fn serve_admin(
     let router = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(move || std::future::ready((open_metrics.clone(), METRICS.encode()))));
+        .route("/metrics", get(move || std::future::ready((open_metrics.clone(), metrics()))));
     let listener = LimitedListener::new(listener, MAX_CONNECTIONS);
     loop {
         let (stream, permit) = listener.accept().await;

@@ -6,6 +6,7 @@ use std::fmt::Debug;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhookConfiguration, WebhookClientConfig,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::{ByteString, ClusterResourceScope};
 use kube::Resource;
 use kube::api::{Api, Patch, PatchParams};
@@ -21,6 +22,8 @@ pub struct Webhook {
     pub client_config: WebhookClientConfig,
     pub failure_policy: Option<String>,
     pub rules: Option<Vec<RuleWithOperations>>,
+    /// Whether a `namespaceSelector` or an `objectSelector` narrows it. The chart sets neither.
+    pub has_selector: bool,
 }
 
 impl Webhook {
@@ -44,6 +47,9 @@ macro_rules! registration {
                     client_config: it.client_config,
                     failure_policy: it.failure_policy,
                     rules: it.rules,
+                    has_selector: [it.namespace_selector, it.object_selector]
+                        .into_iter()
+                        .any(|selector| selector.unwrap_or_default() != LabelSelector::default()),
                 });
                 webhooks.collect()
             }

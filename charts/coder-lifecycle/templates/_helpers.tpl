@@ -79,7 +79,7 @@ clientConfig:
     namespace: {{ $root.Release.Namespace | quote }}
     port: {{ $root.Values.service.port }}
     path: {{ index . 1 }}
-  {{- if eq $root.Values.tls.mode "secret" }}
+  {{- if or (eq $root.Values.tls.mode "secret") (and (eq $root.Values.tls.mode "certManager") $root.Values.tls.caBundle) }}
   caBundle: {{ required "tls.caBundle: mode secret needs the CA in PEM" $root.Values.tls.caBundle | b64enc }}
   {{- end }}
 {{- end }}

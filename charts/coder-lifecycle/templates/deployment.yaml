@@ -1,4 +1,7 @@
 {{- $tls := .Values.tls }}
+{{- $isOnGKE := contains "-gke" .Capabilities.KubeVersion.Version }}
+{{- $port := .Values.ports.https | default (and $isOnGKE (not .Values.hostNetwork) | ternary 10250 8443) }}
+{{- $image := .Values.image }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
@@ -29,25 +32,34 @@ spec:
       {{ $field }}: {{- toYaml $value | nindent 8 }}
       {{- end }}
       {{- end }}
+      {{- if not .Values.affinity }}
+      # Zones are not a spread constraint, because the scheduler would then ignore every node that has no zone.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels: {{- include "lifecycle.selector" . | nindent 20 }}
+      {{- end }}
       topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
+        - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
-            matchLabels: {{- include "lifecycle.selector" $ | nindent 14 }}
-        {{- end }}
+            matchLabels: {{- include "lifecycle.selector" . | nindent 14 }}
       containers:
         - name: webhook
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ empty $image.digest | ternary (printf ":%s" ($image.tag | default .Chart.AppVersion)) (printf "@%s" $image.digest) | print $image.repository | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
             - --config=/etc/coder-lifecycle/config/config.yaml
             - --release={{ .Release.Name }}
             - --namespace={{ .Release.Namespace }}
-            - --listen=:{{ .Values.ports.https }}
+            - --listen=:{{ $port }}
             - --admin-listen=:{{ .Values.ports.admin }}
             - --shutdown-delay={{ .Values.shutdownDelaySeconds }}s
             - --log-format={{ .Values.log.format }}
@@ -67,7 +79,7 @@ spec:
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: https, containerPort: {{ .Values.ports.https }}}
+            - {name: https, containerPort: {{ $port }}}
             - {name: admin, containerPort: {{ .Values.ports.admin }}}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}

@@ -21,10 +21,16 @@ spec:
     - name: coder-lifecycle
       rules:
         - alert: CoderLifecycleDown
-          expr: absent(coder_lifecycle_leader{ {{- $ours }}})
+          # Prometheus scrapes unready pods too, so it is not enough that a replica has metrics.
+          expr: absent(coder_lifecycle_ready{ {{- $ours }}} == 1)
           for: 2m
           labels: {severity: critical}
-          annotations: {summary: "No replica is up, so writes to governed objects fail."}
+          annotations: {summary: "No replica is ready, so writes to governed objects fail."}
+        - alert: CoderLifecycleUnreachable
+          expr: max(coder_lifecycle_reachable{ {{- $ours }}}) == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations: {summary: "The API server does not reach the webhook. Run coder-lifecycle doctor."}
         {{- if ne (.Values.config.mode | default "enforce") "warn" }}
         - alert: CoderLifecycleLeaseStale
           expr: time() - max(coder_lifecycle_lease_renewed_timestamp_seconds{ {{- $ours }}}) > 90
@@ -50,7 +56,7 @@ spec:
           expr: min by (resource) (coder_lifecycle_watch_healthy{ {{- $ours }}}) == 0
           for: 5m
           labels: {severity: warning}
-          annotations: {summary: "A watch is not in step, so adoptions and name checks fail."}
+          annotations: {summary: "A watch is not synced, so adoptions and name checks fail."}
         - alert: CoderLifecycleUnverifiedOwnerships
           expr: max(coder_lifecycle_unverified_ownerships{ {{- $ours }}}) > 0
           for: 15m

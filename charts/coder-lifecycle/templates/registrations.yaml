@@ -3,8 +3,10 @@
 
 {{- define "lifecycle.registrationMetadata" -}}
 {{ include "lifecycle.clusterMetadata" (list . "") }}
-{{- if eq .Values.tls.mode "certManager" }}
 annotations:
+  # Without this, AKS adds a namespaceSelector by which a Namespace's label turns the webhook off.
+  admissions.enforcer/disabled: "true"
+{{- if and (eq .Values.tls.mode "certManager") (not .Values.tls.caBundle) }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ .Release.Name }}
 {{- end }}
 {{- end }}

@@ -277,3 +277,13 @@ fn of_two_creates_of_one_name_the_stored_one_ends_up_as_the_holder() {
     sim.two_minutes_pass();
     assert_eq!(sim.ownership(&id).unwrap().spec.holder.uid, earlier.text("metadata/uid"));
 }
+
+#[test]
+fn the_role_to_ask_for_has_the_releases_name() {
+    let mut sim = Sim::new();
+    sim.config.release = "guard".into();
+    sim.by(EDITOR)
+        .create(adopter("a", "a", NOBODYS_ID))
+        .refused("adopt-forbidden")
+        .says("ClusterRole guard-adopter");
+}

@@ -27,6 +27,24 @@ impl Doctor {
         format!("see that the Service has ready pods, and read `kubectl -n {namespace} logs deploy/{name}`")
     }
 
+    /// A call that gets no answer at all was most likely dropped on its way.
+    fn how_to_reach(&self, cause: &str) -> String {
+        if !["deadline exceeded", "timed out", "timeout exceeded", "i/o timeout", "handshake timeout"]
+            .iter()
+            .any(|it| cause.to_lowercase().contains(it))
+        {
+            return self.look_at_pods();
+        }
+        let mut ports =
+            self.pod.iter().flat_map(|pod| &pod.containers).flat_map(|it| it.ports.iter().flatten());
+        let port =
+            ports.next().map_or("the pods".into(), |it| format!("port {} of the pods", it.container_port));
+        format!(
+            "let the control plane through the firewall and any NetworkPolicy to {port}; a private GKE cluster lets \
+             only 10250 and 443 through, so there set ports.https to 10250"
+        )
+    }
+
     pub async fn diagnosis(&self) -> Result<Diagnosis, String> {
         let asked =
             timeout(PROBE_TIMEOUT, probe::diagnosis(&self.cluster, &self.installation.namespace)).await;
@@ -46,6 +64,18 @@ impl Doctor {
         for (role, hooks) in self.webhooks().await? {
             if hooks.is_empty() {
                 return Err(Failure::new(format!("the {role} webhook configuration is missing"), UPGRADE));
+            }
+            if let Some(hook) = hooks.iter().find(|hook| hook.has_selector) {
+                return Err(Failure::new(
+                    format!(
+                        "somebody has added a selector to the webhook {:?}, so a label can turn it off",
+                        hook.name
+                    ),
+                    format!(
+                        "remove its namespaceSelector and objectSelector with `kubectl edit {role}webhookconfiguration {}`",
+                        self.installation.name
+                    ),
+                ));
             }
             if let Some(kind) =
                 self.config.kinds.iter().find(|kind| !hooks.iter().any(|hook| fails_closed_for(hook, kind)))
@@ -73,7 +103,7 @@ impl Doctor {
         for (_, hooks) in self.webhooks().await? {
             for hook in hooks {
                 if hook.ca_bundle().is_none_or(|bundle| crate::tls::validity(bundle).is_err()) {
-                    let fix = "a running replica writes it, unless tls.mode leaves that to cert-manager or tls.caBundle";
+                    let fix = "a running replica writes it in tls.mode selfManaged; cert-manager injects it only if its Secret has ca.crt, so otherwise set tls.caBundle";
                     return Err(Failure::new(format!("the webhook {:?} has no caBundle", hook.name), fix));
                 }
             }
@@ -84,7 +114,7 @@ impl Doctor {
                 Ok(format!("the API server trusts it, and it is valid until {expiry}"))
             }
             Err(cause) => {
-                Err(Failure::new(format!("no replica could be asked: {cause}"), self.look_at_pods()))
+                Err(Failure::new(format!("no replica could be asked: {cause}"), self.how_to_reach(cause)))
             }
         }
     }
@@ -102,7 +132,7 @@ impl Doctor {
             ),
         };
         let outcome = outcome.unwrap_or_else(|_| Err("the dry run timed out".into()));
-        outcome.map(|()| success.into()).map_err(|cause| Failure::new(cause, self.look_at_pods()))
+        outcome.map(|()| success.into()).map_err(|cause| Failure::new(&cause, self.how_to_reach(&cause)))
     }
 
     pub async fn lease(&self) -> CheckResult {
