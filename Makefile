@@ -1,4 +1,4 @@
-.PHONY: demo test test-1.33 soak model lint crds bench fuzz install
+.PHONY: demo test test-1.30 test-1.33 test-pod soak model lint crds bench fuzz install
 
 demo:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm
@@ -10,10 +10,20 @@ test:
 	@scripts/tools.sh
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --locked
 
+test-1.30:
+	KUBERNETES_VERSION=1.30.3 TOOLS_DIR=$(CURDIR)/.tools/1.30 $(MAKE) test
+
 test-1.33:
 	KUBERNETES_VERSION=1.33.4 TOOLS_DIR=$(CURDIR)/.tools/1.33 $(MAKE) test
 
-# Deletes 200 retained objects under each generation of a busy operator, and interrupts every kind of move.
+# Runs the chart's pod under bubblewrap, which needs user namespaces. The pod listens on every address, so the whole test
+# gets a network that has only loopback.
+test-pod:
+	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm bwrap
+	cargo test --locked --no-run
+	.tools/bin/bwrap --unshare-net --dev-bind / / cargo test --locked --offline --test suite -- --ignored pod::
+
+# The tests that `make test` runs at a small size, at their full size.
 soak:
 	@scripts/tools.sh
 	cargo build --locked --bins
@@ -25,12 +35,13 @@ model:
 	MODEL_SEQUENCES=$(or $(SEQUENCES),20000) cargo test --locked --lib no_history_loses_a_target
 
 lint:
-	@scripts/tools.sh helm shellcheck cargo-deny opa
+	@scripts/tools.sh helm shellcheck cargo-deny opa actionlint
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --locked --all-targets -- -D warnings
 	.tools/bin/cargo-deny --log-level error check bans licenses sources
 	.tools/bin/shellcheck scripts/*.sh .ci/run
+	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yaml
 	.tools/bin/helm lint --strict charts/coder-lifecycle
 	.tools/bin/opa fmt --fail --list benches/suite/policy.rego
 	.tools/bin/opa check --strict benches/suite/policy.rego
@@ -43,10 +54,13 @@ bench:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm opa h2load
 	cargo bench --locked --bench suite -- $(PARTS)
 
-# Needs a nightly toolchain and cargo-fuzz.
+# The program has no unsafe code, so the fuzzer needs no sanitizer, and with that no nightly toolchain.
 fuzz:
+	command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
 	mkdir -p fuzz/corpus/review
-	cargo +nightly fuzz run review fuzz/corpus/review fuzz/seeds -- -dict=fuzz/review.dict -max_total_time=$(or $(SECONDS),600)
+	cp Cargo.lock fuzz/
+	cargo fuzz run --sanitizer none --codegen-units 16 review fuzz/corpus/review fuzz/seeds -- \
+		-dict=fuzz/review.dict -max_total_time=$(or $(SECONDS),300)
 
 # The link makes it `kubectl coder-lifecycle` too.
 install:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes programs available in .tools/bin: from PATH, else from conda-forge, else from their official releases.
-# Usage: scripts/tools.sh [PROGRAM...]   With none, the control plane and both Helms.
+# Makes programs available in .tools/bin: from PATH, else from conda-forge or Debian, else from their official releases.
+# Usage: scripts/tools.sh [PROGRAM...]   With none, what `make test` needs.
 # KUBERNETES_VERSION picks another Kubernetes, and then PATH is not searched for its programs.
 set -euo pipefail
 
@@ -10,6 +10,8 @@ kubernetes=${KUBERNETES_VERSION:-1.34.3}
 helm4=4.2.0
 helm3=3.19.0
 etcd=3.6.4
+prometheus=3.5.0
+actionlint=1.7.12
 kubernetes_releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 etcd_releases=${ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
 helm_releases=${HELM_RELEASES:-https://get.helm.sh}
@@ -26,7 +28,7 @@ from_path() {
       [[ -z ${KUBERNETES_VERSION:-} ]] && found=$(command -v "$program") || return 1
       [[ $program == kubectl ]] && version=$("$found" version --client) || version=$("$found" --version)
       # The oldest supported Kubernetes.
-      [[ $version =~ v1\.([0-9]+) && ${BASH_REMATCH[1]} -ge 33 ]] || return 1
+      [[ $version =~ v1\.([0-9]+) && ${BASH_REMATCH[1]} -ge 30 ]] || return 1
       ;;
     helm3) found=$(command -v helm3 || command -v helm) && [[ $("$found" version --short) == v3.* ]] || return 1 ;;
     *) found=$(command -v "$program") || return 1 ;;
@@ -41,6 +43,8 @@ from_conda() {
     kubectl | kube-*) package=kubernetes-server=$kubernetes ;;
     helm) package=kubernetes-helm=$helm4 ;;
     helm3) package=kubernetes-helm=$helm3 ;;
+    promtool) return 1 ;; # conda-forge's prometheus has none.
+    bwrap) package=bubblewrap ;;
     *) package=$program ;;
   esac
   prefix=$tools/conda/${package/=/-}
@@ -51,6 +55,13 @@ from_conda() {
     "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2 || return 1
   fi
   ln -sf "$prefix/bin/${program%3}" "$tools/bin/$program"
+}
+
+# Only unpacks the package, because installing it would start a Prometheus server.
+from_debian() {
+  [[ $1 == promtool ]] && command -v apt-get >/dev/null || return 1
+  (cd "$scratch" && { apt-get download promtool || apt-get download prometheus; } >/dev/null 2>&1) || return 1
+  dpkg-deb --extract "$scratch"/*.deb "$scratch/package" && mv "$scratch/package/usr/bin/promtool" "$tools/bin/"
 }
 
 # Downloads $1 to $3, and checks it against the list or the single checksum at $2.
@@ -84,6 +95,16 @@ from_release() {
       download "$url" "$url.sha256sum" "$scratch/archive"
       tar -xzOf "$scratch/archive" "linux-$arch/helm" >"$scratch/program"
       ;;
+    promtool)
+      url=https://github.com/prometheus/prometheus/releases/download/v$prometheus
+      download "$url/prometheus-$prometheus.linux-$arch.tar.gz" "$url/sha256sums.txt" "$scratch/archive"
+      tar -xzOf "$scratch/archive" "prometheus-$prometheus.linux-$arch/promtool" >"$scratch/program"
+      ;;
+    actionlint)
+      url=https://github.com/rhysd/actionlint/releases/download/v$actionlint/actionlint_$actionlint
+      download "${url}_linux_$arch.tar.gz" "${url}_checksums.txt" "$scratch/archive"
+      tar -xzOf "$scratch/archive" actionlint >"$scratch/program"
+      ;;
     *) fail "put $program on PATH, or install micromamba" ;;
   esac
   chmod +x "$scratch/program"
@@ -93,7 +114,8 @@ from_release() {
 mkdir -p "$tools/bin"
 scratch=$(mktemp -d "$tools/download.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
-[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3
+[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3 promtool
 for program in "$@"; do
-  [[ -x $tools/bin/$program ]] || from_path "$program" || from_conda "$program" || from_release "$program"
+  [[ -x $tools/bin/$program ]] || from_path "$program" || from_conda "$program" || from_debian "$program" ||
+    from_release "$program"
 done

@@ -7,21 +7,25 @@ use crate::support::process::Folder;
 use crate::support::tool;
 
 fn render(helm: &str, values: &Value) -> Run {
+    render_for("1.30.0", helm, values)
+}
+
+fn render_for(version: &str, helm: &str, values: &Value) -> Run {
     let mut command = Command::new(tool(helm));
     command
-        .args(["template", NAME, "--namespace", NAME, "--kube-version=1.33.0", "--values=-"])
+        .args(["template", NAME, "--namespace", NAME, "--kube-version", version, "--values=-"])
         .arg(project("charts/coder-lifecycle"));
     Run::of(&mut command, values.to_string().as_bytes())
 }
 
-fn objects(helm: &str, values: &Value) -> Vec<Value> {
+pub fn objects(helm: &str, values: &Value) -> Vec<Value> {
     let mut objects: Vec<Value> = serde_saphyr::from_str_multiple(&render(helm, values).ok().out).unwrap();
     objects.retain(|object| !object.is_null());
     objects.sort_by_key(|object| (object.text("kind").to_owned(), object.text("metadata/name").to_owned()));
     objects
 }
 
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+pub fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind}"))
 }
 
@@ -176,4 +180,40 @@ fn a_mistake_in_the_values_stops_the_render() {
     for (values, key) in mistakes {
         render("helm", &values).exits(1).says(key);
     }
+}
+
+#[test]
+fn it_fits_managed_clusters() {
+    let defaults = objects("helm", &json!({}));
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        assert_eq!(of_kind(&defaults, kind).annotation("admissions.enforcer/disabled"), "true");
+    }
+    let pod = &of_kind(&defaults, "Deployment")["spec"]["template"]["spec"];
+    assert!(
+        !pod.to_string().contains("runAsUser")
+            && !pod["topologySpreadConstraints"].to_string().contains("zone")
+    );
+
+    let gke = "v1.33.5-gke.1200000";
+    for (version, values, port) in [
+        ("1.33.0", json!({}), 8443),
+        (gke, json!({}), 10250),
+        (gke, json!({ "hostNetwork": true }), 8443),
+        (gke, json!({ "ports": { "https": 9443 } }), 9443),
+    ] {
+        render_for(version, "helm", &values)
+            .ok()
+            .says(&format!("--listen=:{port}"))
+            .says(&format!("containerPort: {port}"));
+    }
+    render_for("1.29.0", "helm", &json!({})).exits(1).says("kubeVersion");
+
+    let digest = format!("sha256:{}", "0".repeat(64));
+    render("helm", &json!({ "image": { "digest": digest } }))
+        .ok()
+        .says(&format!("\"coder-lifecycle@{digest}\""));
+    render("helm", &json!({ "tls": { "mode": "certManager", "caBundle": "PEM" } }))
+        .ok()
+        .says("caBundle: UEVN")
+        .never_says("inject-ca-from");
 }

@@ -31,6 +31,14 @@ fn doctor_names_the_true_cause() {
     world.mount_volumes();
     doctor().says("has no organization \"acmee\"").says("correct that name").never_says("put a");
 
+    let selector =
+        r#"[{"op":"add","path":"/webhooks/1/namespaceSelector","value":{"matchLabels":{"a":"b"}}}]"#;
+    world
+        .admin
+        .kubectl(&format!("patch validatingwebhookconfiguration {NAME} --type=json -p {selector}"))
+        .ok();
+    doctor().says("FAIL  registration").says("added a selector to the webhook \"namespaces.lifecycle");
+
     // Every right that the chart grants is missed once it is gone.
     let roles = [
         ("clusterrole", NAME, NAME),

@@ -44,3 +44,42 @@ fn five_commands_protect_thirty_keys_in_four_namespaces() {
     sites.iter_mut().for_each(|site| site.operator.settle());
     assert_eq!(coder_items(&world.coder), before);
 }
+
+#[test]
+fn the_other_guides_do_their_jobs_and_lose_nothing_in_coder() {
+    let world = &operator_world(json!({ "config": { "autoDetach": true } }), 1);
+    let mut sites = ["team-a", "team-a-prod"].map(|name| {
+        world.admin.create(&namespace(name, &[])).ok();
+        Site::at(world.admin.within(name), &world.coder, Generation::Today)
+    });
+    world.coder.add("template", "python", "acme");
+    sites[0].provision(&provisioner("builder"));
+    let (builder, reader) = (credentials(&sites[0].team), Reader::new(world));
+    // A reader takes a moment between two commands, in which the controllers and the leader catch up.
+    let is_settled = || {
+        let ownerships = world.admin.kubectl("get coderownerships -o json").json()["items"].take();
+        ownerships.as_array().unwrap().iter().all(|it| {
+            let holder = world
+                .admin
+                .within(it.text("spec/holder/namespace"))
+                .get(it.text("spec/holder/kind"), it.text("spec/holder/name"));
+            condition(it, "Bound") == if holder.is_null() { "False" } else { "True" }
+                && holder["metadata"]["deletionTimestamp"].is_null()
+        })
+    };
+    for guide in ["delete-and-keep", "adopt", "gitops", "move-and-restore"] {
+        let commands = reader.follow(guide, |_| {
+            sites.iter_mut().for_each(|site| site.operator.settle());
+            eventually("the ownerships are up to date", is_settled);
+        });
+        assert!(commands.len() >= 5, "{guide}");
+    }
+    assert_eq!(credentials(&sites[1].team), builder);
+    for name in ["ci", "python", "runner", "builder"] {
+        assert_eq!(
+            coder_items_named(&world.coder, name).iter().map(|it| it.2).collect::<Vec<_>>(),
+            [false],
+            "{name}"
+        );
+    }
+}

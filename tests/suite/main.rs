@@ -5,6 +5,7 @@ mod support;
 
 mod adopt_command;
 mod adoption;
+mod alerts;
 mod auto_detach;
 mod bursts;
 mod certificates;
@@ -29,6 +30,7 @@ mod odd_files;
 mod outage;
 mod ownership;
 mod plan;
+mod pod;
 mod provisioner;
 mod recovery;
 mod refusals;
@@ -40,6 +42,7 @@ mod tenant_labels;
 mod tools;
 mod traffic;
 mod trail;
+mod upgrade;
 mod upkeep;
 mod watches;
 

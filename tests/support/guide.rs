@@ -13,14 +13,16 @@ use super::{built, project, tool};
 
 pub struct Reader<'a> {
     world: &'a World,
-    /// The reader's working folder, which has the chart in it.
+    /// The reader's working folder, which has the chart and the examples in it.
     pub folder: Folder,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(world: &'a World) -> Self {
         let folder = Folder::new();
-        std::os::unix::fs::symlink(project("charts"), folder.join("charts")).unwrap();
+        for name in ["charts", "examples"] {
+            std::os::unix::fs::symlink(project(name), folder.join(name)).unwrap();
+        }
         Self { world, folder }
     }
 
