@@ -61,7 +61,7 @@ pub async fn run(config: &Config, cluster: &Cluster, ownership_cache: &Ownership
             // Most keys need no I/O, so this yields now and then to let admission requests run on this thread.
             () = tokio::task::coop::consume_budget(), if must_rescan || !backlog.is_empty() => {
                 if std::mem::take(&mut must_rescan) {
-                    backlog = reconciler.keys_of(cluster.cache.all_objects()).collect();
+                    backlog = reconciler.keys_of(cluster.cache.all_objects()).filter(|key| ownership_cache.get(*key).is_none()).collect();
                     backlog.extend(ownership_cache.keys(|_, _| true));
                 }
                 let Some(key) = backlog.pop_front() else { continue };

@@ -10,7 +10,7 @@ use tokio::sync::{broadcast, watch};
 use super::Health;
 use crate::metrics::METRICS;
 use crate::model::{
-    Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType, fingerprint,
+    Annotations, Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType, fingerprint,
 };
 
 /// The resource under which the health of the Namespaces' watch is kept.
@@ -51,10 +51,23 @@ struct Index {
     /// The managing objects, by each of their target keys and their address in memory.
     by_target: BTreeMap<(TargetKey, usize), Arc<Object>>,
     deleted_uids: VecDeque<(String, Left)>,
+    /// The last few distinct sets of annotations, which further objects can share.
+    recent_annotations: VecDeque<Annotations>,
     namespaces: BTreeMap<String, (Namespace, u64)>,
 }
 
 impl Index {
+    fn share(&mut self, annotations: &mut Annotations) {
+        const MAX_RECENT: usize = 16;
+        match self.recent_annotations.iter().find(|it| *it == annotations) {
+            Some(equal) => annotations.clone_from(equal),
+            None => {
+                self.recent_annotations.truncate(MAX_RECENT - 1);
+                self.recent_annotations.push_front(annotations.clone());
+            }
+        }
+    }
+
     fn managers(&self, keys: RangeInclusive<TargetKey>) -> impl Iterator<Item = &Arc<Object>> {
         self.by_target.range((*keys.start(), 0)..=(*keys.end(), usize::MAX)).map(|(_, object)| object)
     }
@@ -181,8 +194,9 @@ impl Cache {
         });
     }
 
-    pub(super) fn put(&self, object: Object, generation: u64) {
+    pub(super) fn put(&self, mut object: Object, generation: u64) {
         let mut index = self.index.write();
+        index.share(&mut object.annotations);
         let (key, neighbours) =
             (local_key(&object.key()), index.objects.entry(object.namespace.clone()).or_default());
         if let Some((known, seen)) = neighbours.get_mut(&key)

@@ -1,5 +1,7 @@
 //! The lifecycle annotations of an object or a Namespace, and the annotations and labels that look like them.
 
+use std::sync::Arc;
+
 use super::{Deletion, Key, Locks, Lookalike, Policy, Reconcile, Source, TargetId};
 
 /// What a set of annotations is written on: a governed object or a Namespace.
@@ -30,7 +32,11 @@ pub struct LookalikeKey {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Annotations {
+pub struct Annotations(Arc<Content>);
+
+/// Most objects have one of a few sets of annotations, so copies share this.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Content {
     values: [Option<Box<str>>; Key::ALL.len()],
     lookalikes: Vec<LookalikeKey>,
 }
@@ -62,15 +68,20 @@ impl Annotations {
         meaning: Option<Lookalike>,
     ) {
         let Some(meaning) = meaning else { return };
-        if self.lookalikes.iter().filter(|lookalike| lookalike.meaning == meaning).count()
+        if self.0.lookalikes.iter().filter(|lookalike| lookalike.meaning == meaning).count()
             < Self::MAX_LOOKALIKES
         {
-            self.lookalikes.push(LookalikeKey { key: key.to_owned(), value: value(), is_label, meaning });
+            Arc::make_mut(&mut self.0).lookalikes.push(LookalikeKey {
+                key: key.to_owned(),
+                value: value(),
+                is_label,
+                meaning,
+            });
         }
     }
 
     pub fn get(&self, key: Key) -> Option<&str> {
-        self.values[key as usize].as_deref()
+        self.0.values[key as usize].as_deref()
     }
 
     pub fn has(&self, key: Key) -> bool {
@@ -78,11 +89,11 @@ impl Annotations {
     }
 
     pub fn set(&mut self, key: Key, value: Option<&str>) {
-        self.values[key as usize] = value.map(Box::from);
+        Arc::make_mut(&mut self.0).values[key as usize] = value.map(Box::from);
     }
 
     pub fn lookalikes(&self) -> &[LookalikeKey] {
-        &self.lookalikes
+        &self.0.lookalikes
     }
 
     /// The policy, if it is present and valid.

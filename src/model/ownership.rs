@@ -188,7 +188,7 @@ impl Ownership {
     fn released(mut self, left: Left, now: Timestamp) -> Self {
         self.status.left = Some(left);
         self.status.claim = None;
-        self.status.conditions.retain(|condition| condition.name != VERIFIED);
+        self.status.conditions.retain(|condition| &*condition.name != VERIFIED);
         self.with_condition(BOUND, Truth::False, "Released", now)
     }
 
@@ -218,7 +218,7 @@ impl Ownership {
             self.condition(name).filter(|old| old.status == status).map(|old| old.last_transition_time);
         let last_transition_time = since.unwrap_or(whole_seconds(now));
         let conditions = &mut self.status.conditions;
-        conditions.retain(|condition| condition.name != name);
+        conditions.retain(|condition| &*condition.name != name);
         conditions.push(Condition { name: name.into(), status, reason: reason.into(), last_transition_time });
         conditions.sort_by(|a, b| a.name.cmp(&b.name));
         conditions.shrink_to_fit();
@@ -226,7 +226,7 @@ impl Ownership {
     }
 
     fn condition(&self, name: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.name == name)
+        self.status.conditions.iter().find(|condition| &*condition.name == name)
     }
 
     /// Whether its holder was deleted with the policy `delete`. If the target is still there, it has leaked.
@@ -253,7 +253,7 @@ impl Ownership {
 
     /// The reason of the `Verified` condition, if it is not `True`. A released ownership has no such condition.
     pub fn unverified_reason(&self) -> Option<&str> {
-        self.condition(VERIFIED).filter(|it| it.status != Truth::True).map(|it| it.reason.as_str())
+        self.condition(VERIFIED).filter(|it| it.status != Truth::True).map(|it| &*it.reason)
     }
 }
 

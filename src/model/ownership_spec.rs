@@ -82,9 +82,9 @@ pub struct OwnershipStatus {
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
-    pub name: String,
+    pub name: Box<str>,
     pub status: Truth,
-    pub reason: String,
+    pub reason: Box<str>,
     #[schemars(with = "String")]
     pub last_transition_time: Timestamp,
 }

@@ -37,6 +37,14 @@ fn what_the_first_release_stored_and_accepted_still_works() {
         api(&object)
             .set_status(object.text("kind"), object.text("metadata/name"), object["status"].clone())
             .ok();
+        // Stamps have no field manager, but here they were part of the manifest.
+        api(&object)
+            .patch(
+                object.text("kind"),
+                object.text("metadata/name"),
+                json!({ "metadata": { "managedFields": [{}] } }),
+            )
+            .ok();
         stored = stored.replace(object.text("metadata/uid"), created.text("metadata/uid"));
     }
     world.install();
