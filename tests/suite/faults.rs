@@ -1,8 +1,9 @@
-//! A silent network, a restart of the API server, and records that the webhook cannot use.
+//! A silent network, a restart of the API server, a hanging Coder, and records that the webhook cannot use.
 
 use std::time::Duration;
 
 use crate::prelude::*;
+use crate::support::coder::{Coder, Fault};
 use crate::support::replica::Replica;
 use crate::support::service::Service;
 
@@ -98,4 +99,33 @@ fn a_record_that_the_webhook_cannot_use_keeps_its_target_and_stops_nothing_else(
         team.create(&successor).ok();
     }
     world.cli("doctor").ok();
+}
+
+#[test]
+fn a_hanging_deployment_unverifies_nothing_in_another() {
+    let (world, hanging) =
+        (&World::prepare(json!({ "config": { "adoptionTolerance": "12s" } })), Coder::start());
+    let mut values = world.values.lock();
+    values["config"]["deployments"]["slow"] =
+        values["config"]["deployments"]["prod"].clone().set("url", hanging.url.as_str());
+    values["config"]["tenants"][1] =
+        json!({ "namespaces": ["slow-*"], "deployment": "slow", "organizations": ["acme"] });
+    drop(values);
+    world.install();
+    world.add_replicas(1);
+    world.wait_until_enforced();
+    let (slow, (name, id)) = (world.namespace("slow", &[]), existing_template(world));
+    for name in (0..24).map(|n| format!("slow-{n}")) {
+        slow.create(&adopter(&name, &name, &hanging.add("template", &name, "acme"))).ok();
+    }
+    world.namespace("team-a", &[]).create(&adopter(&name, &name, &id)).ok();
+    let healthy = world.await_condition(("template", &id), "Bound", "True");
+
+    hanging.state().fault = Some(Fault::Hang);
+    eventually("the hanging deployment's adoptions have lapsed", || {
+        world.replicas.lock()[0].metric("unverified_ownerships", &[]) >= 24.0
+    });
+    let checks = world.coder.calls("GET", &id);
+    eventually("another tolerance has passed", || world.coder.calls("GET", &id) >= checks + 3);
+    assert_eq!(world.ownership("template", &id), healthy);
 }

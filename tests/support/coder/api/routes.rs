@@ -67,8 +67,9 @@ impl<'a> View<'a> {
     }
 
     fn can(&self, action: &str, resource: &str, organization_id: &str) -> bool {
-        let organization =
-            self.state.items.iter().find(|it| it.of == "organization" && it.id == organization_id);
+        // A search asks this of every item, so the organization is looked for only if a role depends on it.
+        let items = if self.rights.organization_roles.is_empty() { &[][..] } else { &self.state.items };
+        let organization = items.iter().find(|it| it.of == "organization" && it.id == organization_id);
         // Reading the audit log shows MCP servers too, so hiding them has to hide it.
         let is_hidden = self.hidden.contains(&resource)
             || (resource == "audit_log" && self.hidden.contains(&"mcp_server_config"));
@@ -120,8 +121,13 @@ impl<'a> View<'a> {
             }
             ["users", user, "workspace", name] => {
                 let owner = &self.user(user)?.id;
-                self.live("workspace")
-                    .filter(|it| it.owner == *owner && self.can("read", "template", &it.organization))
+                self.state
+                    .live("workspace")
+                    .filter(|it| {
+                        it.owner == *owner
+                            && self.can_see(it)
+                            && self.can("read", "template", &it.organization)
+                    })
                     .find(any_case(name))
             }
             ["ai-gateway", "keys"] => return Ok(self.list(self.live("ai-gateway-key"))),
@@ -156,7 +162,10 @@ impl<'a> View<'a> {
     /// The UUID parser goes first, and a look-up by ID finds deleted rows too.
     fn by_key(&self, of: &'static str, key: &str, is_name: impl Fn(&str) -> bool) -> Option<&'a Item> {
         match Uuid::parse_str(key) {
-            Ok(id) => self.visible(of).find(|item| item.id == id.to_string()),
+            Ok(id) => {
+                let id = id.to_string();
+                self.visible(of).find(|item| item.id == id)
+            }
             Err(_) => self.live(of).find(|item| is_name(&item.name)),
         }
     }
