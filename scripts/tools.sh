@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes programs available in .tools/bin: from PATH, else from conda-forge or Debian, else from their official releases.
 # Usage: scripts/tools.sh [PROGRAM...]   With none, what `make test` needs.
-# KUBERNETES_VERSION picks another Kubernetes, and then PATH is not searched for its programs.
+# KUBERNETES_VERSION picks another Kubernetes. Its programs are taken from PATH only if they have that minor version.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -12,6 +12,7 @@ helm3=3.19.0
 etcd=3.6.4
 prometheus=3.5.0
 actionlint=1.7.12
+opa=1.17.0
 kubernetes_releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 etcd_releases=${ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
 helm_releases=${HELM_RELEASES:-https://get.helm.sh}
@@ -25,10 +26,9 @@ from_path() {
   local program=$1 found version
   case $program in
     kube*)
-      [[ -z ${KUBERNETES_VERSION:-} ]] && found=$(command -v "$program") || return 1
+      found=$(command -v "$program") || return 1
       [[ $program == kubectl ]] && version=$("$found" version --client) || version=$("$found" --version)
-      # The oldest supported Kubernetes.
-      [[ $version =~ v1\.([0-9]+) && ${BASH_REMATCH[1]} -ge 30 ]] || return 1
+      [[ $version == *"v${kubernetes%.*}."* ]] || return 1
       ;;
     helm3) found=$(command -v helm3 || command -v helm) && [[ $("$found" version --short) == v3.* ]] || return 1 ;;
     *) found=$(command -v "$program") || return 1 ;;
@@ -104,6 +104,10 @@ from_release() {
       url=https://github.com/rhysd/actionlint/releases/download/v$actionlint/actionlint_$actionlint
       download "${url}_linux_$arch.tar.gz" "${url}_checksums.txt" "$scratch/archive"
       tar -xzOf "$scratch/archive" actionlint >"$scratch/program"
+      ;;
+    opa)
+      url=https://github.com/open-policy-agent/opa/releases/download/v$opa/opa_linux_${arch}_static
+      download "$url" "$url.sha256" "$scratch/program"
       ;;
     *) fail "put $program on PATH, or install micromamba" ;;
   esac

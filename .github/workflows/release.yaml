@@ -62,7 +62,7 @@ jobs:
 
   macos:
     needs: [ci, names]
-    runs-on: macos-14
+    runs-on: macos-latest
     steps:
       - uses: actions/checkout@v4
       - run: |

@@ -49,7 +49,6 @@ fn we_see_the_objects_that_kubectl_sends() {
         typed.to_string(),
         typed.clone().set("kind", "Template").to_string(),
         format!("{json_a}{}", json_b.to_string().replace("😀 /", r"\ud83d\ude00 \/")),
-        format!("{json_a}\n---\n{b}"),
         format!("---\n---\n{a}--- # next\n{b}---"),
         format!("{a}...\n---\n{b}"),
         format!("\u{feff}{a}---\n\u{feff}{b}").replace('\n', "\r\n"),
@@ -70,7 +69,11 @@ fn we_see_the_objects_that_kubectl_sends() {
         format!("{a}...\n{b}"),
         format!("{a}---\n{b}").replace('\n', "\r"),
     ];
-    for (text, findings) in clean.iter().map(|it| (it, 0)).chain(lossy.iter().map(|it| (it, 1))) {
+    // kubectl reads YAML after JSON from 1.33 on.
+    let minor = team.kubectl("version --client -o json").ok().json().text("clientVersion/minor").to_owned();
+    let mixed = (minor.as_str() >= "33").then(|| format!("{json_a}\n---\n{b}"));
+    for (text, findings) in clean.iter().chain(&mixed).map(|it| (it, 0)).chain(lossy.iter().map(|it| (it, 1)))
+    {
         let (report, created) = both(team, text.as_bytes());
         let seen = report["objects"].as_array().unwrap().iter();
         let seen: String =
