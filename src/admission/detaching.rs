@@ -13,7 +13,9 @@ use crate::model::{Answer, Object, Unavailable};
 const PAUSE: Duration = Duration::from_millis(1500);
 
 pub async fn prepare(config: &Config, live: &Live<'_>, object: &Object, is_foreground: bool) -> Answer<()> {
-    live.detach(object).await?;
+    if !live.detach(object).await? {
+        return Ok(());
+    }
     let remove_record = || live.remove_cleanup_record(config.operator_namespace.as_deref(), object);
     // The API server decided whether to wait for finalizers when it first read the object. If it had none then, ours
     // is ignored, so the record has to go now.

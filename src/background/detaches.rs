@@ -15,7 +15,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::Instant;
 
 use super::queue::Queue;
-use crate::cluster::{Change, Cluster};
+use crate::cluster::{Change, Cluster, RecordMark};
 use crate::config::Config;
 use crate::model::{Answer, Code, Object, ObjectKey};
 use crate::policy::Evaluator;
@@ -37,7 +37,8 @@ enum Step {
     Detach,
     Undo,
     RemoveRecord,
-    RemoveFinalizer,
+    /// It holds the object's mark as it was when this replica last saw that there was no record.
+    RemoveFinalizer(RecordMark),
 }
 
 struct Detaches<'a> {
@@ -80,7 +81,8 @@ impl Detaches<'_> {
     }
 
     fn is_still_wanted(&self, step: Step, object: &Object) -> bool {
-        self.first_step(object) == Some(if step == Step::RemoveFinalizer { Step::RemoveRecord } else { step })
+        self.first_step(object)
+            == Some(if let Step::RemoveFinalizer(_) = step { Step::RemoveRecord } else { step })
     }
 
     fn schedule(&mut self, object: &Object) {
@@ -151,10 +153,11 @@ impl Detaches<'_> {
                 }
                 outcome => outcome?,
             },
-            Step::RemoveRecord | Step::RemoveFinalizer => {
+            Step::RemoveRecord | Step::RemoveFinalizer(_) => {
                 let namespace = self.config.operator_namespace.as_deref().filter(|_| object.means_to_keep());
-                if live.remove_cleanup_record(namespace, object).await? || step == Step::RemoveRecord {
-                    return Ok(Some(Step::RemoveFinalizer));
+                let next = Step::RemoveFinalizer(live.clear_cleanup_record(namespace, object).await?);
+                if step != next {
+                    return Ok(Some(next));
                 }
                 live.stop_lingering(object).await?;
             }

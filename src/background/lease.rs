@@ -101,6 +101,8 @@ impl<'a> Election<'a> {
         let heartbeat = lease.annotations().get(HEARTBEAT).and_then(|time| time.parse::<Timestamp>().ok());
         if !is_ours && heartbeat.is_some_and(|time| Timestamp::now().duration_since(time) < TAKEOVER) {
             self.last_write = None;
+            // This replica may have probed, and then lost the election.
+            METRICS.reachable.set(0);
             return Ok(());
         }
         if !is_ours {
@@ -141,7 +143,7 @@ impl<'a> Election<'a> {
             timeout(CALL_TIMEOUT, probe).await.unwrap_or_else(|_| Err("the probe timed out".into()));
         METRICS.reachable.set(outcome.is_ok().into());
         let outcome = outcome.and_then(|()| match config.mode {
-            Mode::Warn => Err("mode is warn, so the contract is not enforced".to_owned()),
+            Mode::Warn => Err("mode is warn".to_owned()),
             _ if self.progress.has_stalled(config.adoption_tolerance) => {
                 Err("the verification of adopted targets has stalled".to_owned())
             }

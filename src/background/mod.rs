@@ -2,7 +2,7 @@
 //! ownerships, and publishing LifecycleStatus objects. Every update is conditional on the `resourceVersion` that was
 //! read, so it does no harm if two replicas briefly both lead. `detaches` and `self_checks` run on every replica.
 
-mod detaches;
+pub mod detaches;
 mod lease;
 mod ownership_cache;
 mod queue;
@@ -63,11 +63,10 @@ impl Background {
             }
         };
         tokio::select! {
-            () = stop.cancelled() => {}
-            () = election.run() => {}
-            () = terms => {}
-            () = self_checks::run(&background).then(|()| pending()) => {}
-            () = detaches::run(&background.config, &background.cluster) => {}
+        () = stop.cancelled() => {}
+        () = election.run() => {}
+        () = terms => {}
+        () = self_checks::run(&background).then(|()| pending()) => {}
         }
         election.resign().await;
     }

@@ -95,7 +95,7 @@ impl OwnershipCache {
             .watch_forever(Scope::all::<CoderOwnership>(), |update| match update {
                 Update::Event(Event::Init) => generation += 1,
                 Update::Event(Event::Apply(stored) | Event::InitApply(stored)) => {
-                    // The API server still has one that cannot be decoded, so no other ownership can take its place.
+                    // An ownership that cannot be decoded is left out. It still exists, so creating another conflicts.
                     let ownership = stored
                         .as_ownership()
                         .inspect_err(|cause| tracing::error!(%cause, "skipped an ownership"));

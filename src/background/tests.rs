@@ -24,7 +24,10 @@ async fn start_background(changes: Value) -> FakeApi {
         Arc::new(Coder::new(&config).unwrap()),
         Installation { name: "release".into(), namespace: "ours".into() },
     );
-    tokio::spawn(Background { config, cluster, coder, installation }.run(CancellationToken::new()));
+    let background =
+        Background { config: Arc::clone(&config), cluster: Arc::clone(&cluster), coder, installation };
+    tokio::spawn(background.run(CancellationToken::new()));
+    tokio::spawn(async move { detaches::run(&config, &cluster).await });
     seconds(1).await;
     api
 }
@@ -143,6 +146,38 @@ async fn a_detach_is_undone_after_20_seconds_and_a_deletion_lingers_for_4() {
         seconds(wait).await;
         assert_eq!(json!(finalizers()), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_is_written_back_makes_every_replica_linger_again() {
+    let (api, config, cluster) =
+        start(json!({ "kinds": { "templates.example.com": { "cleanupRecord": "record-" } } })).await;
+    let mut object = template("team-a", "deleted");
+    object["metadata"]["finalizers"] = json!([LINGER_FINALIZER]);
+    object["metadata"]["annotations"] =
+        json!({ "coder.com/detach": "true", "coder.com/deletion-policy": "retain" });
+    object["metadata"]["deletionTimestamp"] = json!(Timestamp::now());
+    api.lock().put("templates", object);
+    // The second replica is one second behind the first.
+    for _ in 0..2 {
+        let (config, cluster) = (Arc::clone(&config), Arc::clone(&cluster));
+        seconds(1).await;
+        tokio::spawn(async move { detaches::run(&config, &cluster).await });
+    }
+    seconds(1).await;
+    api.lock().put("configmaps", json!({ "metadata": { "name": "record-deleted" } }));
+    let state = || {
+        let api = api.lock();
+        (
+            api.get("configmaps", "record-deleted").is_null(),
+            api.get("templates", "deleted")["metadata"]["finalizers"].clone(),
+        )
+    };
+    // The first replica finds the record two seconds from now.
+    seconds(5).await;
+    assert_eq!(state(), (true, json!([LINGER_FINALIZER])));
+    seconds(2).await;
+    assert_eq!(state(), (true, json!([])));
 }
 
 /// A Coder in which the deployment `slow` can be made to hang until the session's deadline.

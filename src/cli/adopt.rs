@@ -14,8 +14,8 @@ use super::{Out, Outcome, notice};
 use crate::coder::{Coder, Session};
 use crate::config::Config;
 use crate::manifest::{self, File, Manifest, Repository};
-use crate::model::{Answer, Code, Declared, Finding, Key, Object, Place, TargetId, count};
-use crate::policy::{self, Advice, CoderFacts, Effect};
+use crate::model::{Answer, Code, Declared, Finding, Key, Labels, Object, Place, TargetId, count};
+use crate::policy::{self, Advice, CoderFacts, Effect, Tenancy};
 
 const DEPLOYMENT: &str = "CODER_URL";
 
@@ -71,7 +71,9 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     let session = coder.session(Instant::now(), Instant::now() + Duration::from_secs(24 * 3600));
     let (mut tally, mut edited) = (Tally::default(), Vec::new());
     for file in &files {
-        edited.push(edit(&config, &session, file, &mut tally).await.context("nothing was changed")?);
+        edited.push(
+            edit(&config, url.as_str(), &session, file, &mut tally).await.context("nothing was changed")?,
+        );
     }
     for (file, text) in files.iter().zip(&edited) {
         match &file.path {
@@ -106,7 +108,20 @@ fn print_objects(file: &File, text: &str, out: &mut Out) -> std::io::Result<()> 
     Ok(())
 }
 
-async fn edit(config: &Config, coder: &Session<'_>, file: &File, tally: &mut Tally) -> Answer<String> {
+/// The object's deployment, if the configuration shows that it is not the one at `url`.
+fn other_deployment<'a>(config: &'a Config, url: &str, object: &Object) -> Option<&'a str> {
+    let deployment = Tenancy::of(config, object, &Labels::new())?.deployment;
+    let mut at_url = config.deployments.iter().filter(|(_, it)| it.is_at(url)).peekable();
+    (at_url.peek().is_some() && at_url.all(|(name, _)| name != deployment)).then_some(deployment)
+}
+
+async fn edit(
+    config: &Config,
+    url: &str,
+    coder: &Session<'_>,
+    file: &File,
+    tally: &mut Tally,
+) -> Answer<String> {
     let (mut changes, mut stale_ids) = (Vec::new(), Vec::new());
     for manifest in &file.manifests {
         let Some(kind) = config.kind_by_name(&manifest.group, &manifest.kind) else { continue };
@@ -118,6 +133,13 @@ async fn edit(config: &Config, coder: &Session<'_>, file: &File, tally: &mut Tal
             }
         };
         let Some(declared) = object.declared() else { continue };
+        if let Some(deployment) = other_deployment(config, url, &object) {
+            let at = file.locate(Some(&manifest.span(&Place::Object)));
+            notice(&format!(
+                "{at}: {object} is in the deployment {deployment}, not at CODER_URL, so it is left alone"
+            ));
+            continue;
+        }
         let id = match find(coder, &object, &declared).await? {
             Ok(id) => id,
             Err(finding) => {

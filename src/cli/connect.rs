@@ -105,7 +105,7 @@ impl Release {
     pub async fn config(&self, cluster: &Cluster, installation: &Installation) -> anyhow::Result<Config> {
         self.readable_config(cluster, installation).await?.with_context(|| {
             format!(
-                "you may not read the ConfigMap {}/{}; name one namespace with -n, or pass --config",
+                "reading the ConfigMap {}/{} is forbidden to you; ask for that right, or pass --config",
                 installation.namespace, installation.name
             )
         })
@@ -139,7 +139,7 @@ impl Release {
     }
 
     /// Returns `None` if the caller may not read the installed configuration.
-    async fn readable_config(
+    pub async fn readable_config(
         &self,
         cluster: &Cluster,
         Installation { name, namespace }: &Installation,

@@ -11,7 +11,7 @@ use super::published::add_published;
 use super::{Out, Outcome};
 use crate::config::Mode;
 use crate::model::{Answer, Code, Deletion, Key, Object, Origin, Ownership, Quoted, Reconcile, Unavailable};
-use crate::policy::audit::{Evidence, OwnershipLookup};
+use crate::policy::audit::OwnershipLookup;
 use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, Verdict};
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     }
     let namespace = object.namespace.as_str();
     let lookup = ownership.as_ref().map_or(OwnershipLookup::Skipped, |it| it.as_ref().into());
-    let mut findings = evaluator.audit(&object, Evidence::new(&object, lookup, |_| false)).await;
+    let mut findings = evaluator.audit(&object, evaluator.evidence(&object, lookup).await).await;
     add_published(published.as_ref(), &object, &mut findings);
 
     let (deletion, reconcile) =

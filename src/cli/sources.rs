@@ -21,13 +21,14 @@ pub struct Sources {
 
 impl Sources {
     pub fn read(&self) -> anyhow::Result<Repository> {
-        let repository = self.read_at(&self.paths)?;
+        let repository = self.read_at(&self.paths, &[])?;
         anyhow::ensure!(!repository.is_empty(), "the folder has no .yaml, .yml or .json file");
         Ok(repository)
     }
 
-    pub fn read_at(&self, paths: &[PathBuf]) -> anyhow::Result<Repository> {
-        Repository::read(paths, &self.exclude).context("--exclude")
+    /// Reads one side of a plan, without the other side if that lies inside it.
+    pub fn read_at(&self, paths: &[PathBuf], other_side: &[PathBuf]) -> anyhow::Result<Repository> {
+        Repository::read(paths, &self.exclude, other_side).context("--exclude")
     }
 }
 

@@ -1,18 +1,28 @@
 //! The webhook's only writes to governed objects, which `autoDetach` needs, and the removal of cleanup records.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{Api, DeleteParams, ObjectMeta, Patch, PatchParams};
+use kube::api::{Api, DeleteParams, ObjectMeta, Patch};
 use serde_json::{Value, json};
 
-use super::{DEFAULT_NAME, Live, WriteOutcome};
-use crate::model::{AUTO_DETACHED, Answer, Key, LINGER_FINALIZER, Object, Unavailable};
+use super::{Live, WriteOutcome, patch_parameters};
+use crate::model::{AUTO_DETACHED, Answer, Key, LINGER_FINALIZER, Object, Unavailable, fingerprint};
+use crate::policy::ClusterFacts;
 
 /// A busy controller can win this many races for the object before we give up.
 const MAX_ATTEMPTS: usize = 10;
 
+/// Changes on a deleted object each time that a replica is about to remove its cleanup record. That tells the other
+/// replicas, which find no record, that there was one a moment ago.
+const RECORD_MARK: &str = "lifecycle.coder.com/record-removed";
+
+/// A fingerprint of the annotation [`RECORD_MARK`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct RecordMark(u64);
+
 impl Live<'_> {
-    /// Detaches the object unless somebody else already has, and adds our finalizer.
-    pub async fn detach(&self, object: &Object) -> Answer<()> {
+    /// Detaches the object unless somebody else already has, and adds our finalizer. Returns whether it is stored.
+    pub async fn detach(&self, object: &Object) -> Answer<bool> {
         self.edit("detach the object", object, |metadata, finalizers| {
             let own = finalizers.extract_if(.., |it| Some(&*it) == object.kind.finalizer.as_ref()).last();
             finalizers.retain(|it| it != LINGER_FINALIZER);
@@ -39,6 +49,7 @@ impl Live<'_> {
             json!({ Key::Detach.as_str(): null, AUTO_DETACHED: null })
         })
         .await
+        .map(drop)
     }
 
     /// Removes our finalizer and annotation, and leaves the object detached.
@@ -48,6 +59,27 @@ impl Live<'_> {
             json!({ AUTO_DETACHED: null })
         })
         .await
+        .map(drop)
+    }
+
+    /// Makes sure that a deleted object has no cleanup record. While the result stays the same, none has come back.
+    pub async fn clear_cleanup_record(
+        &self,
+        operator_namespace: Option<&str>,
+        object: &Object,
+    ) -> Answer<RecordMark> {
+        let Some((namespace, name)) = operator_namespace.zip(object.cleanup_record()) else {
+            return Ok(RecordMark::default());
+        };
+        if self.has_config_map(namespace, &name).await? {
+            self.edit("mark the object", object, |_, _| json!({ RECORD_MARK: Timestamp::now() })).await?;
+            self.remove_cleanup_record(operator_namespace, object).await?;
+        }
+        let Some(api) = self.api(&object.kind, Some(&object.namespace)).await? else {
+            return Ok(RecordMark::default());
+        };
+        let stored = self.call("read the object", api.get_opt(&object.name)).await?;
+        Ok(RecordMark(fingerprint(stored.as_ref().and_then(|it| annotation(&it.metadata, RECORD_MARK)))))
     }
 
     /// Returns whether there was a record.
@@ -66,19 +98,19 @@ impl Live<'_> {
     }
 
     /// Reads the object and patches that version of it. `change` edits the finalizers, and returns a merge patch of
-    /// the annotations. An object that has gone needs no edit.
+    /// the annotations. Returns `false` if the object has gone.
     async fn edit(
         &self,
         doing: &str,
         object: &Object,
         change: impl Fn(&ObjectMeta, &mut Vec<String>) -> Value,
-    ) -> Answer<()> {
-        let Some(api) = self.api(&object.kind, Some(&object.namespace)).await? else { return Ok(()) };
-        let parameters = PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() };
+    ) -> Answer<bool> {
+        let Some(api) = self.api(&object.kind, Some(&object.namespace)).await? else { return Ok(false) };
+        let parameters = patch_parameters();
         for _ in 0..MAX_ATTEMPTS {
             let stored = self.call(doing, api.get_opt(&object.name)).await?.map(|it| it.metadata);
             let Some(metadata) = stored.filter(|it| it.uid.as_ref() == Some(&object.uid)) else {
-                return Ok(());
+                return Ok(false);
             };
             let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
             let annotations = change(&metadata, &mut finalizers);
@@ -87,7 +119,7 @@ impl Live<'_> {
             }));
             if self.write(doing, api.patch(&object.name, &parameters, &patch)).await? == WriteOutcome::Written
             {
-                return Ok(());
+                return Ok(true);
             }
         }
         Err(Unavailable::Failed(format!("could not {doing}: other writes keep changing it")))

@@ -133,8 +133,7 @@ impl Live<'_> {
             Request::new(collection).get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
         match self.cluster.client.request_text(request).await {
             Ok(json) => Ok(Some(reduce(&RawObject::parse(&json).map_err(kube::Error::SerdeError)?))),
-            // Only a Status says that the object is missing. A bare 404 says that the version is no longer served.
-            Err(kube::Error::Api(status)) if status.reason == "NotFound" => Ok(None),
+            Err(error) if is_missing_object(&error) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -168,7 +167,7 @@ impl Live<'_> {
     where
         K: Resource + Clone + Debug + Serialize + DeserializeOwned,
     {
-        let parameters = PostParams { field_manager: Some(super::DEFAULT_NAME.into()), dry_run: false };
+        let parameters = super::post_parameters();
         match object.resource_version() {
             Some(_) => self.write(doing, api.replace(&object.name_any(), &parameters, object)).await,
             None => self.write(doing, api.create(&parameters, object)).await,
@@ -318,6 +317,7 @@ pub fn is_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
 }
 
+/// Only a Status says that the object is missing. A bare 404 says that the version is no longer served.
 fn is_missing_object(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.reason == "NotFound")
 }

@@ -20,8 +20,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cache::{Cache, Change};
+pub use detaching::RecordMark;
 pub use events::{Events, Occurrence};
 use kube::Client;
+use kube::api::{PatchParams, PostParams};
 pub use live::{Live, WriteOutcome, is_name};
 use parking_lot::Mutex;
 pub use stored::Stored;
@@ -33,6 +35,15 @@ use crate::shared_reads::SharedReads;
 
 /// The default name and namespace of an installation.
 pub const DEFAULT_NAME: &str = "coder-lifecycle";
+
+/// These two name this program as the field manager of a write.
+pub fn post_parameters() -> PostParams {
+    PostParams { field_manager: Some(DEFAULT_NAME.into()), dry_run: false }
+}
+
+pub fn patch_parameters() -> PatchParams {
+    PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() }
+}
 
 /// One Helm release. Its ServiceAccount, Service, ConfigMap, Lease and webhook configurations all have its name.
 #[derive(Clone, Debug)]

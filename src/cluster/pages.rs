@@ -1,6 +1,6 @@
 //! Lists that are read a page at a time, so that a large cluster never has to fit in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -67,6 +67,16 @@ impl Cluster {
             self.with_default_timeout()
                 .list("list Namespaces", "/api/v1/namespaces", parameters, reduce)
                 .await
+        };
+        Ok(pages(page).try_concat().await?.into_iter().collect())
+    }
+
+    /// The names of the ConfigMaps in a namespace.
+    pub async fn config_map_names(&self, namespace: &str) -> Answer<BTreeSet<String>> {
+        let collection = &format!("/api/v1/namespaces/{namespace}/configmaps");
+        let page = |parameters| async move {
+            let name = |raw: &RawObject<'_>| raw.name().to_owned();
+            self.with_default_timeout().list("list the cleanup records", collection, parameters, name).await
         };
         Ok(pages(page).try_concat().await?.into_iter().collect())
     }

@@ -30,23 +30,27 @@ pub struct Skipped(BTreeMap<Reason, Vec<String>>);
 pub struct Repository {
     pub files: Vec<File>,
     pub skipped: Skipped,
-    /// Fingerprints of the kustomizations, their patches, and the Helm templates that mention Coder.
+    /// Fingerprints of the kustomizations, their patches, and every file of a Helm chart that mentions Coder.
     pub unrendered: BTreeSet<u64>,
 }
 
 impl Repository {
-    /// `excluded` holds globs in the syntax of `.gitignore`.
-    pub fn read(paths: &[PathBuf], excluded: &[String]) -> Result<Self, ignore::Error> {
+    /// `excluded` holds globs in the syntax of `.gitignore`. `apart` holds paths that are passed over without being
+    /// counted, if they lie inside one of `paths`.
+    pub fn read(paths: &[PathBuf], excluded: &[String], apart: &[PathBuf]) -> Result<Self, ignore::Error> {
         let mut globs = GitignoreBuilder::new(".");
         for glob in ["node_modules/"].into_iter().chain(excluded.iter().map(String::as_str)) {
             globs.add_line(None, glob)?;
         }
         let mut walk = Walk { excluded: Some(globs.build()?), ..Walk::default() };
+        let canonical = |paths: &[PathBuf]| paths.iter().filter_map(|it| it.canonicalize().ok()).collect();
+        let (own, apart): (HashSet<PathBuf>, HashSet<PathBuf>) = (canonical(paths), canonical(apart));
+        walk.visited.lock().extend(apart.difference(&own).cloned());
         paths.iter().for_each(|path| walk.read(path));
         let mut skipped = Skipped::default();
         walk.ignored.iter().for_each(|path| skipped.add(Reason::Ignored, path));
         let (mut files, patches) = (Vec::new(), kustomize_patches(&walk.files));
-        let mut unrendered = BTreeSet::new();
+        let (mut unrendered, mut charts) = (BTreeSet::new(), BTreeSet::new());
         for mut file in walk.files {
             // Only a fault in the text has a position. A file that could not be decoded may say anything.
             if file.path.is_some() && !file.text.content.contains("coder.") {
@@ -66,10 +70,11 @@ impl Repository {
                     path.canonicalize().is_ok_and(|it| patches.contains(&it)).then_some((Reason::Patch, path))
                 }
             });
+            if let Some((Reason::Template, path)) = reason.filter(|_| file.text.content.contains("coder.")) {
+                charts.extend(chart_of(path));
+            }
             // A JSON patch names neither its kind nor its group, so every patch counts.
-            let may_reach_coder = reason
-                .is_some_and(|(reason, _)| reason == Reason::Patch || file.text.content.contains("coder."));
-            if may_reach_coder
+            if matches!(reason, Some((Reason::Patch, _)))
                 || file.path.iter().any(|path| KUSTOMIZATIONS.iter().any(|name| path.ends_with(name)))
             {
                 unrendered.insert(fingerprint(&file.text.content));
@@ -79,6 +84,10 @@ impl Repository {
                 None => files.push(file),
             }
         }
+        let chart_files = charts.iter().flat_map(ignore::Walk::new).flatten();
+        unrendered.extend(
+            chart_files.filter_map(|it| Text::read(it.path()).ok()).map(|it| fingerprint(it.content)),
+        );
         Ok(Self { files, skipped, unrendered })
     }
 
@@ -115,9 +124,15 @@ impl Display for Skipped {
 }
 
 fn is_template(path: &Path, file: &File) -> bool {
-    let is_charts = |it: &Path| it.ends_with("templates") && it.with_file_name("Chart.yaml").exists();
-    file.text.content.contains("{{")
-        && std::path::absolute(path).is_ok_and(|it| it.ancestors().any(is_charts))
+    file.text.content.contains("{{") && chart_of(path).is_some()
+}
+
+/// The folder of the chart whose `templates` hold this file. For a subchart it is the outermost one, whose values
+/// reach the subchart too.
+fn chart_of(path: &Path) -> Option<PathBuf> {
+    let (path, is_chart) = (std::path::absolute(path).ok()?, |it: &&Path| it.join("Chart.yaml").exists());
+    path.ancestors().filter(|it| it.ends_with("templates")).filter_map(Path::parent).find(is_chart)?;
+    path.ancestors().filter(is_chart).last().map(Path::to_owned)
 }
 
 /// The files that a kustomization beside or above any of these files uses as patches. A pre-commit hook is given

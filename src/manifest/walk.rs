@@ -18,7 +18,7 @@ pub(super) struct Walk {
     /// The globs to leave out, beside what `.gitignore` and `.ignore` files name. `None` reads everything.
     pub excluded: Option<Gitignore>,
     pub files: Vec<File>,
-    /// The files and folders that were left out.
+    /// The files and folders that were left out, which hidden ones always are.
     pub ignored: Vec<PathBuf>,
     pub visited: Arc<Mutex<HashSet<PathBuf>>>,
 }
@@ -74,8 +74,7 @@ impl Walk {
             }
         }
         let children = folders.iter().filter_map(|it| it.read_dir().ok()).flatten().flatten();
-        let children =
-            children.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b".")).map(|it| it.path());
+        let children = children.filter(|it| it.file_name() != ".git").map(|it| it.path());
         let visited = self.visited.lock();
         let is_left_out = |path: &PathBuf| {
             (is_manifest(path) || path.is_dir()) && path.canonicalize().is_ok_and(|it| !visited.contains(&it))

@@ -114,9 +114,15 @@ impl Evaluator<'_> {
         findings.extend(target_finding(object, &evidence));
         findings
     }
-}
 
-impl Evaluator<'_> {
+    /// The evidence for one object, as far as the objects that the cluster has loaded show it.
+    pub async fn evidence<'a>(self, object: &Object, ownership: OwnershipLookup<'a>) -> Evidence<'a> {
+        let TargetKeys { id, name } = TargetKeys::of(object);
+        let has_rival =
+            async |key: Option<TargetKey>| matches!(self.rival(object, key.as_slice()).await, Ok(Some(_)));
+        Evidence { ownership, shares_id: has_rival(id).await, shares_name: has_rival(name).await }
+    }
+
     /// Whether only Coder can tell if the object is inside its tenant, as when it names the organization `default`.
     pub async fn is_tenant_undecided(self, object: &Object) -> bool {
         let Some(declared) = object.declared().filter(|_| !object.is_detached()) else { return false };

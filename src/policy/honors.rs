@@ -82,3 +82,19 @@ pub fn warn_of_adoption(write: Write<'_>, verdict: &mut Verdict) {
         verdict.warnings.push(format!("the controller will write to the adopted target{fix}"));
     }
 }
+
+/// For a manifest that has lifecycle annotations, but whose kind is not configured.
+pub fn check_ungoverned(group: &str, kind: &str) -> Verdict {
+    let (mut verdict, kind) = (Verdict::default(), Quoted(kind));
+    if group == "aggregation.coder.com" {
+        verdict.add(Code::Unsupported.because(format!(
+            "lifecycle annotations have no effect on a {kind}: its API server runs no admission and drops them, so \
+             deleting it always deletes the Coder object; remove them"
+        )));
+    } else {
+        verdict
+            .warnings
+            .push(format!("{kind} is not a configured kind, so it was not checked; is --config missing?"));
+    }
+    verdict
+}

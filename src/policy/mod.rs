@@ -48,6 +48,7 @@ pub use advice::Advice;
 pub use effect::{Effect, Replacement};
 pub use facts::{Access, ClusterFacts, CoderFacts, Freshness, NoCoder};
 pub use guards::unaccepted_replacement;
+pub use honors::check_ungoverned;
 pub use in_memory::InMemoryCluster;
 pub use inheritance::{NamespaceDefaults, Stamp};
 use jiff::Timestamp;

@@ -4,7 +4,7 @@ use super::{
     Advice, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, adoption, attempts, honors,
     plain_names, status, syntax,
 };
-use crate::model::{AUTO_DETACHED, Carrier, Code, Key, Object, Unavailable};
+use crate::model::{AUTO_DETACHED, Applied, Carrier, Code, Key, Object, Requester, Unavailable};
 
 impl Evaluator<'_> {
     pub async fn validate(self, write: Write<'_>) -> Verdict {
@@ -13,6 +13,16 @@ impl Evaluator<'_> {
         let mut verdict =
             self.run_checks(Write { new: actual.as_deref().unwrap_or(write.new), ..write }).await;
         self.warn_if_retain_is_not_allowed(write, &mut verdict).await;
+        verdict
+    }
+
+    /// Mutates `new` and validates it, as the API server would have both hooks do for an unknown user.
+    pub async fn predict_write(self, old: Option<&Object>, new: &mut Object, applied: Applied) -> Verdict {
+        let (mutation, requester) = (self.mutate(old, new, applied).await, &Requester::default());
+        mutation.apply(new);
+        let mut verdict =
+            self.validate(Write { old, new, requester, dry_run: false, status_only: false }).await;
+        verdict.warnings.splice(..0, mutation.warnings);
         verdict
     }
 

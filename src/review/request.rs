@@ -69,7 +69,7 @@ pub enum Subject {
     },
     NamespaceDelete,
     CrdDelete(Arc<Kind>),
-    /// Nothing that the contract speaks of.
+    /// A request that no rule covers.
     Other,
 }
 

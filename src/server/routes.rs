@@ -1,4 +1,4 @@
-//! `POST /mutate` and `POST /validate`.
+//! `POST /mutate` and `POST /validate`, and `POST /validate/fallback` for a version other than a kind's configured one.
 
 use std::time::Duration;
 

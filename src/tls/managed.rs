@@ -92,7 +92,7 @@ impl Managed<'_> {
                     && state.authority.as_ref().map(Authority::bundle) == Some(authority.bundle());
                 state.authority.insert(authority).advanced(is_published, now, self.lifetimes)?
             }
-            // An operator asks for a new CA by deleting the Secret. The remembered CA is written back with the new one,
+            // An administrator asks for a new CA by deleting the Secret. The remembered CA is written back with the new one,
             // so that it can keep signing during the overlap.
             (None, Some(remembered)) => Some(remembered.announcing(now, self.lifetimes)?),
             (None, None) => {

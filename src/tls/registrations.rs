@@ -9,11 +9,11 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::{ByteString, ClusterResourceScope};
 use kube::Resource;
-use kube::api::{Api, Patch, PatchParams};
+use kube::api::{Api, Patch};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::cluster::{Cluster, DEFAULT_NAME};
+use crate::cluster::{Cluster, patch_parameters};
 use crate::model::Answer;
 
 /// The fields that mutating and validating webhooks have in common, as far as we read them.
@@ -76,7 +76,7 @@ pub async fn publish<R: Registration>(cluster: &Cluster, name: &str, bundle: &st
     let entry =
         |it: &Webhook| json!({ "name": it.name, "clientConfig": { "caBundle": ByteString(bundle.into()) } });
     let patch = Patch::Strategic(json!({ "webhooks": stale.iter().map(entry).collect::<Vec<_>>() }));
-    let parameters = PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() };
+    let parameters = patch_parameters();
     let api = Api::<R>::all(cluster.client.clone());
     cluster.with_default_timeout().write("write caBundle", api.patch(name, &parameters, &patch)).await?;
     tracing::info!(registration = api.resource_url(), "wrote caBundle");

@@ -169,3 +169,17 @@ fn a_folder_is_printed_as_kubernetes_objects_only() {
     assert_eq!(lab.team.by_admin().apply(&printed.ok().says("# A comment.").out).ok().out.lines().count(), 3);
     assert_eq!(lab.team.get("Template", &name).annotation(ADOPT), id);
 }
+
+#[test]
+fn a_manifest_of_another_deployment_is_left_alone() {
+    let (coder, folder) = (Coder::start(), Folder::new());
+    coder.add("template", "a", "acme");
+    let config: Value = serde_saphyr::from_str(include_str!("../../examples/config.yaml")).unwrap();
+    let config =
+        folder.write("config.json", config.set("deployments/staging/url", coder.url.as_str()).to_string());
+    let manifest = template("a").set("metadata/namespace", "team-a").with(ADOPT, NOBODYS_ID).to_string();
+    let mut command = Command::new(crate::support::built(NAME));
+    command.env("CODER_URL", &coder.url).env("CODER_SESSION_TOKEN", OPERATOR_TOKEN);
+    let run = Run::of(command.args(["adopt", "-", "--config"]).arg(config), manifest.as_bytes());
+    assert_eq!(run.ok().says("is in the deployment prod").out, manifest);
+}

@@ -280,3 +280,14 @@ fn a_crd_with_retained_objects_still_cannot_be_deleted() {
     Site::new(world, Generation::Today, RETAINING).run(&mcp_server(&unique("server")));
     world.admin.kubectl("delete crd codermcpservers.coder.com --dry-run=server").refused("would-delete");
 }
+
+#[test]
+fn a_replica_that_is_draining_still_finishes_what_it_admits() {
+    let world = operator_world(json!({ "config": { "autoDetach": true }, "shutdownDelaySeconds": 30 }), 1);
+    let mut site = Site::new(&world, Generation::Today, RETAINING);
+    let provider = site.run(&on_control_plane(PROVIDER, "provider"));
+    world.replicas.lock()[0].process.signal(rustix::process::Signal::TERM);
+    eventually("it is draining", || world.replicas.lock()[0].process.log().contains("shutting down"));
+    site.team.kubectl(&format!("delete {PROVIDER} provider --timeout=20s")).ok();
+    assert_kept(&world, &provider);
+}

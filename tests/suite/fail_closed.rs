@@ -41,6 +41,9 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         finalized_provisioner("twin").set("spec/key/name", "retained"),
         provisioner("replaced").with(DELETION, "retain"),
         on_control_plane("CoderAIProvider", "detached").with(DELETION, "retain").with(DETACH, "true"),
+        on_control_plane("CoderAIProvider", "leaving")
+            .with(DELETION, "retain")
+            .set("metadata/finalizers", json!(["coder.com/ai-provider-cleanup"])),
         on_control_plane("CoderTemplateTest", "test")
             .with(DELETION, "retain")
             .set("metadata/finalizers", json!(["coder.com/template-test-cleanup"])),
@@ -53,8 +56,11 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
     }
     team.delete(KEY, "terminating").ok();
     team.set_status(KEY, "replaced", json!({ "provisionerKeyID": NOBODYS_ID })).ok();
-    let record = cleanup_record_name(&team.get("CoderAIProvider", "detached"));
-    team.within(OPERATOR_NAMESPACE).kubectl(&format!("create configmap {record}")).ok();
+    team.delete(PROVIDER, "leaving").ok();
+    for name in ["detached", "leaving"] {
+        let record = cleanup_record_name(&team.get(PROVIDER, name));
+        team.within(OPERATOR_NAMESPACE).kubectl(&format!("create configmap {record}")).ok();
+    }
     let [bare_id, new_id] = ["bare", "new"].map(|name| world.coder.add("provisioner-key", name, "acme"));
     world.install();
     world.add_replicas(1);
@@ -83,6 +89,7 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         closed(|| team.dry_run(&provisioner("new").with(ADOPT, &new_id))),
         closed(|| delete(KEY, "unplain")),
         closed(|| delete("CoderAIProvider", "detached")),
+        closed(|| patch(PROVIDER, "leaving", json!({ "metadata": { "finalizers": null } }))),
         closed(|| delete("CoderTemplateTest", "test")),
         closed(|| patch(KEY, "replaced", json!({ "spec": { "key": { "name": "other" } } }))),
         closed(|| patch(KEY, "twin", json!({ "spec": { "tags": { "a": "b" } } }))),

@@ -213,3 +213,34 @@ fn audit_says_when_only_coder_can_tell_whether_an_object_is_inside_its_tenant() 
         .cli(&format!("audit -n {}", team.namespace))
         .says("Could not tell whether the tenant covers 1 object");
 }
+
+#[test]
+fn a_viewer_and_an_administrator_get_the_same_findings() {
+    let (uncovered, team, name) =
+        (WARN_WORLD.namespace("nobodys", &[]), WARN_WORLD.namespace("team-a", &[]), unique("shared"));
+    uncovered.create(&template("a")).ok().says("[tenant]");
+    for object in ["a", "b"] {
+        team.create(&template(object).set("spec/name", name.as_str())).ok();
+    }
+    let as_viewer = format!(" --kubeconfig {}", WARN_WORLD.plane.kubeconfig_of("viewer").display());
+    for (team, code) in [(uncovered, "tenant"), (team, "exists")] {
+        team.by_admin().kubectl("create rolebinding view --clusterrole=view --user=viewer").ok();
+        eventually("the finding is published", || {
+            team.by("viewer").get("LifecycleStatus", "default").text("status/findings/0/code") == code
+        });
+        for flags in ["", &as_viewer] {
+            let explain = format!("explain template/a -n {}{flags}", team.namespace);
+            WARN_WORLD.cli(&explain).exits(1).says(&format!("[{code}]"));
+        }
+    }
+}
+
+#[test]
+fn doctor_and_audit_see_a_cleanup_record_that_outlived_a_detach() {
+    let world = &operator_world(json!({}), 1);
+    let mut site = Site::new(world, Generation::Today, RETAINING);
+    site.run(&on_control_plane(PROVIDER, "openai"));
+    site.team.annotate(PROVIDER, "openai", DETACH, "true").ok();
+    world.cli("doctor --uninstall").exits(1).says("FAIL  uninstall").says("CoderAIProvider/openai");
+    assert_eq!(world.cli("audit -o json").json()["onDelete"]["refused"], 1);
+}

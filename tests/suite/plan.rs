@@ -215,3 +215,68 @@ fn fail_on_does_not_pass_what_the_plan_cannot_see() {
     let renamed = [("key.yaml", provisioner("other").set("spec/key/name", "ci").to_string())];
     plan(config.set("mode", "warn").set("autoDetach", true), &key, &renamed).exits(1).says("1 to replace");
 }
+
+#[test]
+fn a_change_to_a_charts_values_is_a_blind_spot_and_a_base_inside_the_head_is_kept_apart() {
+    let folder = Folder::new();
+    let plan = |base: &str, head: &str| {
+        let mut command = Command::new(built(NAME));
+        command.current_dir(folder.path()).args(["plan", "--fail-on=delete,replace", "--base", base, head]);
+        Run::of(&mut command, b"")
+    };
+    for side in ["main", "branch"] {
+        folder.write(&format!("{side}/keys/Chart.yaml"), "name: keys");
+        folder.write(
+            &format!("{side}/keys/templates/ci.yaml"),
+            "apiVersion: coder.com/v1alpha1\n{{ .Values.a }}",
+        );
+        folder.write(&format!("{side}/keys/values.yaml"), "a: b");
+    }
+    plan("main", "branch").ok();
+    folder.write("branch/keys/templates/_helpers.tpl", "{{ define \"size\" }}large{{ end }}");
+    plan("main", "branch").exits(1).says("Plan the rendered output");
+    std::fs::remove_file(folder.join("branch/keys/templates/_helpers.tpl")).unwrap();
+    folder.write("branch/keys/values.yaml", "a: c");
+    plan("main", "branch").exits(1).says("Plan the rendered output");
+
+    folder.write("repository/kept.yaml", provisioner("kept").to_string());
+    folder.write("repository/base/all.yaml", documents([provisioner("kept"), provisioner("ci")]));
+    folder.write("repository/.hidden/ci.yaml", provisioner("ci").to_string());
+    plan("repository/base", "repository").exits(1).says("1 to delete").says("Skipped 1 ignored path");
+}
+
+#[test]
+fn a_retain_that_is_only_inherited_is_not_taken_for_granted() {
+    let plan = |annotations, key: Value| {
+        let space = namespace("team-a", annotations);
+        plan_offline(&documents([space.clone(), key]), &documents([space]), &[])
+    };
+    let doubt = "if it is older than that default";
+    plan(RETAINING, template("a")).ok().says("1 to keep").says(doubt);
+    plan(LOCKED, template("a")).ok().says("1 to keep").never_says(doubt);
+    plan(RETAINING, template("a").with(DELETION, "retain")).ok().says("1 to keep").never_says(doubt);
+}
+
+#[test]
+fn an_annotated_object_of_another_kind_gets_the_same_answer_as_from_check() {
+    let retained = |it: Value| it.with(DELETION, "retain").to_string();
+    let unknown = retained(template("a").set("kind", "Widget"));
+    plan_offline(&unknown, &unknown, &[]).ok().says("is --config missing").never_says("is not valid");
+    let aggregated =
+        template("a").set("kind", "CoderTemplate").set("apiVersion", "aggregation.coder.com/v1alpha1");
+    plan_offline("", &retained(aggregated), &[]).exits(1).says("[unsupported]");
+}
+
+#[test]
+fn prune_finds_the_last_object_of_a_namespace() {
+    let team = team(&[]);
+    team.apply(provisioner(&unique("last"))).ok();
+    let rest = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "rest" } });
+    let plan = |rest: Value, more: &[&str]| {
+        let mut command = WORLD.cli_command();
+        command.args(["plan", "-", "--prune", "--fail-on=delete"]).args(more);
+        Run::of(&mut command, rest.to_string().as_bytes())
+    };
+    plan(rest.clone(), &["-n", &team.namespace]).exits(1).says("1 to delete");
+    plan(rest.set("metadata/namespace", team.namespace.as_str()), &[]).exits(1).says("1 to delete");
+}

@@ -275,3 +275,48 @@ fn bad_input_changes_nothing_and_never_shows_a_secret() {
     restore(&WORLD, "").exits(2).says("no governed object");
     assert_eq!(WORLD.admin.get("Namespace", &name), Value::Null);
 }
+
+#[test]
+fn an_object_that_is_already_there_gets_its_secret_back_and_another_target_is_reported() {
+    let world = &*AUTO_DETACH_WORLD;
+    let (mut site, name, backup) = backed_up(world, Generation::Today);
+    let before = (credentials(&site.team), coder_items_named(&world.coder, &name));
+    site.team.by_admin().kubectl("delete secrets --all").ok();
+    restore(world, &backup).ok().says("its Secret was restored");
+    site.operator.settle();
+    assert_eq!((credentials(&site.team), coder_items_named(&world.coder, &name)), before);
+
+    let stored = site.team.get(KEY, &name);
+    let earlier = stored.set("metadata/uid", NOBODYS_ID).set("status/provisionerKeyID", NOBODYS_ID);
+    restore(world, &earlier.to_string()).exits(1).says("has another target than the backup's");
+}
+
+#[test]
+fn a_dry_run_finds_a_missing_secret_before_the_namespace_exists() {
+    let (site, name, _) = backed_up(&AUTO_DETACH_WORLD, Generation::February);
+    let absent = unique("team-a");
+    let key = site.team.get(KEY, &name).set("metadata/namespace", absent.as_str());
+    let dump = format!("{}\n---\n{key}", namespace(&absent, &[]));
+    Run::of(AUTO_DETACH_WORLD.cli_command().args(["restore", "--dry-run", "-"]), dump.as_bytes())
+        .exits(1)
+        .says("is missing");
+}
+
+#[test]
+fn an_object_stays_held_until_its_control_plane_says_which_of_coders_urls_it_has() {
+    let alias = "http://coder.elsewhere.svc.cluster.local";
+    let values =
+        json!({ "config": { "autoDetach": true } }).set("config/deployments/prod/aliases", json!([alias]));
+    let world = &operator_world(values, 1);
+    let (site, name, backup) = backed_up(world, Generation::February);
+    let set_url = |team: &Api, url: Value| {
+        _ = team.set_status("CoderControlPlane", "coder", json!({ "url": url })).ok()
+    };
+    empty(&site.team);
+    set_url(&site.team, Value::Null);
+    restore(world, &backup).exits(1).says("has no URL yet").says("1 problem");
+    assert_eq!(site.team.get(KEY, &name).annotation(DETACH), "true");
+    set_url(&site.team, alias.into());
+    restore(world, &backup).ok();
+    assert_eq!(site.team.get(KEY, &name).text("status/controlPlaneURL"), alias);
+}

@@ -35,7 +35,7 @@ may pass. Both kinds reach the same rules, so a condition never decides a verdic
 {{- end }}
 
 {{/* The webhook's own kind is registered only for the dry runs of its probe and of `doctor`, which no tenant may ask for. */}}
-{{- define "cel.unlessOwnWrite" -}}
+{{- define "cel.governedOrProbe" -}}
 request.resource.group != "lifecycle.coder.com" || request.namespace == {{ toJson .Release.Namespace }} && request.name in ["probe", "doctor"]
 {{- end }}
 
@@ -94,6 +94,12 @@ request.resource.resource == {{ toJson .plural }} && request.resource.group == {
 {{- with $kind.finalizer }}
   {{- $cases = append $cases (printf `%s == "true" && %s && !(%s)` (include "cel.annotation" (list "object" "detach" ""))
         (include "cel.hasFinalizer" (list "object" .)) (include "cel.hasFinalizer" (list "oldObject" .))) }}
+{{- end }}
+{{- /* Removing the finalizer ends a deletion, after which a cleanup record would delete a retained target. */}}
+{{- if and $kind.finalizer $kind.cleanupRecord }}
+  {{- $cases = append $cases (printf `oldObject.metadata.?deletionTimestamp.hasValue() && %s != "delete" && %s && !(%s) && !(request.userInfo.username in %s)`
+        (include "cel.annotation" (list "object" "deletion-policy" "delete")) (include "cel.hasFinalizer" (list "oldObject" $kind.finalizer))
+        (include "cel.hasFinalizer" (list "object" $kind.finalizer)) (toJson ($controllers | default list))) }}
 {{- end }}
 {{- $guarded := list }}
 {{- range concat (list $kind.id $kind.createAttempt) ($kind.recorded | default list) | compact }}

@@ -34,8 +34,7 @@ spec:
       expression: {{ compact $finalizers | uniq | toJson | quote }}
     # The mutating webhook may correct policy-source during any write.
     - name: keys
-      expression: '["coder.com/detach", "coder.com/policy-source", "lifecycle.coder.com/auto-detached"]'
-  # The reason is Forbidden because `kubectl apply --force` answers the default, 422, by deleting the object.
+      expression: '["coder.com/detach", "coder.com/policy-source", "lifecycle.coder.com/auto-detached", "lifecycle.coder.com/record-removed"]'
   validations:
     - reason: Forbidden
       message: the webhook may change only its own annotations and the finalizers that it manages

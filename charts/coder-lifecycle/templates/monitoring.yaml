@@ -36,7 +36,7 @@ spec:
           expr: time() - max(coder_lifecycle_lease_renewed_timestamp_seconds{ {{- $ours }}}) > 90
           for: 1m
           labels: {severity: critical}
-          annotations: {summary: "The contract is not being enforced. Run coder-lifecycle doctor."}
+          annotations: {summary: "The Lease is stale, so controllers that check it have paused. Run coder-lifecycle doctor."}
         {{- end }}
         - alert: CoderLifecycleCannotDecide
           expr: sum(rate(coder_lifecycle_decisions_total{ {{- $ours }},code="unavailable"}[5m])) > 0

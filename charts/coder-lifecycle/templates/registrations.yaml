@@ -52,7 +52,7 @@ webhooks:
       {{- end }}
     matchConditions:
       - name: not-own-write
-        expression: {{ include "cel.unlessOwnWrite" . | quote }}
+        expression: {{ include "cel.governedOrProbe" . | quote }}
       - name: created-or-keys-changed
         expression: |-
           request.operation == "CREATE" || {{- include "cel.keysChanged" . | nindent 10 }}
@@ -68,7 +68,7 @@ webhooks:
       {{- include "lifecycle.validatedKinds" $kinds | trim | nindent 6 }}
     matchConditions:
       - name: not-own-write
-        expression: {{ include "cel.unlessOwnWrite" . | quote }}
+        expression: {{ include "cel.governedOrProbe" . | quote }}
       - name: critical
         expression: |- {{- include "cel.critical" . | nindent 10 }}
   - name: namespaces.lifecycle.coder.com

@@ -41,7 +41,7 @@ fn a_wrong_value_gets_the_spelling_to_use() {
 }
 
 #[test]
-fn the_message_is_the_contracts() {
+fn the_message_says_what_to_write() {
     let message = Sim::new().create(template("a").with(DELETION, "Retain")).message;
     assert_eq!(
         message,

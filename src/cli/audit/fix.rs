@@ -3,7 +3,7 @@
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, DEFAULT_NAME};
+use crate::cluster::{Cluster, patch_parameters};
 use crate::model::{Answer, Code, Finding, Key, Object, Place};
 
 pub struct Fix {
@@ -22,11 +22,7 @@ impl Fix {
         let live = cluster.with_default_timeout();
         let annotations: Value = values.iter().map(|(key, value)| (key.as_str(), *value)).collect();
         let patch = Patch::Merge(json!({ "metadata": { "uid": object.uid, "annotations": annotations } }));
-        let parameters = PatchParams {
-            dry_run: self.dry_run,
-            field_manager: Some(DEFAULT_NAME.into()),
-            ..PatchParams::default()
-        };
+        let parameters = PatchParams { dry_run: self.dry_run, ..patch_parameters() };
         if let Some(api) = live.api(&object.kind, Some(&object.namespace)).await? {
             live.call("annotate it", api.patch(&object.name, &parameters, &patch)).await?;
         }

@@ -6,6 +6,7 @@ mod report;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use anyhow::Context;
 use fix::Fix;
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{ListParams, ResourceExt};
@@ -63,7 +64,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let namespace = args.namespace.as_deref();
     let (config, published) = match namespace {
         Some(namespace) => args.release.config_for(&cluster, namespace).await?,
-        None => (args.release.config(&cluster, &args.release.installation()).await?, None),
+        None => {
+            let config = args.release.readable_config(&cluster, &args.release.installation()).await?;
+            (config.context("you may not read the installed configuration; name one namespace with -n, or pass --config")?, None)
+        }
     };
     let progress = progress("reading objects")?;
     let mut report = Report::new(args.output, out, progress.clone());
@@ -86,7 +90,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             progress.inc(page.len() as u64);
         }
     }
-    audit.read_crds_and_control_planes().await?;
+    audit.read_context().await?;
     audit.read_ownerships(&mut report).await?;
     for (name, namespace) in &audit.context.namespaces {
         audit::namespace_findings(&namespace.annotations)
@@ -120,7 +124,8 @@ impl<'a> Audit<'a> {
         }
     }
 
-    async fn read_crds_and_control_planes(&mut self) -> anyhow::Result<()> {
+    /// Reads the CRDs, the control planes and the cleanup records.
+    async fn read_context(&mut self) -> anyhow::Result<()> {
         let live = self.cluster.with_default_timeout();
         for kind in &self.config.kinds {
             self.context.crds.extend(live.crd(kind).await?.map(|crd| (kind.resource.clone(), crd)));
@@ -128,6 +133,12 @@ impl<'a> Audit<'a> {
         match live.control_planes(self.namespace).await {
             Ok(control_planes) => self.context.control_planes = control_planes,
             Err(cause) => notice(&format!("control planes were not audited: {cause}")),
+        }
+        // Only the count of refused deletions depends on these, and a viewer may not read them.
+        if let Some(namespace) = &self.config.operator_namespace
+            && let Ok(names) = self.cluster.config_map_names(namespace).await
+        {
+            self.context.config_maps = Ok(names);
         }
         Ok(())
     }

@@ -11,8 +11,8 @@ use super::sources::{Namespaces, Sources, owners_first};
 use super::{Out, Outcome, connect};
 use crate::config::{Config, Mode};
 use crate::manifest::{File, Manifest, Problem, Repository};
-use crate::model::{Applied, Code, Object, Place, Quoted, Requester};
-use crate::policy::{self, Evaluator, InMemoryCluster, Verdict, Write};
+use crate::model::{Applied, Object, Place};
+use crate::policy::{self, Evaluator, InMemoryCluster, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,18 +94,7 @@ impl<'a> Check<'a> {
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));
         } else if manifest.has_lifecycle_keys() {
-            let (mut verdict, kind) = (Verdict::default(), Quoted(&manifest.kind));
-            if manifest.group == "aggregation.coder.com" {
-                verdict.findings.push(Code::Unsupported.because(format!(
-                    "lifecycle annotations have no effect on a {kind}: its API server runs no admission and drops \
-                     them, so deleting it always deletes the Coder object; remove them"
-                )));
-            } else {
-                verdict.warnings.push(format!(
-                    "{kind} is not a configured kind, so it was not checked; is --config missing?"
-                ));
-            }
-            self.report_verdict(source, verdict);
+            self.report_verdict(source, policy::check_ungoverned(&manifest.group, &manifest.kind));
         }
         None
     }
@@ -119,13 +108,7 @@ impl<'a> Check<'a> {
     /// Mutates and validates the object as a create. If it is admitted, later objects can inherit policies from it.
     async fn create(&mut self, source: Located<'_>, mut object: Object) {
         let evaluator = Evaluator::without_coder(self.config, &self.cluster);
-        let mutation = evaluator.mutate(None, &object, Applied::default()).await;
-        mutation.apply(&mut object);
-        let requester = &Requester::default();
-        let mut verdict = evaluator
-            .validate(Write { old: None, new: &object, requester, dry_run: false, status_only: false })
-            .await;
-        verdict.warnings.splice(..0, mutation.warnings);
+        let verdict = evaluator.predict_write(None, &mut object, Applied::default()).await;
         if object.kind.namespace_defaults && !self.cluster.namespaces.contains_key(&object.namespace) {
             self.report.unknown_namespaces.insert(object.namespace.clone());
         }

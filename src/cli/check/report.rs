@@ -11,7 +11,7 @@ use super::Located;
 use crate::cli::Out;
 use crate::cli::output::{PolicyView, cell};
 use crate::manifest::{File, Lines, Manifest, Problem, Skipped};
-use crate::model::{Code, Deletion, Object, Place, Quoted, Reconcile, count};
+use crate::model::{Code, Deletion, Object, Place, Quoted, Reconcile, count, first_few};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -132,12 +132,10 @@ impl Report {
     fn not_checked(&self) -> Vec<String> {
         let mut checks: Vec<String> = self.not_run.iter().map(|check| (*check).to_owned()).collect();
         if !self.unknown_namespaces.is_empty() {
-            let names: Vec<_> =
-                self.unknown_namespaces.iter().take(5).map(|name| Quoted(name).to_string()).collect();
-            let more = if self.unknown_namespaces.len() > names.len() { ", ..." } else { "" };
+            let names: Vec<_> = self.unknown_namespaces.iter().map(|name| Quoted(name).to_string()).collect();
             checks.push(format!(
-                "the defaults and locks of Namespaces that are not in the input ({}{more})",
-                names.join(", ")
+                "the defaults and locks of Namespaces that are not in the input ({})",
+                first_few(&names)
             ));
         }
         checks

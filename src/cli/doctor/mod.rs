@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use super::connect::{self, Kubeconfig, Release};
-use super::output::Format;
+use super::output::{Format, label};
 use super::{Out, Outcome};
 use crate::cluster::{Cluster, Installation};
 use crate::config::Config;
@@ -151,8 +151,11 @@ impl Doctor {
         const MAX_NAMED: usize = 50;
         let (mut named, mut total) = (Vec::new(), 0);
         let control_planes = self.cluster.with_default_timeout().control_planes(None).await?;
-        let cluster = &InMemoryCluster { control_planes, ..InMemoryCluster::default() };
-        let evaluator = Evaluator::without_coder(&self.config, cluster);
+        let mut cluster = InMemoryCluster { control_planes, ..InMemoryCluster::default() };
+        if let Some(namespace) = &self.config.operator_namespace {
+            cluster.config_maps = Ok(self.cluster.config_map_names(namespace).await?);
+        }
+        let evaluator = Evaluator::without_coder(&self.config, &cluster);
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page {
@@ -164,8 +167,7 @@ impl Doctor {
                     .any(|it| it.code == Code::WouldDelete)
                 {
                     total += 1;
-                    let name = || format!("{}/{}/{}", object.namespace, object.kind.name, object.name);
-                    named.extend((total <= MAX_NAMED).then(name));
+                    named.extend((total <= MAX_NAMED).then(|| label(&object)));
                 }
             }
         }
@@ -185,7 +187,7 @@ impl Doctor {
                 count(total, "object"),
                 named.join(", ")
             ),
-            "detach and delete each of them first",
+            "detach and delete each of them first; `coder-lifecycle explain` gives the steps for one",
         ))
     }
 }

@@ -2,12 +2,12 @@
 
 use anyhow::bail;
 use http_body_util::BodyExt;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, Patch, PostParams};
 use kube::core::Request;
 use serde_json::Value;
 
 use super::change::Change;
-use crate::cluster::{Cluster, DEFAULT_NAME};
+use crate::cluster::{Cluster, patch_parameters, post_parameters};
 use crate::model::{Code, Finding, GROUP};
 
 pub enum DryRun<'a> {
@@ -33,16 +33,12 @@ impl Answer {
 impl DryRun<'_> {
     /// `collection` is the path of the kind's objects.
     pub async fn send(self, cluster: &Cluster, collection: &str) -> anyhow::Result<Answer> {
-        let (to, field_manager) = (Request::new(collection), Some(DEFAULT_NAME.to_owned()));
+        let to = Request::new(collection);
         let request = match self {
             Self::Create(json) => {
-                to.create(&PostParams { dry_run: true, field_manager }, json.to_string().into())?
+                to.create(&PostParams { dry_run: true, ..post_parameters() }, json.to_string().into())?
             }
-            Self::Patch(name, json) => to.patch(
-                name,
-                &PatchParams { dry_run: true, field_manager, ..PatchParams::default() },
-                &Patch::Merge(json),
-            )?,
+            Self::Patch(name, json) => to.patch(name, &patch_parameters().dry_run(), &Patch::Merge(json))?,
             Self::Delete(name) => to.delete(name, &DeleteParams::default().dry_run())?,
         };
         let call = async {

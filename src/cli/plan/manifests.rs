@@ -11,6 +11,7 @@ use crate::cli::sources::{Namespaces, owners_first};
 use crate::config::Config;
 use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::{Code, ControlPlane, ControlPlanes, Finding, Namespace, Object, ObjectKey, Place};
+use crate::policy;
 
 #[derive(Default)]
 pub struct Manifests {
@@ -21,9 +22,11 @@ pub struct Manifests {
     pub keys: BTreeSet<ObjectKey>,
     /// The names of the Namespaces and CRDs that have a manifest, each with its kind.
     pub containers: BTreeSet<(String, String)>,
+    /// The namespace of each manifest that names one, whatever its kind.
+    pub named_namespaces: BTreeSet<String>,
     pub control_planes: ControlPlanes,
-    /// A row for each manifest that cannot be applied.
-    refusals: Vec<Change>,
+    /// A row for each manifest that cannot be applied, or whose annotations have no effect.
+    rows: Vec<Change>,
 }
 
 pub const NAMESPACE: &str = "Namespace";
@@ -41,7 +44,7 @@ impl Manifests {
             bail!("{problem}");
         }
         let mut manifests = Self::read(config, &input.files, namespace);
-        plan.changes.append(&mut manifests.refusals);
+        plan.changes.append(&mut manifests.rows);
         plan.notes.extend(input.skipped.summary());
         Ok(manifests)
     }
@@ -60,10 +63,10 @@ impl Manifests {
         }
         let manifests = Self::read(config, &input.files, namespace);
         let broken = input.files.iter().filter(|it| it.problem.is_some()).map(File::name);
-        plan.has_blind_spot |= input.files.iter().any(|it| it.problem.is_some())
-            || manifests.refusals.iter().any(|it| it.refused);
+        let invalid = manifests.rows.iter().filter(|it| it.refused).map(|it| it.object.clone());
         plan.notes.extend(input.skipped.summary().map(|it| format!("In the base: {it}")));
-        for name in broken.chain(manifests.refusals.iter().map(|it| it.object.clone())) {
+        for name in broken.chain(invalid) {
+            plan.has_blind_spot = true;
             plan.notes
                 .insert(format!("The base's {name} is not valid, so the cluster may hold something else."));
         }
@@ -81,6 +84,7 @@ impl Manifests {
                     .map(|it| it.code.because(format!("{}: {}", file.locate(it.span.as_ref()), it.message)))
                     .collect()
             };
+            all.named_namespaces.extend(manifest.namespace_name().map(str::to_owned));
             if manifest.is_namespace() || manifest.kind == CRD {
                 all.containers.insert((manifest.kind.clone(), name.to_owned()));
             }
@@ -88,12 +92,12 @@ impl Manifests {
                 let row = || Change::of_cluster_object(NAMESPACE, name);
                 match manifest.namespace() {
                     Ok(it) => {
-                        all.refusals.extend(
+                        all.rows.extend(
                             namespaces.add(config, file, manifest, &it).map(|it| row().refused_for(vec![it])),
                         );
                         all.namespaces.insert(name.to_owned(), (manifest.to_json(), it));
                     }
-                    Err(problems) => all.refusals.push(row().refused_for(findings(problems))),
+                    Err(problems) => all.rows.push(row().refused_for(findings(problems))),
                 }
             } else if manifest.kind == ControlPlane::KIND {
                 all.control_planes.insert(
@@ -110,9 +114,9 @@ impl Manifests {
                     }))
                 };
                 match (manifest.object(kind, default_namespace), firsts.get(&key)) {
-                    (Err(problems), _) => all.refusals.push(row().refused_for(findings(problems))),
+                    (Err(problems), _) => all.rows.push(row().refused_for(findings(problems))),
                     (Ok(_), Some(first)) => all
-                        .refusals
+                        .rows
                         .extend(duplicate(*first, (file, manifest)).map(|it| row().refused_for(vec![it]))),
                     (Ok(object), None) => {
                         // Manifests with `generateName` each make an object of their own.
@@ -121,12 +125,10 @@ impl Manifests {
                     }
                 }
             } else if manifest.has_lifecycle_keys() {
-                let warnings = vec![
-                    "its kind is not governed, so its annotations have no effect; is --config missing?"
-                        .into(),
-                ];
-                all.refusals
-                    .push(Change { warnings, ..Change::of_cluster_object(&cell(&manifest.kind), name) });
+                let verdict = policy::check_ungoverned(&manifest.group, &manifest.kind);
+                all.rows.push(
+                    Change::of_cluster_object(&cell(&manifest.kind), name).with_verdict(verdict, config.mode),
+                );
             }
         }
         all.objects = owners_first(config, all.objects);

@@ -22,13 +22,13 @@ use crate::policy::Effect;
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
-    /// The manifests as they were. With this no cluster is asked, and an object that is only here is deleted
+    /// The manifests as they were. With this no cluster is asked, and an object that is only in the base counts as deleted
     #[arg(long, value_name = "PATH")]
     base: Vec<PathBuf>,
     /// Count as deleted the applied objects in the manifests' namespaces that the manifests no longer have
     #[arg(long, conflicts_with = "base")]
     prune: bool,
-    /// Exit with 1 if any object has one of these effects, or may have it unseen
+    /// Exit with 1 if any object has one of these effects, or if a changed chart or kustomization, or a broken base, could hide one
     #[arg(long, value_name = "EFFECT", value_delimiter = ',', value_parser = Effect::NAMES)]
     fail_on: Vec<String>,
     /// The namespace of objects that name none [default: the context's, or default with --base]
@@ -47,17 +47,19 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         let (head, cluster) = (args.sources.read()?, kubeconfig.connect().await?);
         let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
         let config = args.release.config_for(&cluster, namespace).await?.0;
-        let head = Manifests::to_apply(&config, &head, namespace, &mut plan)?;
+        let mut head = Manifests::to_apply(&config, &head, namespace, &mut plan)?;
+        head.named_namespaces.extend(args.namespace.clone());
         on_cluster::plan(&config, &cluster, &head, args.prune, &mut plan).await?;
     } else {
         let (config, namespace) =
             (args.release.local_config()?, args.namespace.as_deref().unwrap_or("default"));
-        let (after, before) = (args.sources.read_at(&args.sources.paths)?, args.sources.read_at(&args.base)?);
+        let after = args.sources.read_at(&args.sources.paths, &args.base)?;
+        let before = args.sources.read_at(&args.base, &args.sources.paths)?;
         let head = Manifests::to_apply(&config, &after, namespace, &mut plan)?;
         let base = Manifests::applied(&config, &before, namespace, &mut plan)?;
         if after.unrendered != before.unrendered {
             plan.has_blind_spot = true;
-            plan.notes.insert("A kustomization, a patch or a Helm template has changed, and this plan does not show what that does. Plan the rendered output instead.".into());
+            plan.notes.insert("A kustomization, a patch or a Helm chart has changed, and this plan does not show what that does. Plan the rendered output instead.".into());
         }
         simulation::plan(&config, &base, &head, &mut plan).await;
     }

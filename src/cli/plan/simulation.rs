@@ -11,8 +11,10 @@ use uuid::Uuid;
 use super::change::{Change, Plan};
 use super::manifests::{CRD, Manifests, NAMESPACE};
 use crate::config::Config;
-use crate::model::{Applied, Key, Object, ObjectKey, Ownership, Quoted, Requester, TargetId, first_few};
-use crate::policy::{Effect, Evaluator, Freshness, InMemoryCluster, Verdict, Write};
+use crate::model::{
+    Applied, Deletion, Key, Object, ObjectKey, Ownership, Quoted, Requester, Source, TargetId, first_few,
+};
+use crate::policy::{Effect, Evaluator, Freshness, InMemoryCluster, Verdict};
 
 struct Simulation<'a> {
     config: &'a Config,
@@ -138,14 +140,8 @@ impl Simulation<'_> {
             new.finalizer_positions.clone_from(&old.finalizer_positions);
             new.recorded_id.clone_from(&old.recorded_id);
         }
-        let (old, requester) = (old.as_deref(), &Requester::default());
-        let mutation = self.evaluator().mutate(old, &new, manifest).await;
-        mutation.apply(&mut new);
-        let mut verdict = self
-            .evaluator()
-            .validate(Write { old, new: &new, requester, dry_run: false, status_only: false })
-            .await;
-        verdict.warnings.splice(..0, mutation.warnings);
+        let old = old.as_deref();
+        let verdict = self.evaluator().predict_write(old, &mut new, manifest).await;
         if self.add(old, &new, verdict) {
             self.cluster.store(new);
         }
@@ -153,10 +149,25 @@ impl Simulation<'_> {
 
     async fn delete(&mut self, key: &ObjectKey) {
         let Some(object) = self.cluster.objects.get(key).map(Arc::clone) else { return };
-        let verdict = self.evaluator().predict_delete(&object).await;
+        let mut verdict = self.evaluator().predict_delete(&object).await;
+        if self.may_predate_its_default(&object) {
+            verdict.warnings.push(
+                "its \"retain\" is only inherited, so the stored object says \"delete\" if it is older than that default; \
+                 make sure with `coder-lifecycle explain`, or lock the Namespace"
+                    .into(),
+            );
+        }
         if self.add(None, &object, verdict) {
             self.cluster.objects.remove(key);
         }
+    }
+
+    /// Stamps never change, so an object can be laxer than its Namespace now is. A lock would refuse its deletion.
+    fn may_predate_its_default(&self, object: &Object) -> bool {
+        let namespace = self.cluster.namespaces.get(&object.namespace);
+        object.retains()
+            && !matches!(object.annotations.source::<Deletion>(), Some(Source::Object | Source::Implied))
+            && !namespace.is_some_and(|it| it.annotations.locks_safe::<Deletion>())
     }
 
     /// Adds a governed object's row, and returns whether its write is admitted.

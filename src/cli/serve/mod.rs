@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::connect::{self, Kubeconfig};
 use super::{Out, Outcome};
 use crate::admission::{Admission, Backend};
-use crate::background::Background;
+use crate::background::{Background, detaches};
 use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
 use crate::coder::Coder;
 use crate::config::Config;
@@ -100,7 +100,7 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
                 kubeconfig
                     .connect_for_watching()
                     .await
-                    .context("--standalone needs no cluster, but this does")?,
+                    .context("serve needs a cluster, unless you pass --standalone")?,
             );
             (Some(Arc::clone(&cluster)), Backend::Cluster(cluster))
         }
@@ -121,6 +121,9 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         tasks.spawn(async move { watched.watch(&kinds).await });
         let (written, of) = (Arc::clone(&cluster), installation.clone());
         tasks.spawn(async move { written.events.write(&written, &of).await });
+        // This outlasts the election, because a replica that is draining still admits deletions.
+        let (detached, under) = (Arc::clone(&cluster), Arc::clone(&config));
+        tasks.spawn(async move { detaches::run(&under, &detached).await });
         background.spawn(Background { config, cluster, coder, installation }.run(resign.clone()));
     }
     let webhook = Arc::new(server::Webhook::new(Admission { config: Arc::clone(&config), coder, backend }));

@@ -12,6 +12,7 @@ use crate::cli::connect::{self, Kubeconfig, Release};
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
 use crate::model::{Quoted, count};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,16 +66,21 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     }
     let namespaces = namespaces(&transfer, namespace, &in_use).await?;
     progress.finish_and_clear();
+    let backup =
+        format!("# This backup holds credentials. Store it as you would a Secret.\n{namespaces}{documents}");
     let contents = format!("{} and {}", count(objects, "governed object"), count(secrets, "Secret"));
     if args.dry_run {
         notice(&format!("a backup would have {contents}"));
     } else {
-        write!(
-            out,
-            "# This backup holds credentials. Store it as you would a Secret.\n{namespaces}{documents}"
-        )?;
+        out.write_all(backup.as_bytes())?;
         notice(&format!(
             "backed up {contents}; the output holds credentials, so store it as you would a Secret"
+        ));
+    }
+    if backup.len() as u64 > text::MAX_BYTES {
+        notice(&format!(
+            "`restore` reads up to {} MiB from one file, so split this backup at `---` lines and give it all the parts",
+            text::MAX_BYTES >> 20
         ));
     }
     Ok(Outcome::from_findings(missing > 0))

@@ -13,11 +13,11 @@ use std::time::Duration;
 use anyhow::Context;
 use dump::Dump;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Api, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{Api, DynamicObject, Patch, PostParams};
 use serde_json::{Value, json};
 
 use super::connect::{Kubeconfig, Release};
-use crate::cluster::{Cluster, DEFAULT_NAME};
+use crate::cluster::{Cluster, patch_parameters, post_parameters};
 use crate::config::Config;
 use crate::model::{Answer, Code, Object};
 
@@ -90,20 +90,12 @@ impl Transfer {
     }
 
     /// Without its cleanup record, the sweeper leaves an object's target alone when the object has gone.
-    async fn remove_cleanup_record(&self, object: &Object) -> anyhow::Result<bool> {
+    async fn remove_cleanup_record(&self, object: &Object) -> anyhow::Result<()> {
         let namespace = self.config.operator_namespace.as_deref();
         anyhow::ensure!(
             object.kind.cleanup_record.is_none() || namespace.is_some(),
             "a cleanup record may make the operator delete its target; have operatorNamespace set in the configuration"
         );
-        Ok(self.cluster.with_default_timeout().remove_cleanup_record(namespace, object).await?)
+        Ok(self.cluster.with_default_timeout().remove_cleanup_record(namespace, object).await.map(drop)?)
     }
-}
-
-fn post_parameters() -> PostParams {
-    PostParams { field_manager: Some(DEFAULT_NAME.into()), dry_run: false }
-}
-
-fn patch_parameters() -> PatchParams {
-    PatchParams { field_manager: Some(DEFAULT_NAME.into()), ..PatchParams::default() }
 }

@@ -10,12 +10,13 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::api::{Api, Patch, ResourceExt};
 use serde_json::Value;
 
+use super::Transfer;
 use super::dump::{self, Dump};
-use super::resume::{Backup, Resumed};
-use super::{Transfer, patch_parameters, post_parameters};
+use super::resume::{self, Backup, Resumed};
 use crate::cli::connect::{self, Kubeconfig, Release};
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
+use crate::cluster::{patch_parameters, post_parameters};
 use crate::config::Config;
 use crate::manifest::{self, Manifest};
 use crate::model::{ObjectKey, Place, Quoted, count, is_dns_label};
@@ -83,7 +84,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 
     let (progress, absent) = (progress("restoring objects")?, &absent);
     let restore = async |backup: &Backup| match absent.contains(&backup.dump.object.namespace) {
-        true => Ok(Resumed::WouldRestore),
+        true => match resume::skipped(&backup.dump) {
+            Some(skipped) => Ok(skipped),
+            None => transfer.rehearse(backup, false).await.map(|()| Resumed::WouldRestore),
+        },
         false => transfer.resume(backup, args.dry_run).await,
     };
     let mut outcomes = stream::iter(&backups).map(&restore).buffered(CONCURRENCY).zip(stream::iter(&backups));
@@ -95,6 +99,12 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         progress.inc(1);
     }
     progress.finish_and_clear();
+    if !absent.is_empty() {
+        notice(&format!(
+            "the webhook was not asked about the objects of {} yet to be made",
+            count(absent.len(), "Namespace")
+        ));
+    }
     let advice = if problems > 0 { "; mend those and run this again" } else { "" };
     notice(&format!("{}, {}{advice}", count(backups.len(), "governed object"), count(problems, "problem")));
     Ok(Outcome::from_findings(problems > 0))

@@ -12,14 +12,17 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::Patch;
 use serde_json::{Value, json};
 
+use super::Transfer;
 use super::dump::Dump;
-use super::{Transfer, patch_parameters};
-use crate::model::{Code, Key, Mirror, Quoted, TargetId};
+use crate::cluster::patch_parameters;
+use crate::model::{Code, Key, Mirror, Object, Quoted, TargetId};
 use crate::policy::ClusterFacts;
 
 pub enum Resumed {
     Restored,
     AlreadyThere,
+    /// The object was there, but its Secret was not.
+    SecretRestored,
     /// It was detached in the backup, so it is detached again.
     Detached,
     Skipped(&'static str),
@@ -32,6 +35,7 @@ impl Display for Resumed {
         match self {
             Self::Restored => f.write_str("restored"),
             Self::AlreadyThere => f.write_str("already there"),
+            Self::SecretRestored => f.write_str("already there, and its Secret was restored"),
             Self::Detached => f.write_str("restored, and detached as it was"),
             Self::Skipped(why) => write!(f, "skipped, because {why}"),
             Self::WouldRestore => f.write_str("would be restored"),
@@ -51,11 +55,8 @@ pub struct Backup {
 impl Transfer {
     pub(super) async fn resume(&self, backup: &Backup, dry_run: bool) -> anyhow::Result<Resumed> {
         let (dump, object) = (&backup.dump, &backup.dump.object);
-        if object.terminating {
-            return Ok(Resumed::Skipped("it was being deleted"));
-        }
-        if !object.kind.retainable && !object.owners.is_empty() {
-            return Ok(Resumed::Skipped("its owner's controller makes such objects itself"));
+        if let Some(skipped) = skipped(dump) {
+            return Ok(skipped);
         }
         let stored = self.stored(object).await?;
         if let Some(stored) = &stored {
@@ -63,23 +64,18 @@ impl Transfer {
                 !stored.object.terminating,
                 "an object of this name is being deleted; run this again once it has gone"
             );
-            if stored.object.uid == object.uid
-                || stored.object.is_auto_detached
-                || (dry_run && !stored.object.is_detached())
-            {
+            if stored.object.is_auto_detached {
                 return Ok(Resumed::AlreadyThere);
+            }
+            if stored.object.uid == object.uid || !stored.object.is_detached() {
+                return self.complete(backup, stored, dry_run).await;
             }
         }
         if dry_run {
-            return self.rehearse(backup, stored.is_some()).await.map(|()| Resumed::WouldRestore);
+            return self.rehearse(backup, stored.is_none()).await.map(|()| Resumed::WouldRestore);
         }
         let record = self.remove_cleanup_record(object).await;
         match stored {
-            Some(stored) if !stored.object.is_detached() => {
-                record?;
-                self.claim_secret(dump, &stored).await?;
-                Ok(Resumed::AlreadyThere)
-            }
             // Nothing can hold this kind's controller back, or nothing needs to.
             None if object.kind.finalizer.is_none() || object.observes() => {
                 record?;
@@ -98,10 +94,43 @@ impl Transfer {
         }
     }
 
-    /// Makes the checks that need no write to have landed.
-    pub(super) async fn rehearse(&self, backup: &Backup, is_held: bool) -> anyhow::Result<()> {
+    /// For an object that is stored and not held. All that it can still lack is its Secret, or the ownership of that.
+    async fn complete(&self, backup: &Backup, stored: &Dump, dry_run: bool) -> anyhow::Result<Resumed> {
+        let (dump, object) = (&backup.dump, &backup.dump.object);
+        let is_successor = stored.object.uid != object.uid;
+        if is_successor && !dry_run {
+            self.remove_cleanup_record(object).await?;
+        }
+        if object.id().is_some() && stored.object.id() != object.id() {
+            // The same object gets another ID whenever its key rotates.
+            ensure!(
+                !is_successor,
+                "an object of this name is there and has another target than the backup's, so nothing was restored"
+            );
+            return Ok(Resumed::AlreadyThere);
+        }
+        let is_missing =
+            match dump.secret_name().filter(|name| stored.secret_name().is_none_or(|it| it == *name)) {
+                Some(name) => self.secret(&object.namespace, name).await?.is_none(),
+                None => false,
+            };
+        if is_missing {
+            self.place_secret(backup, dry_run).await?;
+        }
+        if !dry_run && (is_missing || is_successor) {
+            self.claim_secret(dump, stored).await?;
+        }
+        Ok(match (is_missing, dry_run) {
+            (false, _) => Resumed::AlreadyThere,
+            (true, false) => Resumed::SecretRestored,
+            (true, true) => Resumed::WouldRestore,
+        })
+    }
+
+    /// Makes the checks that need no write to have landed. A create can be tried only where the Namespace exists.
+    pub(super) async fn rehearse(&self, backup: &Backup, tries_create: bool) -> anyhow::Result<()> {
         self.prepare(backup, true).await?;
-        if !is_held {
+        if tries_create {
             self.create_from(backup, true).await?;
         }
         Ok(())
@@ -134,12 +163,7 @@ impl Transfer {
         );
         self.prepare(backup, false).await?;
         if object.recorded_id.is_some() {
-            let live = self.cluster.with_default_timeout();
-            let control_plane = match object.mirrored(Mirror::Url).next() {
-                Some(_) => live.control_plane(&object.namespace, &object.identity.control_plane).await?,
-                None => None,
-            };
-            let url = control_plane.map(|it| it.url).filter(|url| !url.is_empty());
+            let url = self.control_plane_url(object).await?;
             let (api, parameters) = (self.api(object).await?, patch_parameters());
             let status = Patch::Merge(dump.restorable_status(url.as_deref()));
             self.call("write its status", || api.patch_status(&object.name, &parameters, &status)).await?;
@@ -150,6 +174,22 @@ impl Transfer {
         }
         self.annotate("release it", &held.object, json!({ Key::Detach.as_str(): null })).await?;
         Ok(Resumed::Restored)
+    }
+
+    /// The URL to record in place of the backup's. The backup's is kept only if Coder is known under no other.
+    async fn control_plane_url(&self, object: &Object) -> anyhow::Result<Option<String>> {
+        let Some(recorded) = object.mirrored(Mirror::Url).next() else { return Ok(None) };
+        let (live, name) = (self.cluster.with_default_timeout(), &object.identity.control_plane);
+        let url =
+            live.control_plane(&object.namespace, name).await?.map(|it| it.url).filter(|it| !it.is_empty());
+        ensure!(
+            url.is_some()
+                || !self.config.deployments.values().any(|it| it.is_at(recorded) && !it.aliases.is_empty()),
+            "its control plane {} has no URL yet, and with another one than the backup's the controller would replace \
+             the target; run this again once the control plane is up",
+            Quoted(name)
+        );
+        Ok(url)
     }
 
     /// Creates the object, held if its kind can be. The webhook's own denials say what else it needs.
@@ -182,6 +222,14 @@ impl Transfer {
             }
         }
     }
+}
+
+pub fn skipped(Dump { object, .. }: &Dump) -> Option<Resumed> {
+    if object.terminating {
+        return Some(Resumed::Skipped("it was being deleted"));
+    }
+    (!object.kind.retainable && !object.owners.is_empty())
+        .then_some(Resumed::Skipped("its owner's controller makes such objects itself"))
 }
 
 /// Fails if releasing the object would make its controller replace the target, or make a second one.

@@ -7,9 +7,10 @@ use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::json;
 
+use super::Transfer;
 use super::dump::{self, Dump};
 use super::resume::Backup;
-use super::{Transfer, patch_parameters, post_parameters};
+use crate::cluster::{patch_parameters, post_parameters};
 use crate::model::Quoted;
 
 impl Transfer {

@@ -25,10 +25,9 @@ impl Move<'_> {
             self.to
         );
         let evaluator = Evaluator::without_coder(config, &live);
-        let deployment = evaluator
-            .deployment(&source, Freshness::Fresh)
-            .await?
-            .context("no tenant entry covers it, and a move is an adoption")?;
+        let deployment = evaluator.deployment(&source, Freshness::Fresh).await?.context(
+            "no tenant entry covers it, so the copy could not adopt its target; add one under `tenants`",
+        )?;
         ensure!(
             evaluator.deployment(object, Freshness::Fresh).await? == Some(deployment),
             "namespace {} is not in its deployment, {deployment}",
@@ -70,7 +69,7 @@ impl Move<'_> {
             )
             .await?;
         }
-        match transfer.rehearse(&backup, false).await {
+        match transfer.rehearse(&backup, true).await {
             // The old object of a kind that cannot be held still has the target, until it is deleted.
             Err(error) if object.kind.finalizer.is_none() && Code::AlreadyOwned.is_in(&error.to_string()) => {
                 Ok(())

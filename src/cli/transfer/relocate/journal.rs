@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Move;
 use crate::cli::transfer::dump::Dump;
-use crate::cli::transfer::post_parameters;
+use crate::cluster::post_parameters;
 
 const JOURNAL_KEY: &str = "move.json";
 
