@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
+use ignore::WalkBuilder;
 use ignore::gitignore::GitignoreBuilder;
 use serde::Serialize;
 
@@ -45,7 +46,8 @@ impl Repository {
         let mut walk = Walk { excluded: Some(globs.build()?), ..Walk::default() };
         let canonical = |paths: &[PathBuf]| paths.iter().filter_map(|it| it.canonicalize().ok()).collect();
         let (own, apart): (HashSet<PathBuf>, HashSet<PathBuf>) = (canonical(paths), canonical(apart));
-        walk.visited.lock().extend(apart.difference(&own).cloned());
+        let apart = &apart - &own;
+        walk.visited.lock().clone_from(&apart);
         paths.iter().for_each(|path| walk.read(path));
         let mut skipped = Skipped::default();
         walk.ignored.iter().for_each(|path| skipped.add(Reason::Ignored, path));
@@ -84,10 +86,7 @@ impl Repository {
                 None => files.push(file),
             }
         }
-        let chart_files = charts.iter().flat_map(ignore::Walk::new).flatten();
-        unrendered.extend(
-            chart_files.filter_map(|it| Text::read(it.path()).ok()).map(|it| fingerprint(it.content)),
-        );
+        unrendered.extend(charts.iter().flat_map(|chart| chart_fingerprints(chart, &apart)));
         Ok(Self { files, skipped, unrendered })
     }
 
@@ -130,9 +129,24 @@ fn is_template(path: &Path, file: &File) -> bool {
 /// The folder of the chart whose `templates` hold this file. For a subchart it is the outermost one, whose values
 /// reach the subchart too.
 fn chart_of(path: &Path) -> Option<PathBuf> {
-    let (path, is_chart) = (std::path::absolute(path).ok()?, |it: &&Path| it.join("Chart.yaml").exists());
-    path.ancestors().filter(|it| it.ends_with("templates")).filter_map(Path::parent).find(is_chart)?;
-    path.ancestors().filter(is_chart).last().map(Path::to_owned)
+    let path = path.canonicalize().ok()?;
+    let chart_above = |folder: &Path, name: &str| {
+        folder
+            .parent()
+            .filter(|it| folder.ends_with(name) && it.join("Chart.yaml").exists())
+            .map(Path::to_owned)
+    };
+    let innermost = path.ancestors().find_map(|it| chart_above(it, "templates"));
+    std::iter::successors(innermost, |chart| chart_above(chart.parent()?, "charts")).last()
+}
+
+fn chart_fingerprints(chart: &Path, apart: &HashSet<PathBuf>) -> Vec<u64> {
+    let apart = apart.clone();
+    let entries =
+        WalkBuilder::new(chart).filter_entry(move |it| !apart.contains(it.path())).build().flatten();
+    let of_file =
+        |path: &Path| Some(fingerprint((path.strip_prefix(chart).ok()?, std::fs::read(path).ok()?)));
+    entries.filter(|it| it.path().is_file()).filter_map(|it| of_file(it.path())).collect()
 }
 
 /// The files that a kustomization beside or above any of these files uses as patches. A pre-commit hook is given

@@ -52,8 +52,10 @@ impl Evaluator<'_> {
         };
         self.conclude(outcome.await, verdict);
         // A terminating object goes as soon as it loses its finalizer, without another DELETE.
-        let is_last_write =
-            new.terminating && !new.has_finalizer() && !new.lingers && old.is_some_and(Object::has_finalizer);
+        let is_last_write = new.terminating
+            && !new.has_finalizer()
+            && !new.lingers
+            && old.is_some_and(|it| it.has_finalizer() || it.lingers);
         if is_last_write && !self.config.controllers.contains(&write.requester.username) {
             self.conclude(self.guard_cleanup_record(request).await, verdict);
         }

@@ -44,6 +44,10 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         on_control_plane("CoderAIProvider", "leaving")
             .with(DELETION, "retain")
             .set("metadata/finalizers", json!(["coder.com/ai-provider-cleanup"])),
+        on_control_plane("CoderAIProvider", "lingering")
+            .with(DELETION, "retain")
+            .with(DETACH, "true")
+            .set("metadata/finalizers", json!(["lifecycle.coder.com/linger"])),
         on_control_plane("CoderTemplateTest", "test")
             .with(DELETION, "retain")
             .set("metadata/finalizers", json!(["coder.com/template-test-cleanup"])),
@@ -56,8 +60,8 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
     }
     team.delete(KEY, "terminating").ok();
     team.set_status(KEY, "replaced", json!({ "provisionerKeyID": NOBODYS_ID })).ok();
-    team.delete(PROVIDER, "leaving").ok();
-    for name in ["detached", "leaving"] {
+    ["leaving", "lingering"].iter().for_each(|name| _ = team.delete(PROVIDER, name).ok());
+    for name in ["detached", "leaving", "lingering"] {
         let record = cleanup_record_name(&team.get(PROVIDER, name));
         team.within(OPERATOR_NAMESPACE).kubectl(&format!("create configmap {record}")).ok();
     }
@@ -90,6 +94,7 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         closed(|| delete(KEY, "unplain")),
         closed(|| delete("CoderAIProvider", "detached")),
         closed(|| patch(PROVIDER, "leaving", json!({ "metadata": { "finalizers": null } }))),
+        closed(|| patch(PROVIDER, "lingering", json!({ "metadata": { "finalizers": null } }))),
         closed(|| delete("CoderTemplateTest", "test")),
         closed(|| patch(KEY, "replaced", json!({ "spec": { "key": { "name": "other" } } }))),
         closed(|| patch(KEY, "twin", json!({ "spec": { "tags": { "a": "b" } } }))),

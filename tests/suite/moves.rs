@@ -117,3 +117,17 @@ fn a_move_can_be_given_up_at_its_last_step_and_begun_again_with_other_tags() {
     assert_eq!(copy["metadata"]["labels"], json!({ "team": "a" }));
     assert_eq!(copy.annotation("kubectl.kubernetes.io/last-applied-configuration"), "-");
 }
+
+#[test]
+fn a_move_can_be_finished_after_the_copys_key_has_rotated() {
+    let (mut site, name) = (Site::new(&WORLD, Generation::February, RETAINING), unique("key"));
+    site.provision(&provisioner(&name));
+    let words = format!("move {KEY}/{name} -n {} --to-name copy", site.team.namespace);
+    // The sixth write releases the copy.
+    assert!(Interrupter::watch(&[&site.team]).kill_at(7, &WORLD, WORLD.cli_command().args(words.split(' '))));
+    site.team.patch(KEY, "copy", json!({ "spec": { "tags": { "size": "large" } } })).ok();
+    site.operator.settle();
+    WORLD.cli(&words).ok();
+    site.operator.settle();
+    assert!(site.team.get(KEY, &name).is_null() && WORLD.coder.has(recorded_id(&site.team.get(KEY, "copy"))));
+}

@@ -239,6 +239,18 @@ fn a_change_to_a_charts_values_is_a_blind_spot_and_a_base_inside_the_head_is_kep
     folder.write("branch/keys/values.yaml", "a: c");
     plan("main", "branch").exits(1).says("Plan the rendered output");
 
+    for (side, size) in [("root", "large"), ("root/base", "small")] {
+        folder.write(&format!("{side}/Chart.yaml"), "name: keys");
+        folder.write(
+            &format!("{side}/templates/ci.yaml"),
+            format!("apiVersion: coder.com/v1alpha1\n{{{{ {size} }}}}"),
+        );
+    }
+    plan("root/base", "root").exits(1).says("Plan the rendered output");
+    plan("branch/keys/../../main/keys", "branch/keys").exits(1).says("Plan the rendered output");
+    folder.write("root/templates/ci.yaml", "apiVersion: coder.com/v1alpha1\n{{ small }}");
+    plan("root/base", "root").ok();
+
     folder.write("repository/kept.yaml", provisioner("kept").to_string());
     folder.write("repository/base/all.yaml", documents([provisioner("kept"), provisioner("ci")]));
     folder.write("repository/.hidden/ci.yaml", provisioner("ci").to_string());
@@ -278,5 +290,10 @@ fn prune_finds_the_last_object_of_a_namespace() {
         Run::of(&mut command, rest.to_string().as_bytes())
     };
     plan(rest.clone(), &["-n", &team.namespace]).exits(1).says("1 to delete");
+    let mut kubeconfig: Value =
+        serde_saphyr::from_str(&std::fs::read_to_string(&WORLD.admin.kubeconfig).unwrap()).unwrap();
+    kubeconfig["contexts"][0]["context"]["namespace"] = team.namespace.as_str().into();
+    let kubeconfig = WORLD.plane.folder.write(&unique("kubeconfig"), kubeconfig.to_string());
+    plan(rest.clone(), &["--kubeconfig", kubeconfig.to_str().unwrap()]).exits(1).says("1 to delete");
     plan(rest.set("metadata/namespace", team.namespace.as_str()), &[]).exits(1).says("1 to delete");
 }

@@ -282,13 +282,35 @@ fn an_object_that_is_already_there_gets_its_secret_back_and_another_target_is_re
     let (mut site, name, backup) = backed_up(world, Generation::Today);
     let before = (credentials(&site.team), coder_items_named(&world.coder, &name));
     site.team.by_admin().kubectl("delete secrets --all").ok();
-    restore(world, &backup).ok().says("its Secret was restored");
+    // Its first write makes the Secret, and its second makes the object that Secret's owner.
+    let path = world.plane.folder.write(&unique("backup"), &backup);
+    assert!(Interrupter::watch(&[&site.team]).kill_at(
+        2,
+        world,
+        world.cli_command().arg("restore").arg(path)
+    ));
+    restore(world, &backup).ok();
     site.operator.settle();
     assert_eq!((credentials(&site.team), coder_items_named(&world.coder, &name)), before);
 
     let stored = site.team.get(KEY, &name);
     let earlier = stored.set("metadata/uid", NOBODYS_ID).set("status/provisionerKeyID", NOBODYS_ID);
     restore(world, &earlier.to_string()).exits(1).says("has another target than the backup's");
+}
+
+#[test]
+fn an_adopter_that_came_first_is_reported_while_its_key_can_still_be_saved() {
+    let world = &*AUTO_DETACH_WORLD;
+    let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("key"));
+    let id = site.provision(&provisioner(&name));
+    let backup = world.cli(&format!("backup -n {}", site.team.namespace)).ok().out.clone();
+    empty(&site.team);
+    site.team.create(&provisioner(&name).with(ADOPT, &id).with(DELETION, "delete")).ok();
+    restore(world, &backup).exits(1).says("retain and detach it");
+    site.team.patch(KEY, &name, json!({}).with(DELETION, "retain").with(DETACH, "true")).ok();
+    restore(world, &backup).ok();
+    site.operator.settle();
+    assert_eq!((recorded_id(&site.team.get(KEY, &name)), world.coder.has(&id)), (id.as_str(), true));
 }
 
 #[test]

@@ -82,7 +82,7 @@ request.resource.resource == {{ toJson .plural }} && request.resource.group == {
 {{- join "\n  || " (rest $cases | default $cases) }}
 {{- end }}
 
-{{/* Whether an UPDATE that leaves the keys and spec alone still matters. Takes (list kind controllers). */}}
+{{/* Whether an UPDATE that leaves the keys and spec alone still matters. Takes (list kind controllers webhookUsername). */}}
 {{- define "cel.criticalUpdate" -}}
 {{- $kind := index . 0 }}
 {{- $controllers := index . 1 }}
@@ -95,11 +95,13 @@ request.resource.resource == {{ toJson .plural }} && request.resource.group == {
   {{- $cases = append $cases (printf `%s == "true" && %s && !(%s)` (include "cel.annotation" (list "object" "detach" ""))
         (include "cel.hasFinalizer" (list "object" .)) (include "cel.hasFinalizer" (list "oldObject" .))) }}
 {{- end }}
-{{- /* Removing the finalizer ends a deletion, after which a cleanup record would delete a retained target. */}}
+{{- /* Removing the finalizer, or ours, ends a deletion, after which a cleanup record would delete a retained target. */}}
 {{- if and $kind.finalizer $kind.cleanupRecord }}
-  {{- $cases = append $cases (printf `oldObject.metadata.?deletionTimestamp.hasValue() && %s != "delete" && %s && !(%s) && !(request.userInfo.username in %s)`
-        (include "cel.annotation" (list "object" "deletion-policy" "delete")) (include "cel.hasFinalizer" (list "oldObject" $kind.finalizer))
-        (include "cel.hasFinalizer" (list "object" $kind.finalizer)) (toJson ($controllers | default list))) }}
+  {{- $finalizers := toJson (list $kind.finalizer "lifecycle.coder.com/linger") }}
+  {{- $cases = append $cases (printf `oldObject.metadata.?deletionTimestamp.hasValue() && %s != "delete" && !(request.userInfo.username in %s)
+    && %s.exists(f, f in oldObject.metadata.?finalizers.orValue([]) && !(f in object.metadata.?finalizers.orValue([])))`
+        (include "cel.annotation" (list "object" "deletion-policy" "delete"))
+        (toJson (append ($controllers | default list) (index . 2))) $finalizers) }}
 {{- end }}
 {{- $guarded := list }}
 {{- range concat (list $kind.id $kind.createAttempt) ($kind.recorded | default list) | compact }}
@@ -127,7 +129,7 @@ request.operation == "CREATE" || (request.operation == "DELETE" ? (false
 || object.?spec != oldObject.?spec
 {{- range $kinds }}
 || {{ include "cel.isKind" . }} && (
-  {{ include "cel.criticalUpdate" (list . $.Values.config.controllers) }})
+  {{ include "cel.criticalUpdate" (list . $.Values.config.controllers (printf "system:serviceaccount:%s:%s" $.Release.Namespace $.Release.Name)) }})
 {{- end }}
 ))
 {{- end }}

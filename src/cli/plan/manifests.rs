@@ -22,8 +22,8 @@ pub struct Manifests {
     pub keys: BTreeSet<ObjectKey>,
     /// The names of the Namespaces and CRDs that have a manifest, each with its kind.
     pub containers: BTreeSet<(String, String)>,
-    /// The namespace of each manifest that names one, whatever its kind.
-    pub named_namespaces: BTreeSet<String>,
+    /// The namespace of each manifest, whatever its kind.
+    pub used_namespaces: BTreeSet<String>,
     pub control_planes: ControlPlanes,
     /// A row for each manifest that cannot be applied, or whose annotations have no effect.
     rows: Vec<Change>,
@@ -84,7 +84,9 @@ impl Manifests {
                     .map(|it| it.code.because(format!("{}: {}", file.locate(it.span.as_ref()), it.message)))
                     .collect()
             };
-            all.named_namespaces.extend(manifest.namespace_name().map(str::to_owned));
+            if manifest.is_for_a_cluster() && !manifest.is_namespace() {
+                all.used_namespaces.insert(namespace.to_owned());
+            }
             if manifest.is_namespace() || manifest.kind == CRD {
                 all.containers.insert((manifest.kind.clone(), name.to_owned()));
             }

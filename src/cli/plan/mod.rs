@@ -48,7 +48,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
         let config = args.release.config_for(&cluster, namespace).await?.0;
         let mut head = Manifests::to_apply(&config, &head, namespace, &mut plan)?;
-        head.named_namespaces.extend(args.namespace.clone());
+        head.used_namespaces.extend(args.namespace.clone());
         on_cluster::plan(&config, &cluster, &head, args.prune, &mut plan).await?;
     } else {
         let (config, namespace) =

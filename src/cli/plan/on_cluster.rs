@@ -64,7 +64,7 @@ pub async fn plan(
         plan.changes.push(change);
     }
     // A namespace's last governed object may be the one that is pruned, so other manifests count too.
-    let others = head.named_namespaces.iter().filter(|it| prune && is_name(it));
+    let others = head.used_namespaces.iter().filter(|it| prune && is_name(it));
     let namespaces = head.keys.iter().map(|key| &key.namespace).chain(head.namespaces.keys()).chain(others);
     let mut leftovers = Vec::new();
     for namespace in BTreeSet::from_iter(namespaces).difference(&absent) {

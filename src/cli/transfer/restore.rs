@@ -93,7 +93,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let mut outcomes = stream::iter(&backups).map(&restore).buffered(CONCURRENCY).zip(stream::iter(&backups));
     let mut problems = 0;
     while let Some((outcome, backup)) = outcomes.next().await {
-        problems += usize::from(outcome.is_err());
+        problems += usize::from(matches!(outcome, Err(_) | Ok(Resumed::Replaced)));
         let text = outcome.map_or_else(|error| format!("FAILED: {error:#}"), |resumed| resumed.to_string());
         progress.suspend(|| writeln!(out, "{}: {text}", backup.dump.label()).and_then(|()| out.flush()))?;
         progress.inc(1);

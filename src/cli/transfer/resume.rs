@@ -23,6 +23,8 @@ pub enum Resumed {
     AlreadyThere,
     /// The object was there, but its Secret was not.
     SecretRestored,
+    /// A later object of its name is there, and the target has been replaced since the backup.
+    Replaced,
     /// It was detached in the backup, so it is detached again.
     Detached,
     Skipped(&'static str),
@@ -36,6 +38,9 @@ impl Display for Resumed {
             Self::Restored => f.write_str("restored"),
             Self::AlreadyThere => f.write_str("already there"),
             Self::SecretRestored => f.write_str("already there, and its Secret was restored"),
+            Self::Replaced => f.write_str(
+                "NOT RESTORED: an object of this name is there and has another target than the backup's",
+            ),
             Self::Detached => f.write_str("restored, and detached as it was"),
             Self::Skipped(why) => write!(f, "skipped, because {why}"),
             Self::WouldRestore => f.write_str("would be restored"),
@@ -101,23 +106,33 @@ impl Transfer {
         if is_successor && !dry_run {
             self.remove_cleanup_record(object).await?;
         }
-        if object.id().is_some() && stored.object.id() != object.id() {
-            // The same object gets another ID whenever its key rotates.
+        if is_successor {
             ensure!(
-                !is_successor,
-                "an object of this name is there and has another target than the backup's, so nothing was restored"
+                stored.object.identity == object.identity,
+                "an object of this name is there, and declares another target"
             );
-            return Ok(Resumed::AlreadyThere);
+            let lacks_status = object.recorded_id.is_some() && stored.object.recorded_id.is_none();
+            ensure!(
+                !(lacks_status && dump.secret_name().is_some()),
+                "an object of this name is there without its status, so its controller will replace the credential; \
+                 retain and detach it before that happens, and run this again"
+            );
         }
-        let is_missing =
-            match dump.secret_name().filter(|name| stored.secret_name().is_none_or(|it| it == *name)) {
-                Some(name) => self.secret(&object.namespace, name).await?.is_none(),
-                None => false,
-            };
+        if stored.object.identity != object.identity
+            || (object.id().is_some() && stored.object.id() != object.id())
+        {
+            // The same object gets another ID whenever its key rotates.
+            return Ok(if is_successor { Resumed::Replaced } else { Resumed::AlreadyThere });
+        }
+        let Some(name) = dump.secret_name().filter(|name| stored.secret_name().is_none_or(|it| it == *name))
+        else {
+            return Ok(Resumed::AlreadyThere);
+        };
+        let is_missing = self.secret(&object.namespace, name).await?.is_none();
         if is_missing {
             self.place_secret(backup, dry_run).await?;
         }
-        if !dry_run && (is_missing || is_successor) {
+        if !dry_run {
             self.claim_secret(dump, stored).await?;
         }
         Ok(match (is_missing, dry_run) {
