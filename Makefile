@@ -28,7 +28,7 @@ soak:
 	@scripts/tools.sh
 	cargo build --locked --bins
 	SOAK=1 cargo test --locked --test suite -- many_rounds_against a_move_that_is_killed a_flood_cannot_drown \
-		a_restarted_api_server a_burst_beyond_the_limit
+		a_restarted_api_server a_burst_beyond_the_limit many_namespace_edits
 
 # The model test with many more histories than `make test` plays.
 model:

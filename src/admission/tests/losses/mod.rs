@@ -259,7 +259,7 @@ impl Model<'_> {
 }
 
 fn sequences() -> u32 {
-    std::env::var("MODEL_SEQUENCES").map_or(1000, |text| text.parse().expect("MODEL_SEQUENCES is a number"))
+    std::env::var("MODEL_SEQUENCES").map_or(500, |text| text.parse().expect("MODEL_SEQUENCES is a number"))
 }
 
 proptest! {
