@@ -63,10 +63,10 @@ impl Background {
             }
         };
         tokio::select! {
-        () = stop.cancelled() => {}
-        () = election.run() => {}
-        () = terms => {}
-        () = self_checks::run(&background).then(|()| pending()) => {}
+            () = stop.cancelled() => {}
+            () = election.run() => {}
+            () = terms => {}
+            () = self_checks::run(&background).then(|()| pending()) => {}
         }
         election.resign().await;
     }

@@ -66,7 +66,9 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         Some(namespace) => args.release.config_for(&cluster, namespace).await?,
         None => {
             let config = args.release.readable_config(&cluster, &args.release.installation()).await?;
-            (config.context("you may not read the installed configuration; name one namespace with -n, or pass --config")?, None)
+            let problem =
+                "you may not read the installed configuration; name one namespace with -n, or pass --config";
+            (config.context(problem)?, None)
         }
     };
     let progress = progress("reading objects")?;

@@ -103,10 +103,10 @@ impl Transfer {
     async fn complete(&self, backup: &Backup, stored: &Dump, dry_run: bool) -> anyhow::Result<Resumed> {
         let (dump, object) = (&backup.dump, &backup.dump.object);
         let is_successor = stored.object.uid != object.uid;
-        if is_successor && !dry_run {
-            self.remove_cleanup_record(object).await?;
-        }
         if is_successor {
+            if !dry_run {
+                self.remove_cleanup_record(object).await?;
+            }
             ensure!(
                 stored.object.identity == object.identity,
                 "an object of this name is there, and declares another target"
