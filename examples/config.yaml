@@ -1,6 +1,4 @@
 # The webhook's configuration for the examples: the chart's `config:` value, and `check --config`.
-controllers: [system:serviceaccount:coder-system:controller]
-operatorNamespace: coder-system
 deployments:
   prod:
     url: https://coder.example.com

@@ -16,8 +16,7 @@ use crate::review::{Hook, Review};
 
 static FIXTURE: LazyLock<(Config, InMemoryCluster, FakeCoder)> = LazyLock::new(|| {
     let by_label = "tenants:\n  - {namespaceSelector: {matchLabels: {team: acme}}, deployment: prod, organizations: [acme]}";
-    let yaml = include_str!("../examples/config.yaml")
-        .replace("\ntenants:", &format!("\nautoDetach: true\n{by_label}"));
+    let yaml = include_str!("../examples/config.yaml").replace("\ntenants:", &format!("\n{by_label}"));
     let config = Config::parse("fuzz", &yaml).unwrap();
     let mut cluster = InMemoryCluster {
         privileged: Ok(vec!["adopter".into(), config.controllers[0].clone()]),

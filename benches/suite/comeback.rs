@@ -1,4 +1,4 @@
-//! A thousand retained keys are pruned and brought back under `fullRetain`, on two replicas.
+//! A thousand retained keys are pruned and brought back, on two replicas.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ const CLIENTS: usize = 8;
 const KIND: &str = "CoderProvisioner";
 
 pub fn run() {
-    let world = &World::prepare(json!({ "config": { "fullRetain": true } }));
+    let world = &World::prepare(json!({}));
     world.admin.create(&crd("CoderControlPlane")).ok();
     world.install();
     world.add_replicas(2);

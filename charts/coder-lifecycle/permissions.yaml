@@ -1,6 +1,6 @@
 # The webhook's own rights. The chart grants them and `coder-lifecycle doctor` checks them, both from this file.
 #
-# `scope` is Cluster, Namespace for the release's namespace, Operator for `operatorNamespace` if that is set, or
+# `scope` is Cluster, Namespace for the release's namespace, Operator for `operatorNamespace`, or
 # Secrets for each of `secretNamespaces`, which is the whole cluster if there are none.
 # `forEachKind: true` repeats a rule for each governed kind, and fills in {group}, {plural} and {resource}.
 # {release} is the release's name. A rule with `when` applies only to an installation that uses that feature.
@@ -27,14 +27,13 @@
 - {scope: Cluster, group: coder.com, resources: [codercontrolplanes], verbs: [get, list]}
 # This shows which Namespace's deletion would delete every template and workspace.
 - {scope: Cluster, group: aggregation.coder.com, resources: [codertemplates], verbs: [list]}
-# Cleanup records are named after UIDs, so this cannot be limited to them.
-- {scope: Operator, group: "", resources: [configmaps], verbs: [get]}
-# Undoing a detach is an adopt request. templates/auto-detach.yaml limits what these two rules allow.
-- {scope: Cluster, when: autoDetach, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [patch, adopt]}
-- {scope: Operator, when: autoDetach, group: "", resources: [configmaps], verbs: [delete]}
-# The same policy holds these patches to a Secret's owners, and to the status of an object that is being resumed.
-- {scope: Secrets, when: fullRetain, group: "", resources: [secrets], verbs: [get, patch]}
-- {scope: Cluster, when: fullRetain, forEachKind: true, group: "{group}", resources: ["{plural}/status"], verbs: [patch]}
+# Cleanup records are named after UIDs, so only templates/auto-detach.yaml can limit this to them.
+- {scope: Operator, group: "", resources: [configmaps], verbs: [get, delete]}
+# Undoing a detach is an adopt request. The same policy limits what these patches may change.
+- {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [patch, adopt]}
+# It holds these patches to a Secret's owners, and to the status of an object that is being resumed.
+- {scope: Secrets, group: "", resources: [secrets], verbs: [get, patch]}
+- {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}/status"], verbs: [patch]}
 # RBAC cannot limit `create` to one name, so it has a rule of its own.
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [create]}
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], name: "{release}", verbs: [get, update]}

@@ -56,7 +56,7 @@ fn main() {
 
 impl Demo {
     fn start() -> Self {
-        let world = World::start(json!({ "config": { "fullRetain": true } }), 1);
+        let world = World::start(json!({}), 1);
         for (name, organization, id) in TEMPLATES {
             world.coder.add_with("template", name, organization, |item| item.id = id.to_owned());
         }

@@ -3,20 +3,15 @@
 use futures::future::join_all;
 
 use crate::cluster::Live;
-use crate::config::Config;
-use crate::model::{Cascade, Finding, Object, Requester, Unavailable};
+use crate::model::{Finding, Object, Requester, Unavailable};
 use crate::policy::steps::{Occasion, gets_grace};
 use crate::policy::{ClusterFacts, Evaluator};
 
 /// Stores who is deleting an object whose target stays, for `audit`. No failure of this holds the DELETE up.
-pub async fn note_deleter(
-    evaluator: Evaluator<'_>,
-    live: Option<&Live<'_>>,
-    object: &Object,
-    by: &Requester,
-) {
+pub async fn note_deleter(evaluator: Evaluator<'_>, live: &Live<'_>, object: &Object, by: &Requester) {
     let is_first_review = object.auto_detach.is_none() && !object.terminating;
-    if let Some(live) = live.filter(|_| object.means_to_keep() && is_first_review)
+    if object.means_to_keep()
+        && is_first_review
         && let Ok(Some(ownership)) = evaluator.ownership(object).await
         && ownership.spec.holder.uid == object.uid
     {
@@ -26,25 +21,17 @@ pub async fn note_deleter(
 
 /// Returns the reason to refuse the DELETE if the object could not be prepared. If a step has changed the object, the API
 /// server drops our answer, whatever it is, and reviews the DELETE again.
-pub async fn prepare(
-    evaluator: Evaluator<'_>,
-    live: Option<&Live<'_>>,
-    object: &Object,
-    cascade: Cascade,
-) -> Option<Finding> {
-    let cause = match live {
-        Some(live) => live.take_all_steps(evaluator, object, Occasion::Delete(cascade)).await.err()?,
-        None => Unavailable::Failed("there is no cluster in which to detach the object".into()),
-    };
+pub async fn prepare(evaluator: Evaluator<'_>, live: &Live<'_>, object: &Object) -> Option<Finding> {
+    let cause = live.take_all_steps(evaluator, object, Occasion::Delete).await.err()?;
     Some(Finding::from(cause).firm())
 }
 
 /// A Namespace's objects are detached only after its DELETE, which cannot be taken back. So that DELETE is refused if a
 /// detach is known to fail, as when another webhook refuses it or ours has lost its rights. A large Namespace is sampled.
-pub async fn try_detaches(config: &Config, live: &Live<'_>, namespace: &str) -> Option<Finding> {
+pub async fn try_detaches(live: &Live<'_>, namespace: &str) -> Option<Finding> {
     const SAMPLE: usize = 16;
     let mut objects = live.cached_objects(namespace);
-    objects.retain(|it| gets_grace(config, it) && !it.is_detached());
+    objects.retain(|it| gets_grace(it) && !it.is_detached());
     let tries: Vec<_> = objects.iter().take(SAMPLE).map(|it| live.try_detach(it)).collect();
     let outcomes = join_all(tries).await.into_iter();
     let cause = outcomes.filter_map(Result::err).find(|it| matches!(it, Unavailable::Refused(..)))?;

@@ -28,7 +28,6 @@ pub struct TokenAccess {
     pub deployment: String,
     pub target_type: TargetType,
     pub problem: Option<String>,
-    #[serde(default)]
     pub cause: Cause,
 }
 

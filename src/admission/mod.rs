@@ -104,7 +104,7 @@ pub struct Decision {
     pub consent: Option<String>,
 }
 
-/// `live` is the cluster in which to take ownerships. Without one, none is taken.
+/// `live` is the cluster in which to take ownerships and steps. Without one, none is taken.
 pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Decision {
     if let Subject::Stamp { old, new, has_annotations, applied } = &review.subject {
         let mut mutation = evaluator.mutate(old.as_ref(), new, *applied).await;
@@ -136,12 +136,12 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
         Subject::Delete(object, cascade) => {
             let verdict =
                 evaluator.validate_delete_in(&review.version, object, *cascade, &review.requester).await;
-            if review.dry_run || verdict.denies(evaluator.mode) {
+            let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(evaluator.mode)) else {
                 return verdict;
-            }
+            };
             deleting::note_deleter(evaluator, live, object, &review.requester).await;
             match verdict.needs_steps {
-                true => verdict.and(deleting::prepare(evaluator, live, object, *cascade).await),
+                true => verdict.and(deleting::prepare(evaluator, live, object).await),
                 false => verdict,
             }
         }
@@ -157,7 +157,7 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
         Subject::NamespaceDelete(namespace) => {
             let verdict = evaluator.validate_namespace_delete(&review.name, namespace).await;
             match live.filter(|_| verdict.needs_steps && !verdict.denies(evaluator.mode)) {
-                Some(live) => verdict.and(deleting::try_detaches(evaluator.config, live, &review.name).await),
+                Some(live) => verdict.and(deleting::try_detaches(live, &review.name).await),
                 None => verdict,
             }
         }

@@ -11,8 +11,7 @@ use crate::review::{Reply, Review, Subject};
 /// Whether this is a controller trying to put its finalizer back on a detached object. Refusing that is how a detach
 /// works, and it repeats for as long as the object exists.
 pub fn is_routine(config: &Config, review: &Review, reply: &Reply) -> bool {
-    reply.codes == [Code::Detached]
-        && (config.controllers.is_empty() || config.controllers.contains(&review.requester.username))
+    reply.codes == [Code::Detached] && config.is_controller(&review.requester.username)
 }
 
 pub fn decision(config: &Config, review: &Review, decision: &super::Decision, elapsed: Duration) {

@@ -36,7 +36,7 @@ async fn check_token(background: &Background, deployment: &str) {
 /// object of the kind, because a controller's RBAC may be bound only in the namespaces where it works.
 async fn check_controllers(Background { config, cluster, .. }: &Background) {
     let (mut in_use, mut next_full_check) = (BTreeMap::new(), Instant::now());
-    while !config.controllers.is_empty() {
+    loop {
         cluster.cache.wait_until_synced(None).await;
         if Instant::now() >= next_full_check {
             next_full_check = Instant::now() + GUARD_INTERVAL;

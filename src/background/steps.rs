@@ -1,5 +1,5 @@
 //! Takes the steps that no review is waiting for. It finishes a deletion that is under way, undoes one that was refused,
-//! and prepares the objects of a terminating Namespace. Under `fullRetain` it also keeps Secrets and resumes targets.
+//! and prepares the objects of a terminating Namespace. It also keeps Secrets and resumes targets.
 //! Every replica runs this, because none of it can wait for an election, and each write is conditional on what was read.
 
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     let is_doomed = |object: &Object| cache.namespace(&object.namespace).is_some_and(|it| it.terminating);
     let occasion = |object: &Object| Occasion::Stored { namespace_is_terminating: is_doomed(object) };
     let is_being_deleted = |object: &Object| {
-        next_step(config, object, occasion(object), Surroundings::default(), Timestamp::now()) != Step::Done
+        next_step(object, occasion(object), Surroundings::default(), Timestamp::now()) != Step::Done
     };
     let take_steps = async |object: Arc<Object>| {
         let (live, coder) = (cluster.live(), coder.session(Duration::from_secs(10)));
@@ -83,7 +83,7 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
 }
 
 fn is_kept_or_resumed(config: &Config, object: &Object) -> bool {
-    let has_secret = object.recorded_secret.is_some() && config.has_full_retain_in(&object.namespace);
+    let has_secret = object.recorded_secret.is_some() && config.may_read_secrets_in(&object.namespace);
     !object.terminating && (object.resumes.is_some() || (has_secret && object.manages()))
 }
 

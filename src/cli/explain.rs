@@ -71,7 +71,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             &object,
             &evaluator.predict_delete(&object, Cascade::Background).await,
             evaluator,
-            evaluator.is_fully_retained(&object).await?,
+            object.retains() && evaluator.can_keep(&object).await == Ok(true),
         ),
     );
     // A viewer may not read the registrations, and then they are taken to be there.
@@ -143,8 +143,8 @@ fn unguarded(object: &Object, otherwise: &str) -> String {
 fn on_delete(
     object: &Object,
     verdict: &Verdict,
-    Evaluator { config, mode, .. }: Evaluator<'_>,
-    is_fully_retained: bool,
+    Evaluator { mode, .. }: Evaluator<'_>,
+    is_kept: bool,
 ) -> (&'static str, String) {
     let (annotations, target) = (&object.annotations, object.target_name());
     let unanswered = verdict.findings.iter().find(|it| it.code == Code::Unavailable);
@@ -158,7 +158,7 @@ fn on_delete(
             deletes("if it still passes the tenant and identity checks")
         }
         Some(Effect::Delete) => deletes("because its deletion policy is delete"),
-        _ if gets_grace(config, object) && object.control() != Control::Detached => {
+        _ if gets_grace(object) && object.control() != Control::Detached => {
             keeps("because the webhook detaches the object first")
         }
         _ if annotations.has_detach() => keeps("because it is detached"),
@@ -176,7 +176,7 @@ fn on_delete(
         _ if annotations.observes() => keeps("because it only observes"),
         _ => keeps("because its deletion policy is retain"),
     };
-    let secret = object.recorded_secret.as_deref().filter(|_| is_fully_retained);
+    let secret = object.recorded_secret.as_deref().filter(|_| is_kept);
     let secret = secret.map(|it| {
         format!(" Its Secret {} stays too, and creating the object again resumes both.", Quoted(it))
     });

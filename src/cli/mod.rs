@@ -4,6 +4,7 @@ mod adopt;
 mod audit;
 mod check;
 mod connect;
+mod controllers;
 mod doctor;
 mod explain;
 mod init;

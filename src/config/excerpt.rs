@@ -29,10 +29,9 @@ impl Config {
         }
         json["tenants"] = tenants.into();
         json["mode"] = self.mode_in(namespace, Some(labels)).as_str().into();
-        if self.full_retain {
-            (json["autoDetach"], json["fullRetain"]) =
-                (true.into(), self.has_full_retain_in(namespace).into());
-            json["controllers"] = self.controllers.clone().into();
+        if !self.may_read_secrets_in(namespace) {
+            // The list may not be empty, and its real entries are other tenants' business.
+            json["secretNamespaces"] = json!([if namespace == "other" { "another" } else { "other" }]);
         }
         json.to_string()
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::tenant_index::TenantIndex;
 use super::tenants::TenantEntry;
 use super::{Config, Defaults, Deployment, Mode, TOKEN_FOLDER, kinds};
-use crate::model::{Reconcile, base_url, is_dns_label};
+use crate::model::{Reconcile, account_namespace, base_url, is_dns_label};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -19,10 +19,7 @@ struct File {
     mode: Mode,
     defaults: Defaults,
     controllers: Option<Vec<String>>,
-    check_names: Option<bool>,
     stamp_defaults: Option<bool>,
-    auto_detach: bool,
-    full_retain: bool,
     secret_namespaces: Option<Vec<String>>,
     operator_namespace: Option<String>,
     adoption_tolerance: Option<String>,
@@ -41,6 +38,9 @@ struct DeploymentEntry {
     ca_file: Option<PathBuf>,
 }
 
+/// The username of coder-k8s, as its own manifests install it.
+const DEFAULT_CONTROLLER: &str = "system:serviceaccount:coder-system:coder-k8s";
+const REMOVED_KEYS: [&str; 3] = ["fullRetain", "autoDetach", "checkNames"];
 const CHART_VALUES: &str = include_str!("../../charts/coder-lifecycle/values.yaml");
 
 /// Parses a configuration, or a values file of the chart that has one under `config`.
@@ -62,8 +62,13 @@ pub fn parse(yaml: &str) -> Result<Config, String> {
 }
 
 fn from_value(value: Value) -> Result<Config, String> {
-    let public_keys =
-        ["mode", "defaults", "checkNames", "stampDefaults", "autoDetach", "operatorNamespace", "kinds"];
+    if let Some(key) = REMOVED_KEYS.into_iter().find(|key| value.get(key).is_some()) {
+        return Err(format!(
+            "{key}: version 0.4.0 has removed this key, and always does what `true` did; delete it from the values, and \
+             upgrade the webhook as CHANGELOG.md says"
+        ));
+    }
+    let public_keys = ["mode", "defaults", "controllers", "stampDefaults", "operatorNamespace", "kinds"];
     let public_settings =
         public_keys.into_iter().filter_map(|key| Some((key, value.get(key)?.clone()))).collect();
     let says_delete = value.pointer("/defaults/deletionPolicy").is_some_and(|it| it == "delete");
@@ -71,19 +76,21 @@ fn from_value(value: Value) -> Result<Config, String> {
     if says_delete && file.defaults.reconcile_policy == Reconcile::Observe {
         return Err("defaults: observe conflicts with delete; write deletionPolicy: retain".into());
     }
-    let controllers = file.controllers.unwrap_or_default();
+    let controllers = file.controllers.filter(|names| !names.is_empty());
+    let controllers = controllers.unwrap_or_else(|| vec![DEFAULT_CONTROLLER.to_owned()]);
     if let Some(bad) = controllers.iter().find(|name| name.is_empty() || name.contains('*')) {
         return Err(format!(
             "controllers: {bad:?} is not an exact username; write one like system:serviceaccount:NAMESPACE:NAME"
         ));
     }
-    if file.full_retain && controllers.is_empty() {
-        return Err("fullRetain: it needs controllers, to tell their writes to a Secret from anybody else's; write \
-                    controllers: [system:serviceaccount:coder-system:coder-k8s], with your controller's username"
-            .into());
+    if file.secret_namespaces.as_ref().is_some_and(Vec::is_empty) {
+        return Err(
+            "secretNamespaces: the list is empty, so no Secret could be kept; list the namespaces that have \
+                    Coder objects, or remove the key to cover them all"
+                .into(),
+        );
     }
-    let secret_namespaces = file.secret_namespaces.unwrap_or_default();
-    if let Some(bad) = secret_namespaces.iter().find(|name| !is_dns_label(name)) {
+    if let Some(bad) = file.secret_namespaces.iter().flatten().find(|name| !is_dns_label(name)) {
         return Err(format!("secretNamespaces: {bad:?} is not a namespace's name; list each one in full"));
     }
     if let Some(bad) = file.operator_namespace.as_ref().filter(|name| !is_dns_label(name)) {
@@ -108,14 +115,14 @@ fn from_value(value: Value) -> Result<Config, String> {
         mode: file.mode,
         tenant_mode: tenants.iter().filter_map(|it| it.mode).min(),
         defaults: file.defaults,
-        controllers,
         account: None,
-        auto_detach: file.auto_detach || file.full_retain,
-        full_retain: file.full_retain,
-        secret_namespaces,
+        secret_namespaces: file.secret_namespaces,
         stamp_defaults: file.stamp_defaults.unwrap_or(true),
-        operator_namespace: file.operator_namespace,
-        check_names: file.check_names.unwrap_or(true),
+        is_operator_namespace_given: file.operator_namespace.is_some(),
+        operator_namespace: file
+            .operator_namespace
+            .or_else(|| controllers.iter().find_map(|name| account_namespace(name)).map(str::to_owned)),
+        controllers,
         adoption_tolerance: tolerance(file.adoption_tolerance.as_deref().unwrap_or("10m"))?,
         tenants,
         tenant_index,

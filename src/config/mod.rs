@@ -80,17 +80,14 @@ pub struct Config {
     pub tenant_mode: Option<Mode>,
     pub defaults: Defaults,
     pub controllers: Vec<String>,
-    pub check_names: bool,
     /// Whether `delete` and `manage` are written onto an object that gets them only from `defaults`.
     pub stamp_defaults: bool,
-    /// Whether the webhook detaches a retained object itself, in place of refusing its DELETE.
-    pub auto_detach: bool,
-    /// Whether a retained target keeps its Secret, can be resumed, and is lost only with consent.
-    pub full_retain: bool,
-    /// The only namespaces in which the webhook may read Secrets, unless it is empty.
-    pub secret_namespaces: Vec<String>,
-    /// Where the operator keeps its cleanup records.
+    /// The only namespaces in which the webhook may read Secrets. `None` means all.
+    pub secret_namespaces: Option<Vec<String>>,
+    /// Where the operator keeps its cleanup records. It is `None` only if no controller is a ServiceAccount.
     pub operator_namespace: Option<String>,
+    /// If this is false, `operator_namespace` is only taken from `controllers`.
+    pub is_operator_namespace_given: bool,
     pub adoption_tolerance: Duration,
     pub deployments: BTreeMap<String, Deployment>,
     pub tenants: Vec<Tenant>,
@@ -113,7 +110,7 @@ impl Config {
         let Some(path) = path else { return Self::parse("the built-in configuration", "") };
         let file = path.display().to_string();
         match Text::read(path) {
-            // A command that has failed to write the file leaves it so, and the built-in configuration checks no tenant.
+            // A command that has failed to write the file leaves it so, and the built-in configuration has other tenants.
             Ok(text)
                 if text
                     .content
@@ -136,9 +133,12 @@ impl Config {
         file::parse(yaml).map_err(|problem| ConfigError { file: file.to_owned(), problem })
     }
 
-    pub fn has_full_retain_in(&self, namespace: &str) -> bool {
-        self.full_retain
-            && (self.secret_namespaces.is_empty() || self.secret_namespaces.iter().any(|it| it == namespace))
+    pub fn may_read_secrets_in(&self, namespace: &str) -> bool {
+        self.secret_namespaces.as_ref().is_none_or(|names| names.iter().any(|name| name == namespace))
+    }
+
+    pub fn is_controller(&self, username: &str) -> bool {
+        self.controllers.iter().any(|name| name == username)
     }
 
     pub fn is_webhook(&self, username: &str) -> bool {

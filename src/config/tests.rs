@@ -4,15 +4,23 @@ use crate::model::Honor;
 #[test]
 fn with_no_file_the_built_in_kinds_and_defaults_apply() {
     let config = Config::load(None).unwrap();
-    assert_eq!(
-        (config.mode, config.check_names, config.adoption_tolerance.as_secs()),
-        (Mode::Enforce, true, 600)
-    );
+    assert_eq!((config.mode, config.adoption_tolerance.as_secs()), (Mode::Enforce, 600));
     assert_eq!(
         (config.defaults.deletion_policy, config.defaults.reconcile_policy),
         (Deletion::Delete, Reconcile::Manage)
     );
-    assert_eq!((config.kinds.len(), config.tenants.len(), config.controllers.len()), (9, 0, 0));
+    assert_eq!((config.kinds.len(), config.tenants.len()), (9, 0));
+    assert_eq!(config.controllers, ["system:serviceaccount:coder-system:coder-k8s"]);
+    assert_eq!(config.operator_namespace.as_deref(), Some("coder-system"));
+}
+
+#[test]
+fn the_operators_namespace_is_that_of_the_first_service_account() {
+    let config = Config::parse(
+        "file",
+        "controllers: [alice, 'system:serviceaccount:a:b', 'system:serviceaccount:c:d']",
+    );
+    assert_eq!(config.unwrap().operator_namespace.as_deref(), Some("a"));
 }
 
 #[test]
@@ -33,7 +41,11 @@ fn a_mistake_names_the_file_the_key_and_the_fix() {
     let kind = |rest: &str| format!("kinds: {{things.example.com: {{kind: Thing, {rest}}}}}");
     let cases = [
         ("mode: Enforce".into(), "mode", "`enforce`"),
-        ("checknames: false".into(), "checknames", "`checkNames`"),
+        ("stampdefaults: false".into(), "stampdefaults", "`stampDefaults`"),
+        ("fullRetain: true".into(), "fullRetain", "delete it from the values"),
+        ("config: {autoDetach: false}".into(), "config.autoDetach", "delete it from the values"),
+        ("checkNames: false".into(), "checkNames", "delete it from the values"),
+        ("secretNamespaces: []".into(), "secretNamespaces", "remove the key"),
         ("mode: warn\nmode: enforce".into(), "line 2", "keep one"),
         ("mode: [".into(), "line 1", "not valid YAML"),
         ("defaults: {deletionPolicy: Retain}".into(), "defaults.deletionPolicy", "`retain`"),

@@ -27,7 +27,7 @@ pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, desc
 pub use key::{Key, Lookalike};
 pub use kind::{Honor, Kind, Mirror, Pointer};
 pub use mutation::{Applied, Mutation};
-pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester};
+pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester, account_namespace};
 pub use ownership::{Ownership, Phase, Verification};
 pub use ownership_spec::{Holder, KeptSecret, LastHolder, Left, Origin, OwnershipSpec, OwnershipStatus};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};

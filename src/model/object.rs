@@ -195,6 +195,16 @@ impl Object {
             .or_else(|| self.wanted_secret())
     }
 
+    /// Whether it retains a target whose credential its controller has put into a Secret.
+    pub fn retains_credential(&self) -> bool {
+        let has_secret = self.recorded_secret.is_some() && self.has_target();
+        // A spec may name the Secret before the controller has made it.
+        let is_made = self.kind.secret.as_ref().is_some_and(|field| field.is_under("status"))
+            || self.kind.id.is_none()
+            || self.recorded_id.is_some();
+        self.retains() && has_secret && is_made && !self.observes()
+    }
+
     /// The name of the Secret in which its controller will look for the credential next.
     pub fn wanted_secret(&self) -> Option<String> {
         self.kind.secret.as_ref().filter(|_| self.has_target())?;
@@ -268,11 +278,15 @@ impl Requester {
     /// A user known only by name, with the groups that the API server gives such a name.
     pub fn named(username: &str) -> Self {
         let mut groups = vec!["system:authenticated".to_owned()];
-        let account = username.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
-        if let Some((namespace, _)) = account {
+        if let Some(namespace) = account_namespace(username) {
             groups
                 .extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
         }
         Self { username: username.to_owned(), groups: Some(groups), ..Self::default() }
     }
+}
+
+/// The namespace of the ServiceAccount with this username, if it is one.
+pub fn account_namespace(username: &str) -> Option<&str> {
+    Some(username.strip_prefix("system:serviceaccount:")?.split_once(':')?.0)
 }

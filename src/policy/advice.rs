@@ -1,5 +1,6 @@
 //! The fixes that a message may offer. A fix is offered only if the object would be admitted with it.
 
+use super::annotations::honors::is_secret_out_of_reach;
 use super::precedence::inheritance::Inheritance;
 use super::{Evaluator, Freshness};
 use crate::model::{Annotations, Deletion, Honor, Key, Kind, Object, Policy, Reconcile};
@@ -12,6 +13,7 @@ pub struct Advice<'a> {
     kind: Option<&'a Kind>,
     locks_retain: bool,
     locks_observe: bool,
+    is_secret_out_of_reach: bool,
 }
 
 impl Evaluator<'_> {
@@ -22,6 +24,7 @@ impl Evaluator<'_> {
         Advice {
             locks_retain: !matches!(inheritance.floor().await, Ok(Deletion::Delete)),
             locks_observe: !matches!(inheritance.floor().await, Ok(Reconcile::Manage)),
+            is_secret_out_of_reach: is_secret_out_of_reach(self.config, object),
             ..Advice::unlocked(object)
         }
     }
@@ -34,7 +37,13 @@ impl<'a> Advice<'a> {
     }
 
     pub fn for_namespace(annotations: &'a Annotations) -> Self {
-        Self { annotations, kind: None, locks_retain: false, locks_observe: false }
+        Self {
+            annotations,
+            kind: None,
+            locks_retain: false,
+            locks_observe: false,
+            is_secret_out_of_reach: false,
+        }
     }
 
     /// Why writing this value would be refused, if it would.
@@ -48,6 +57,9 @@ impl<'a> Advice<'a> {
                 if self.kind.is_some_and(|kind| !kind.retainable) && !self.annotations.has_detach() =>
             {
                 Some("its kind cannot be retained")
+            }
+            (Key::Deletion, true) if self.is_secret_out_of_reach && !self.annotations.has_detach() => {
+                Some("its namespace is not in secretNamespaces")
             }
             (Key::Reconcile, false) if self.locks_observe => Some(LOCKED),
             (Key::Reconcile, true) if self.kind.is_some_and(|kind| !kind.honors(Honor::Observe)) => {
@@ -70,11 +82,7 @@ impl<'a> Advice<'a> {
 
     /// What to set so that deleting the object keeps its target. It is `None` if that is set already.
     pub fn keep(self, must_detach: bool) -> Option<String> {
-        let controller_deletes = |kind: &Kind| {
-            kind.finalizer.is_some() && (!kind.honors(Honor::Retain) || kind.cleanup_record.is_some())
-        };
-        let needs_detach =
-            (must_detach || self.kind.is_some_and(controller_deletes)) && !self.annotations.has_detach();
+        let needs_detach = must_detach && !self.annotations.has_detach();
         let mut settings = Vec::from_iter(needs_detach.then(|| format!("{}: \"true\"", Key::Detach)));
         if !self.annotations.retains() {
             settings.push(format!("{}: \"retain\"", Key::Deletion));

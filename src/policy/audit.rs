@@ -85,7 +85,7 @@ impl Evaluator<'_> {
         let advice = self.advice(object).await;
         let mut findings = annotations::findings(Carrier::Object, &object.annotations, advice);
         findings.extend(honors::unsupported_observe(object, advice));
-        findings.extend(honors::unsupported_retain(object));
+        findings.extend(honors::unsupported_retain(self.config, object));
         findings.extend(stuck(object, self.now));
         findings.extend(plain_names::offenders(object).last().map(plain_names::finding));
         if let Some(finding) = self.unsupported_scope(object).await {

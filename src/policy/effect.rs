@@ -58,9 +58,7 @@ impl Effect {
             (Observes, Off, true) => Self::Keep,
             (Observes | Detached | AutoDetached | Resuming, _, _) => Self::None,
             (Manages, Off, _) if kind.deletes_targets() => Self::Delete,
-            (Manages, Off | Ignored | Misread, false) if loses_secret_first => {
-                Self::Replace(Replacement::SecretFirst)
-            }
+            (Manages, Off | Misread, false) if loses_secret_first => Self::Replace(Replacement::SecretFirst),
             (Manages, _, _) => Self::Keep,
         }
     }

@@ -7,7 +7,7 @@
 //!             ─▶ effect ─▶ deletion::guards               refuses an effect that loses a target
 //!             ─▶ adoption                                 asks RBAC and Coder, and ends at the first failure
 //! delete    effect ─▶ deletion::guards or deletion::steps `containers` repeats this for a Namespace or a CRD
-//! fullRetain  keeping                                     keeps Secrets, resumes targets, and asks for consent to a loss
+//! retain    keeping                                       keeps Secrets, resumes targets, and asks for consent to a loss
 //! ```
 
 mod adoption;
@@ -31,7 +31,7 @@ mod write;
 pub use adoption::check_identity;
 pub use adoption::status::has_controller;
 pub use advice::Advice;
-pub use annotations::honors::check_ungoverned;
+pub use annotations::honors::{check_ungoverned, is_secret_out_of_reach};
 pub use deletion::guards::check_replacing_adoption;
 pub use deletion::steps;
 pub use effect::{Effect, Replacement};

@@ -18,12 +18,7 @@ impl Evaluator<'_> {
         let actual = if write.status_only { None } else { self.with_actual_honors(write.new).await.ok() };
         let verdict = self.run_checks(Write { new: actual.as_deref().unwrap_or(write.new), ..write }).await;
         let verdict = self.protect_retained(write, verdict).await;
-        let mut verdict =
-            self.record_rescue(write).await.and(verdict).and(self.warn_if_retain_is_not_allowed(write).await);
-        if write.changes(Key::Deletion) && !self.refuses(&verdict) {
-            verdict.warnings.extend(self.warn_if_not_covered(write.new).await);
-        }
-        verdict
+        self.record_rescue(write).await.and(verdict).and(self.warn_if_retain_is_not_allowed(write).await)
     }
 
     /// Mutates `new` and validates it, as the API server would have both hooks do for an unknown user.
@@ -46,7 +41,7 @@ impl Evaluator<'_> {
         self.effect(write, self.is_adopt_request(write, true).await.unwrap_or(true)).await.0
     }
 
-    /// Under `fullRetain` the webhook can see whether an adoption has its credential, and asking may fail.
+    /// The effect of an adoption depends on whether it has its credential, and asking for that may fail.
     async fn effect(self, write: Write<'_>, is_adoption: bool) -> (Effect, Verdict) {
         match Effect::of_write(write, is_adoption) {
             Effect::Adopt => match self.lacks_credential(write).await {
@@ -121,7 +116,7 @@ impl Evaluator<'_> {
             .and(honors::check_detached(write))
             .and(old.filter(|_| new.is_detached()).and_then(underway::check_detachable));
         if write.changes(Key::Deletion) || write.starts_to_manage() {
-            verdict = verdict.and(honors::unsupported_retain(new));
+            verdict = verdict.and(honors::unsupported_retain(self.config, new));
         }
         verdict = verdict.and(plain_names::check(write));
         if write.takes_a_name() || write.changes(Key::Adopt) {

@@ -30,7 +30,7 @@ impl Evaluator<'_> {
             crd.version_to_read(kind).map(|it| format!("use {it}, or ")).unwrap_or_default(),
             kind.resource
         ));
-        let is_controller = self.config.controllers.contains(&write.requester.username);
+        let is_controller = self.config.is_controller(&write.requester.username);
         // Such a write may change the identity of a retained target unseen.
         let is_firm = write.old.is_some_and(|old| old.retention().is_unheeded())
             && !write.status_only

@@ -165,7 +165,7 @@ impl Review {
             match &review.subject {
                 Subject::Stamp { old: Some(old), new, .. } if needs_manifest(old, new) => {}
                 // It may be an object that comes back, which its identity fields decide.
-                Subject::Stamp { old: None, .. } if config.full_retain => {}
+                Subject::Stamp { old: None, .. } => {}
                 _ => return Ok(review),
             }
         }

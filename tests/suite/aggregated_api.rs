@@ -28,7 +28,7 @@ fn the_namespace_that_it_is_pinned_to_is_guarded_even_while_it_is_down_and_no_ot
         .state()
         .names
         .insert("coderworkspaces", (0..10_000).map(|n| format!("acme.user{n}.dev")).collect());
-    try_delete(&coder).ok().says(HARM);
+    try_delete(&coder).refused("would-delete").says(HARM);
 
     assert!(Reader::new(world).follow("templates", |_| {}).len() >= 5);
     world
@@ -83,8 +83,8 @@ fn the_namespace_that_it_is_pinned_to_is_guarded_even_while_it_is_down_and_no_ot
 }
 
 #[test]
-fn under_full_retain_each_namespace_with_a_ready_control_plane_is_guarded_and_retain_fails_closed() {
-    let world = &crate::full_retain::own_world(1);
+fn each_namespace_with_a_ready_control_plane_is_guarded_and_retain_fails_closed() {
+    let world = &operator_world(json!({}), 1);
     let server = Aggregated::start(&world.admin, None);
     let [served, unready, retaining] = [&[], &[], RETAINING].map(|it| world.namespace("team-a", it));
     [&served, &unready].iter().for_each(|it| add_control_plane(it, &world.coder));

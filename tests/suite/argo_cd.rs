@@ -1,13 +1,13 @@
-//! `fullRetain` under real Argo CD. Each test ends by looking at Coder and at the Secret.
+//! Retained keys under real Argo CD. Each test ends by looking at Coder and at the Secret.
 
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::full_retain::{FULL_WORLD, Kept, locked_site};
+use crate::keeping::{Kept, locked_site};
 use crate::prelude::*;
 use crate::support::argo_cd::{ArgoCd, Repository};
 
-static ARGO: LazyLock<ArgoCd> = LazyLock::new(|| ArgoCd::start(&FULL_WORLD.plane));
+static ARGO: LazyLock<ArgoCd> = LazyLock::new(|| ArgoCd::start(&OPERATOR_WORLD.plane));
 
 const WAVE: &str = "argocd.argoproj.io/sync-wave";
 
@@ -21,7 +21,7 @@ struct Team {
 
 impl Team {
     fn new() -> Self {
-        let (world, git, application) = (&*FULL_WORLD, Repository::new(), unique("keys"));
+        let (world, git, application) = (&*OPERATOR_WORLD, Repository::new(), unique("keys"));
         let mut site = locked_site(world, Generation::Today);
         let manifests = [provisioner(&unique("key")), proxy(&unique("proxy"), &world.coder.url)];
         git.commit("keys", &manifests.each_ref());
@@ -140,9 +140,9 @@ fn a_rotation_is_refused_where_the_user_sees_it_and_consent_in_git_counts_once()
 #[ignore = "`make test-gitops` runs it"]
 fn after_move_the_old_application_lets_go_of_the_key_and_the_new_one_takes_it() {
     let (mut team, mut site, other) =
-        (Team::new(), locked_site(&FULL_WORLD, Generation::Today), unique("other"));
+        (Team::new(), locked_site(&OPERATOR_WORLD, Generation::Today), unique("other"));
     let (from, to) = (team.site.team.namespace.clone(), site.team.namespace.clone());
-    FULL_WORLD.cli(&format!("move {KEY}/{} -n {from} --to-namespace {to}", team.all[0].name)).ok();
+    OPERATOR_WORLD.cli(&format!("move {KEY}/{} -n {from} --to-namespace {to}", team.all[0].name)).ok();
     team.all[0].admin = site.team.by_admin();
     let ([key, proxy], uid) = (team.manifests(), team.all[0].stored()["metadata"]["uid"].take());
     // The manifest is still in the old folder, and must not bring a second object for the key.
@@ -181,7 +181,7 @@ fn a_held_object_is_progressing_and_the_next_wave_waits_for_it() {
     });
     assert!(admin.get("ConfigMap", "later").is_null());
 
-    add_control_plane(&admin, &FULL_WORLD.coder);
+    add_control_plane(&admin, &OPERATOR_WORLD.coder);
     ARGO.await_sync(&team.application).ok();
     assert!(!admin.get("ConfigMap", "later").is_null());
     team.assert_resumed_with_no_drift();
@@ -190,7 +190,7 @@ fn a_held_object_is_progressing_and_the_next_wave_waits_for_it() {
 #[test]
 #[ignore = "`make test-gitops` runs it"]
 fn an_app_of_apps_deploys_the_webhook_before_the_keys_and_its_deletion_is_undone() {
-    let world = &World::prepare(json!({ "config": { "fullRetain": true } }));
+    let world = &World::prepare(json!({}));
     install_operator_crds(world);
     let (argo, git) = (ArgoCd::start(&world.plane), Repository::new());
     let mut site = locked_site(world, Generation::Today);

@@ -122,12 +122,13 @@ fn every_option_renders_objects_that_the_api_server_takes() {
 }
 
 #[test]
-fn the_webhook_may_read_one_secret_and_write_no_governed_object() {
+fn the_webhook_may_neither_list_secrets_nor_delete_or_replace_what_it_guards() {
     let account = WORLD.admin.by("system:serviceaccount:coder-lifecycle:coder-lifecycle");
     let forbidden = [
-        "get secrets -A",
+        "list secrets -A",
         "list secrets",
-        "get secrets/other",
+        "delete secrets -A",
+        "delete templates.example.com -A",
         "update templates.example.com",
         "delete validatingwebhookconfigurations",
     ];
@@ -135,6 +136,29 @@ fn the_webhook_may_read_one_secret_and_write_no_governed_object() {
         account.kubectl(&format!("auth can-i {words}")).exits(1).says("no");
     }
     account.kubectl("auth can-i get secrets/coder-lifecycle-ca").ok();
+}
+
+#[test]
+fn one_nested_field_of_a_kind_is_merged_as_the_binary_merges_it() {
+    let kinds = json!({ "coderprovisioners.coder.com": { "mirrors": { "/status/tagsHash": null } } });
+    for helm in ["helm", "helm3"] {
+        let registration =
+            |values: Value| of_kind(&objects(helm, &values), "ValidatingWebhookConfiguration").clone();
+        assert_eq!(
+            registration(json!({}).set("config/kinds", kinds.clone())),
+            registration(json!({})),
+            "{helm}"
+        );
+    }
+}
+
+#[test]
+fn only_what_the_build_needs_gets_into_the_image() {
+    let ignored = std::fs::read_to_string(project(".dockerignore")).unwrap();
+    let mut patterns = ignored.lines().filter(|it| !it.starts_with('#'));
+    assert_eq!(patterns.next(), Some("*"));
+    assert!(patterns.all(|it| project(it.strip_prefix('!').unwrap()).exists()));
+    assert!(std::fs::read_to_string(project(".gitignore")).unwrap().lines().any(|it| it == "/token"));
 }
 
 #[test]

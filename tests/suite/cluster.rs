@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::full_retain::{Kept, locked_site};
+use crate::keeping::{Kept, locked_site};
 use crate::prelude::*;
 use crate::support::built;
 use crate::support::coder::WEBHOOK_TOKEN;

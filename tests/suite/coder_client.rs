@@ -27,7 +27,7 @@ fn declaring(lab: &Lab, of: &str, name: &str) -> Value {
 }
 
 fn adopt(lab: &Lab, of: &str, name: &str, id: &str) -> Run {
-    lab.team.dry_run(&declaring(lab, of, name).with(ADOPT, id))
+    lab.team.dry_run(&declaring(lab, of, name).with(ADOPT, id).with(ALLOW_LOSS, "there is no backup"))
 }
 
 fn create(lab: &Lab, of: &str, name: &str) -> Run {

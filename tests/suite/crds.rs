@@ -72,7 +72,11 @@ fn a_second_version_gets_the_same_verdict_or_is_unsupported() {
             .says(&format!("[{id_code}]"))
             .exits(403);
         assert!(world.ownership("template", &theirs).is_null());
-        in_v2(&team, Method::DELETE, kind, "/mine", None).refused("would-delete").says(&name);
+        team.annotate(kind, "mine", DELETION, "delete").ok();
+        eventually("its DELETE is reviewed", || {
+            in_v2(&team, Method::DELETE, kind, "/mine?dryRun=All", None).err.contains(&name)
+        });
+        team.annotate(kind, "mine", DELETION, "retain").ok();
         if kind == "Pinned" {
             in_v2(&team, Method::POST, kind, "", Some(&v2(&unique("free")))).ok();
         }
@@ -93,7 +97,7 @@ fn a_kind_stays_guarded_when_its_crd_no_longer_has_the_configured_version() {
         &graduate(&unique("free")).with(DELETION, "retain").set("metadata/finalizers", json!([CLEANUP])),
     )
     .ok();
-    team.delete("Graduate", "a").refused("would-delete");
+    team.patch("Graduate", "a", json!({}).set("spec/name", unique("other"))).refused("would-delete");
     team.annotate("Graduate", "a", DELETION, "delete").ok();
     eventually("a routine delete is reviewed too", || {
         team.kubectl("delete graduate a --dry-run=server").err.contains("this deletes")
@@ -151,8 +155,8 @@ fn a_cluster_scoped_kind_works_without_a_type_and_is_unsupported_with_one() {
     let dependent = team.create(&template(&unique("dependent")).owned_by(&[&owner]));
     assert_eq!(dependent.ok().json().stamps(), "retain/owner -/default");
     world.cli(&format!("audit -n {}", team.namespace)).ok().says("1 governed object");
-    world.cli("explain fleet/fleet").ok().says("is refused").never_says("in namespace");
-    admin.kubectl("delete fleet fleet").refused("would-delete");
+    world.cli("explain fleet/fleet").ok().says("the webhook detaches").never_says("in namespace");
+    admin.kubectl("delete crd fleets.example.com --dry-run=server").refused("would-delete");
     admin.delete("Namespace", &team.namespace).ok();
     let global = object("Global", "global", json!({ "name": "global", "organization": "acme" }));
     eventually("the kind is served", || create(&global).status != 404);

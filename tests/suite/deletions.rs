@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::auto_detach::{assert_kept, refuse_deletes};
+use crate::detaching::{assert_kept, refuse_deletes};
+use crate::keeping::Kept;
 use crate::prelude::*;
 use crate::support::hook::Hook;
-use crate::support::operator::Operator;
+use crate::support::operator::{Environment, Operator};
 
 const TEST: &str = "CoderTemplateTest";
 pub const LINGER: &str = "lifecycle.coder.com/linger";
@@ -14,7 +15,7 @@ pub const AUTO_DETACHED: &str = "lifecycle.coder.com/auto-detached";
 
 #[test]
 fn a_cleanup_record_that_cannot_be_removed_refuses_every_review_of_the_delete() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("provider"));
     let provider = site.run(&on_control_plane(PROVIDER, &name));
     site.team.annotate(PROVIDER, &name, DETACH, "true").ok();
@@ -44,7 +45,7 @@ fn a_cleanup_record_that_cannot_be_removed_refuses_every_review_of_the_delete() 
 
 #[test]
 fn a_failed_delete_gives_nothing_up_until_a_person_sets_detach() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let [mut ours, mut theirs] = [RETAINING, &[]].map(|it| Site::new(world, Generation::February, it));
     let name = unique("key");
     let id = ours.provision(&provisioner(&name));
@@ -72,7 +73,7 @@ fn a_failed_delete_gives_nothing_up_until_a_person_sets_detach() {
 
 #[test]
 fn a_reconcile_that_began_before_a_detach_by_hand_still_finds_the_secret() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("key"));
     let read_before = site.run(&provisioner(&name));
     let (team, secret) = (&site.team, read_before.text("status/secretRef/name"));
@@ -93,24 +94,8 @@ fn a_reconcile_that_began_before_a_detach_by_hand_still_finds_the_secret() {
 }
 
 #[test]
-fn a_retained_proxy_has_to_go_before_its_secret() {
-    let world = &*AUTO_DETACH_WORLD;
-    let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("proxy"));
-    site.run(&proxy(&name, &world.coder.url));
-    let (before, admin) = (coder_items_named(&world.coder, &name), site.team.by_admin());
-    let delete_namespace = format!("delete namespace {} --wait=false", admin.namespace);
-    for request in [&format!("delete {PROXY} {name} --cascade=foreground"), &delete_namespace] {
-        admin.kubectl(request).refused("would-delete").says("PrunePropagationPolicy=background");
-    }
-    site.team.kubectl(&format!("delete {PROXY} {name} --cascade=background")).ok();
-    admin.kubectl(&delete_namespace).ok();
-    site.operator.settle();
-    assert_eq!((before.len(), coder_items_named(&world.coder, &name)), (1, before));
-}
-
-#[test]
 fn a_template_test_never_lingers_and_is_refused_while_a_finalizer_would_keep_it() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = Site::new(world, Generation::Today, &[]);
     let manifest = on_control_plane(TEST, "test").with(DELETION, "retain");
     let workspace = site.run(&manifest).text("status/workspaceID").to_owned();
@@ -132,27 +117,27 @@ fn a_template_test_never_lingers_and_is_refused_while_a_finalizer_would_keep_it(
 
 #[test]
 fn no_deployer_reports_success_onto_an_object_that_lingers() {
-    let world = &*AUTO_DETACH_WORLD;
-    let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("key"));
+    let world = &*OPERATOR_WORLD;
+    let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("provider"));
     let (team, folder, chart) = (site.team.by_admin(), &world.plane.folder, unique("chart"));
     folder.write(&format!("{chart}/Chart.yaml"), "{apiVersion: v2, name: ci, version: 1.0.0}");
-    folder.write(&format!("{chart}/templates/key.yaml"), provisioner(&name).to_string());
+    folder.write(&format!("{chart}/templates/provider.yaml"), on_control_plane(PROVIDER, &name).to_string());
     let chart = folder.join(&chart).display().to_string();
     let helm = |words: &[&str]| world.plane.helm_in(&team.namespace, "helm", words);
     helm(&["install", "ci", &chart]).ok();
     site.operator.settle();
     // A time in the future keeps it lingering however slow this machine is.
-    let set_time = |time: Value| team.annotate(KEY, &name, "lifecycle.coder.com/record-removed", time);
+    let set_time = |time: Value| team.annotate(PROVIDER, &name, "lifecycle.coder.com/record-removed", time);
     set_time(json!(jiff::Timestamp::now() + Duration::from_secs(600))).ok();
     helm(&["uninstall", "ci"]).ok();
 
     helm(&["install", "ci", &chart]).exits(1).says("will be gone in a few seconds").says("[unavailable]");
     for command in ["apply", "apply --server-side", "replace"] {
-        let run = team.kubectl_with(command, provisioner(&name));
+        let run = team.kubectl_with(command, on_control_plane(PROVIDER, &name));
         run.exits(1).says("will be gone in a few seconds").says("[unavailable]");
     }
     set_time(Value::Null).ok();
-    eventually("it has gone", || team.get(KEY, &name).is_null());
+    eventually("it has gone", || team.get(PROVIDER, &name).is_null());
 }
 
 #[test]
@@ -172,18 +157,21 @@ fn a_key_that_is_rescued_while_it_terminates_is_retained_and_no_leak() {
 
 #[test]
 fn a_key_is_not_detached_in_the_middle_of_its_replacement() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("key"));
     let old = site.run(&provisioner(&name));
     // This is where today's controller stands between making the new key and writing it into the Secret.
+    Kept::of(world, &site.team, provisioner(&name)).await_keeping();
     world.coder.change(recorded_id(&old), |key| key.deleted = true);
-    site.team.by_admin().delete("Secret", old.text("status/secretRef/name")).ok();
+    let secret = site.team.get("Secret", old.text("status/secretRef/name"));
+    site.team.by(CONTROLLER).update(&secret.set("data", Value::Null)).unwrap();
     let new = world.coder.add("provisioner-key", &name, "acme");
     let entry = json!({ "coderURL": world.coder.url, "organizationID": old["status"]["organizationID"], "keyID": new });
     site.team.by(CONTROLLER).set_status(KEY, &name, json!({ "pendingKeys": [entry] })).ok();
 
     site.team.annotate(KEY, &name, DETACH, "true").refused("unavailable").says("/status/pendingKeys");
     site.team.delete(KEY, &name).refused("unavailable").says("/status/pendingKeys");
+    world.admin.annotate("Namespace", &site.team.namespace, ALLOW_LOSS, "the team has left").ok();
     world.admin.delete("Namespace", &site.team.namespace).refused("unavailable").says("/status/pendingKeys");
     site.operator.settle();
     let finished = site.team.get(KEY, &name);
@@ -194,7 +182,7 @@ fn a_key_is_not_detached_in_the_middle_of_its_replacement() {
 
 #[test]
 fn another_mutator_that_marks_every_update_does_not_block_a_detach() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("key"));
     let (key, team) = (site.run(&provisioner(&name)), &site.team);
     let hook = Hook::start(|request| {
@@ -215,14 +203,15 @@ fn another_mutator_that_marks_every_update_does_not_block_a_detach() {
 
 #[test]
 fn a_namespace_whose_keys_cannot_be_detached_is_not_deleted() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("key"));
     let (id, team) = (site.provision(&provisioner(&name)), &site.team);
     let hook = Hook::start(|_| json!({ "allowed": false, "status": { "message": "it lacks a label" } }));
     let registration =
         hook.registration("ValidatingWebhookConfiguration", &unique("labels"), "UPDATE", &team.namespace);
     register(team, &registration, || !team.annotate(KEY, &name, "note", unique("x")).is_ok());
-    // The review has under a second for its dry runs, which a busy machine can use up.
+    world.admin.annotate("Namespace", &team.namespace, ALLOW_LOSS, "the team has left").ok();
+    // A busy machine can use up the time that the review has for its dry runs.
     let delete = || world.admin.delete("Namespace", &format!("{}?dryRun=All", team.namespace));
     eventually("the DELETE is refused", || delete().err.contains("it lacks a label"));
     assert!(world.coder.has(&id));
@@ -230,7 +219,7 @@ fn a_namespace_whose_keys_cannot_be_detached_is_not_deleted() {
 
 #[test]
 fn slow_writes_neither_shorten_the_grace_nor_keep_a_record_in_place() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("slow"));
     let [key, provider] = [provisioner(&name), on_control_plane(PROVIDER, &name)].map(|it| site.run(&it));
     let (team, landed) = (&site.team, Arc::new(parking_lot::Mutex::new(None)));
@@ -249,9 +238,9 @@ fn slow_writes_neither_shorten_the_grace_nor_keep_a_record_in_place() {
     register(team, &registration, || {
         team.kubectl(&format!("label {KEY} {name} --overwrite a=b")).err.contains("slow")
     });
-    team.delete(KEY, &format!("{name}?propagationPolicy=Foreground")).ok();
-    assert!(landed.lock().unwrap().elapsed() >= Duration::from_secs(3));
     team.kubectl(&format!("delete {PROVIDER} {name}")).ok();
+    assert!(landed.lock().unwrap().elapsed() >= Duration::from_secs(3));
+    team.delete(KEY, &format!("{name}?propagationPolicy=Foreground")).ok();
     site.operator.settle();
     [key, provider].iter().for_each(|it| assert_kept(world, it));
 }

@@ -10,7 +10,7 @@ fn a_healthy_installation_passes_in_warn_mode_too() {
 
 #[test]
 fn doctor_names_the_true_cause() {
-    let world = &World::prepare(json!({ "config": { "autoDetach": true } }));
+    let world = &World::prepare(json!({}));
     world.values.lock()["config"]["deployments"]["prod"].as_object_mut().unwrap().remove("tokenFile");
     world.values.lock()["config"]["tenants"] = json!([
         { "namespaces": ["default"], "deployment": "prod", "organizations": ["acmee"] },
@@ -42,6 +42,7 @@ fn doctor_names_the_true_cause() {
     // Every right that the chart grants is missed once it is gone.
     let roles = [
         ("clusterrole", NAME, NAME),
+        ("clusterrole", "coder-lifecycle-secrets", NAME),
         ("role", NAME, NAME),
         ("role", "coder-lifecycle-cleanup-records", OPERATOR_NAMESPACE),
     ];

@@ -1,6 +1,6 @@
 //! The guides' commands, as the docs give them.
 
-use crate::full_retain::{Kept, locked_site, own_world};
+use crate::keeping::{Kept, locked_site, own_world};
 use crate::prelude::*;
 use crate::support::coder::WEBHOOK_TOKEN;
 use crate::support::guide::Reader;
@@ -50,7 +50,7 @@ fn five_steps_protect_thirty_keys_in_four_namespaces() {
 
 #[test]
 fn the_other_guides_do_their_jobs_and_lose_nothing_in_coder() {
-    let world = &operator_world(json!({ "config": { "fullRetain": true } }), 1);
+    let world = &operator_world(json!({}), 1);
     let mut sites = ["team-a", "team-a-prod"].map(|name| {
         world.admin.create(&namespace(name, &[])).ok();
         Site::at(world.admin.within(name), &world.coder, Generation::Today)

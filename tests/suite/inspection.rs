@@ -24,7 +24,7 @@ fn explain_says_what_a_delete_does_and_why() {
     let report = explain(&format!("CoderProvisioner/{key} -o json")).ok().json();
     assert_eq!(
         (report.text("onDelete/effect"), report.text("deletionPolicy/source")),
-        ("refused", "namespace")
+        ("keeps", "namespace")
     );
     team.create(&object("CoderWorkspaceProxy", "proxy", json!({}))).ok();
     explain("coderworkspaceproxy/proxy").ok().says("no finalizer to guard").never_says("keeps");
@@ -136,7 +136,7 @@ fn a_viewer_reads_their_namespaces_status_and_nothing_of_another_tenant() {
 
 #[test]
 fn a_viewer_runs_explain_and_audit_and_learns_nothing_of_another_tenant() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (ours, elsewhere, name) =
         (world.namespace("team-a", &[]), world.namespace("team-a", &[]), unique("viewed"));
     ours.create(&finalized_provisioner(&name).with(DELETION, "retain")).ok();
@@ -236,11 +236,10 @@ fn a_viewer_and_an_administrator_get_the_same_findings() {
 }
 
 #[test]
-fn doctor_and_audit_see_a_cleanup_record_that_outlived_a_detach() {
+fn doctor_sees_a_cleanup_record_that_outlived_a_detach() {
     let world = &operator_world(json!({}), 1);
     let mut site = Site::new(world, Generation::Today, RETAINING);
     site.run(&on_control_plane(PROVIDER, "openai"));
     site.team.annotate(PROVIDER, "openai", DETACH, "true").ok();
     world.cli("doctor --uninstall").exits(1).says("FAIL  uninstall").says("CoderAIProvider/openai");
-    assert_eq!(world.cli("audit -o json").json()["onDelete"]["refused"], 1);
 }

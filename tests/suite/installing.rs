@@ -13,8 +13,6 @@ fn helm(plane: &Plane, program: &str, namespace: &str, words: &str) -> Run {
     plane.helm_in(namespace, program, &words.split(' ').collect::<Vec<_>>())
 }
 
-const FULL_RETAIN: &str = "--set config.fullRetain=true,config.controllers={operator}";
-
 #[test]
 fn what_cannot_work_is_refused_before_anything_is_created() {
     let plane = &Plane::start();
@@ -23,10 +21,22 @@ fn what_cannot_work_is_refused_before_anything_is_created() {
         for words in ["lifecycle.v2 CHART", "2nd CHART", "a CHART --set fullnameOverride=Guard"] {
             install(words).exits(1).says("cannot be the name of a Service");
         }
+        install("a CHART")
+            .exits(1)
+            .says(r#""coder-system", in which coder-k8s"#)
+            .says("set config.controllers");
+        for key in ["fullRetain=true", "autoDetach=false", "checkNames=false"] {
+            let refusal = format!("config.{}: version 0.4.0 has removed", key.split('=').next().unwrap());
+            install(&format!("a CHART --set config.{key}")).exits(1).says(&refusal).says("delete it");
+        }
+        install("a CHART --set-json config.secretNamespaces=[]")
+            .exits(1)
+            .says("the list is empty")
+            .says("remove the key");
         install("a CHART --set config.operatorNamespace=absent")
             .exits(1)
             .says(r#"config.operatorNamespace: the namespace "absent" does not exist"#);
-        install(&format!("a CHART {FULL_RETAIN},config.secretNamespaces={{default,absent}}"))
+        install("a CHART --set config.controllers={operator},config.secretNamespaces={default,absent}")
             .exits(1)
             .says(r#"config.secretNamespaces: the namespace "absent" does not exist"#);
     }
@@ -38,18 +48,19 @@ fn what_cannot_work_is_refused_before_anything_is_created() {
 #[test]
 fn a_release_takes_over_what_an_uninstalled_one_in_another_namespace_has_left() {
     let plane = &Plane::start();
+    plane.admin.create(&namespace(OPERATOR_NAMESPACE, &[])).ok();
     let uid = || {
         plane.admin.get("CustomResourceDefinition", "coderownerships.lifecycle.coder.com")["metadata"]["uid"]
             .take()
     };
-    helm(plane, "helm", "first", &format!("install first CHART {FULL_RETAIN}")).ok();
+    helm(plane, "helm", "first", "install first CHART").ok();
     let crd = uid();
     helm(plane, "helm", "second", "install second CHART").exits(1).says("invalid ownership metadata");
     let mut installed = "first";
     for (program, name) in [("helm", "second"), ("helm3", "third")] {
         helm(plane, "helm", installed, &format!("uninstall {installed}")).ok();
         for command in ["install", "upgrade"] {
-            helm(plane, program, name, &format!("{command} {name} CHART {FULL_RETAIN}")).ok();
+            helm(plane, program, name, &format!("{command} {name} CHART")).ok();
             let policies = plane.admin.kubectl("get validatingadmissionpolicies -o yaml");
             policies
                 .ok()
@@ -63,32 +74,11 @@ fn a_release_takes_over_what_an_uninstalled_one_in_another_namespace_has_left() 
 }
 
 #[test]
-fn a_namespace_that_has_gone_can_be_taken_off_the_list_of_secret_namespaces() {
-    let plane = &Plane::start();
-    plane.admin.create(&namespace("gone", &[])).ok();
-    let deploy = |list| {
-        helm(
-            plane,
-            "helm",
-            NAME,
-            &format!("upgrade --install a CHART {FULL_RETAIN},config.secretNamespaces={list}"),
-        )
-    };
-    deploy("{default,gone}").ok();
-    plane.admin.kubectl("delete validatingwebhookconfiguration a").ok();
-    plane.start_manager();
-    eventually("the namespace has gone", || plane.admin.delete("Namespace", "gone").status == 404);
-    deploy("{default}").ok();
-}
-
-#[test]
 fn as_a_subchart_it_leaves_the_releases_name_to_its_parent() {
     let parent = Folder::new();
     parent.write("Chart.yaml", "{apiVersion: v2, name: platform, version: 1.0.0}");
-    let values = json!({ "fullnameOverride": "guard", "tls": { "mode": "certManager" } }).set(
-        "config",
-        json!({ "fullRetain": true, "controllers": ["operator"], "operatorNamespace": "coder" }),
-    );
+    let values = json!({ "fullnameOverride": "guard", "tls": { "mode": "certManager" } })
+        .set("config", json!({ "controllers": ["operator"], "operatorNamespace": "coder" }));
     parent.write("values.yaml", json!({ NAME: values }).to_string());
     std::fs::create_dir(parent.join("charts")).unwrap();
     std::os::unix::fs::symlink(project("charts/coder-lifecycle"), parent.join("charts/coder-lifecycle"))

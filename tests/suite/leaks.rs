@@ -33,7 +33,7 @@ fn a_namespace_that_is_made_anew_works_on_its_second_night_and_the_audit_names_t
     );
 
     add_control_plane(&site.team, &WORLD.coder);
-    site.team.create(&provisioner(&kept)).refused("exists");
+    site.team.create(&provisioner("taker").set("spec/key/name", kept.as_str())).refused("exists");
     site.team.create(&provisioner("another").set("spec/key/name", lax.as_str())).refused("exists");
     site.team.create(&provisioner(&lax)).ok().says("was left behind by an earlier object of this name");
     site.operator.settle();

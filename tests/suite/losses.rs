@@ -144,10 +144,10 @@ fn applying_a_dump_again_never_lowers_its_policy() {
         let id = WORLD.coder.find("provisioner-key", &name).unwrap();
         let again = site.team.kubectl_with(verbs[1], &dump);
         site.operator.settle();
-        let deleted = site.team.delete(KEY, &name);
+        let deleted = site.team.delete(KEY, &format!("{name}?dryRun=All"));
         survives(site, &WORLD, &id);
         again.ok().says("stays \"retain\"");
-        deleted.refused("would-delete");
+        deleted.ok().says("stays, and so does its Secret");
         site.team.kubectl(&format!("annotate {KEY} {name} --overwrite {DELETION}=delete")).ok();
         assert_eq!(site.team.get(KEY, &name).stamps(), "delete/object manage/default", "{verbs:?}");
     }
@@ -243,38 +243,18 @@ fn the_sweeper_gets_no_target_that_was_meant_to_stay() {
     for (manifest, id) in kinds {
         let stored = site.run(&manifest.with(DELETION, "retain"));
         let (kind, name, id) = (stored.text("kind"), stored.text("metadata/name"), stored.text(id));
-        let first = site.team.delete(kind, name);
         site.team.annotate(kind, name, DETACH, "true").ok();
-        let namespace =
-            WORLD.admin.kubectl(&format!("delete namespace {} --dry-run=server", site.team.namespace));
-        let crd = WORLD.admin.kubectl(&format!("delete crd {}.coder.com --dry-run=server", plural(kind)));
-        let second = site.team.delete(kind, name);
-        site.operator.settle();
-        assert!(lab.coder.has(id), "the sweeper deleted the {kind}'s target");
+        // The API server deletes a CRD's objects without a review, in which the record could be removed.
         let command = format!(
             "-n {OPERATOR_NAMESPACE} delete configmap {} --ignore-not-found",
             cleanup_record_name(&stored)
         );
-        [first, second, namespace, crd]
-            .iter()
-            .for_each(|attempt| _ = attempt.refused("would-delete").says(&command));
-
-        WORLD.admin.kubectl(&command).ok();
+        let crd = WORLD.admin.kubectl(&format!("delete crd {}.coder.com --dry-run=server", plural(kind)));
+        crd.refused("would-delete").says(&command);
+        site.team.kubectl(&format!("delete {kind} {name}")).ok();
         site.operator.settle();
-        site.team.delete(kind, name).ok();
-        site.operator.settle();
-        assert!(lab.coder.has(id));
+        assert!(lab.coder.has(id), "the sweeper deleted the {kind}'s target");
     }
-}
-
-#[test]
-fn without_operator_namespace_a_record_may_always_exist() {
-    let (site, name) = (&mut Site::new(&WARN_WORLD, Generation::Today, &[]), unique("provider"));
-    let id = site.run(&on_control_plane("CoderAIProvider", &name)).text("status/providerID").to_owned();
-    site.team.annotate("CoderAIProvider", &name, DETACH, "true").ok();
-    let deleted = site.team.delete("CoderAIProvider", &name);
-    survives(site, &WARN_WORLD, &id);
-    deleted.refused("would-delete").says("operatorNamespace");
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn a_move_can_be_given_up_at_its_last_step_and_begun_again_with_other_tags() {
     site.operator.settle();
     assert!(WORLD.coder.has(&id));
 
-    let rotated = site.provision(&manifest.set("spec/tags/size", "large"));
+    let rotated = site.provision(&manifest.set("spec/tags/size", "large").with(ALLOW_LOSS, "larger"));
     WORLD.cli(&words).ok();
     site.operator.settle();
     assert!(WORLD.coder.has(&rotated));
@@ -127,7 +127,7 @@ fn a_move_can_be_finished_after_the_copys_key_has_rotated() {
     let words = format!("move {KEY}/{name} -n {} --to-name copy", site.team.namespace);
     // The copy is released by then, and the old object is not deleted yet.
     assert!(Interrupter::watch(&[&site.team]).kill_at(9, &WORLD, WORLD.cli_command().args(words.split(' '))));
-    site.team.patch(KEY, "copy", json!({ "spec": { "tags": { "size": "large" } } })).ok();
+    site.team.patch(KEY, "copy", json!({}).set("spec/tags/size", "large").with(ALLOW_LOSS, "larger")).ok();
     site.operator.settle();
     WORLD.cli(&words).ok();
     site.operator.settle();

@@ -59,14 +59,10 @@ fn with_no_replica_only_what_needs_a_guard_is_blocked_and_uninstalling_ends_that
             json!({ "provisionerKeyID": NOBODYS_ID, "provisionerKeyName": "guarded" }),
         )
         .ok();
-    for (kind, name) in [
-        ("Template", "retained"),
-        ("CoderProvisioner", "lax"),
-        ("CoderProvisioner", "bare"),
-        ("CoderProvisioner", "detached"),
-    ] {
-        team.delete(kind, name).ok();
+    for (kind, name) in [("Template", "retained"), (KEY, "bare"), (KEY, "detached")] {
+        team.delete(kind, name).blocked();
     }
+    team.delete(KEY, "lax").ok();
     admin.kubectl(&format!("label namespace {space} colour=blue")).ok();
     admin.annotate("Namespace", space, "example.com/note", "x").ok();
     admin.create(&namespace("plain", &[])).ok();

@@ -39,11 +39,9 @@ fn effects(plan: &Run) -> Vec<Value> {
 
 #[test]
 fn both_plans_agree_with_what_a_real_apply_does_in_coder() {
-    let runs = [
-        (&WORLD, Generation::Today, "apply", "refused would-delete"),
-        (&AUTO_DETACH_WORLD, Generation::February, "apply --server-side", "none"),
-    ];
-    for (world, generation, apply, retained_outcome) in runs {
+    let runs = [(Generation::Today, "apply"), (Generation::February, "apply --server-side")];
+    let world = &*OPERATOR_WORLD;
+    for (generation, apply) in runs {
         let (mut site, folder, prefix) = (Site::new(world, generation, &[]), Folder::new(), unique("plan"));
         let key = |name: &str| provisioner(&format!("{prefix}-{name}"));
         let (retained, tagged) =
@@ -57,7 +55,16 @@ fn both_plans_agree_with_what_a_real_apply_does_in_coder() {
             (None, Some(key("twin").set("spec/key/name", format!("{prefix}-same"))), "refused exists"),
             (None, Some(key("typo").with(DELETION, "Retain")), "refused invalid-value"),
             (None, Some(key("foreign").set("spec/organizationName", "globex")), "refused tenant"),
-            (Some(retained("tagged")), Some(tagged("tagged").with(DELETION, "retain")), "replace"),
+            (
+                Some(retained("tagged")),
+                Some(tagged("tagged").with(DELETION, "retain")),
+                "refused would-delete",
+            ),
+            (
+                Some(retained("rotated")),
+                Some(tagged("rotated").with(DELETION, "retain").with(ALLOW_LOSS, "larger")),
+                "replace",
+            ),
             (Some(tagged("untagged")), Some(key("untagged")), "replace"),
             (Some(key("lax")), Some(renamed(key("lax"), "lax")), "replace"),
             (Some(retained("safe")), Some(renamed(retained("safe"), "safe")), "refused would-delete"),
@@ -69,7 +76,7 @@ fn both_plans_agree_with_what_a_real_apply_does_in_coder() {
             ),
             (Some(key("detached")), Some(retained("detached").with(DETACH, "true")), "none"),
             (Some(key("pruned")), None, "delete"),
-            (Some(retained("kept")), None, retained_outcome),
+            (Some(retained("kept")), None, "none"),
         ];
         let name_of = |old: &Option<Value>, new: &Option<Value>| {
             old.as_ref().or(new.as_ref()).unwrap().text("metadata/name").to_owned()
@@ -213,7 +220,7 @@ fn fail_on_does_not_pass_what_the_plan_cannot_see() {
     plan(config.clone(), &[("key.yaml", "coder.com: [".into())], &key).exits(1).says("is not valid");
 
     let renamed = [("key.yaml", provisioner("other").set("spec/key/name", "ci").to_string())];
-    let (config, lax) = (config.set("mode", "warn").set("autoDetach", true), provisioner("ci").to_string());
+    let (config, lax) = (config.set("mode", "warn"), provisioner("ci").to_string());
     plan(config.clone(), &key, &[key[0].clone(), ("b.yaml", renamed[0].1.clone())])
         .exits(1)
         .says("1 refused")

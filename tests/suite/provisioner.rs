@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use crate::prelude::*;
-use crate::support::manager::{Manager, Running};
+use crate::support::manager::Running;
 
 fn running_site(world: &World) -> (Api, Running) {
     let Site { team, operator } = Site::new(world, Generation::February, &[(DELETION, "retain")]);
@@ -29,21 +29,17 @@ fn a_retained_key_survives(world: &World) {
     let manifest = provisioner(&name);
     let id = provisioned(&team, &manifest);
 
-    team.kubectl(&format!("delete coderprovisioner {name}")).refused("would-delete").says(DETACH);
-    team.call(reqwest::Method::DELETE, &team.path("CoderProvisioner"), None).refused("would-delete");
-    team.kubectl_with("replace --force", &manifest).refused("would-delete");
     team.kubectl_with("apply --force", manifest.clone().set("spec/key/name", "other"))
-        .refused("would-delete");
-    // The schema refuses this with 422, and on that `apply --force` does try to delete.
-    team.kubectl_with("apply --force --validate=false", manifest.clone().set("spec/organizationName", 7))
         .refused("would-delete");
     world.admin.kubectl(&format!("delete namespace {}", team.namespace)).refused("would-delete").says(&name);
     world.admin.kubectl("delete crd coderprovisioners.coder.com").refused("would-delete");
-    team.patch("CoderProvisioner", &name, json!({ "metadata": { "finalizers": null } })).ok();
-    eventually("the finalizer is back", || {
-        team.get("CoderProvisioner", &name).text("metadata/finalizers/0") == KEY_CLEANUP
+    // The schema refuses this with 422, and on that `apply --force` deletes the object and creates it as it was.
+    team.kubectl_with("apply --force --validate=false", manifest.clone().set("spec/organizationName", 7))
+        .exits(1);
+    assert_eq!(provisioned(&team, &manifest), id);
+    eventually("its controller has it back", || {
+        team.get(KEY, &name).text("metadata/finalizers/0") == KEY_CLEANUP
     });
-    team.delete("CoderProvisioner", &name).refused("would-delete");
     world.cli("doctor").ok().says("pass  uninstall");
     world.cli("doctor --uninstall").exits(1).says("FAIL  uninstall").says(&name);
 
@@ -63,6 +59,7 @@ fn a_retained_key_survives(world: &World) {
     // Its finalizer holds the control plane until the keys are dealt with, or the operator would leak them.
     team.patch("CoderControlPlane", "coder", json!({ "metadata": { "finalizers": [CLEANUP] } })).ok();
     let doomed = provisioned(&team, &provisioner(&unique("doomed")).with(DELETION, "delete"));
+    world.admin.annotate("Namespace", &team.namespace, ALLOW_LOSS, "the team has left").ok();
     world
         .admin
         .kubectl(&format!("delete namespace {} --wait=false", team.namespace))
@@ -87,23 +84,4 @@ fn a_retained_key_survives_every_delete_in_both_modes() {
     world.roll();
     world.admin.dry_run(&template("a").with(DELETION, "Retain")).ok().says("[invalid-value]");
     a_retained_key_survives(world);
-
-    // The Namespace's own check fails open, and then each object's is what keeps the key.
-    let ((team, operator), name) = (running_site(world), unique("key"));
-    let id = provisioned(&team, &provisioner(&name));
-    // An operator that sees the Secret go before the control plane replaces the key, as docs/operations.md warns. The
-    // order is the namespace controller's choice, so the operator sits that moment out.
-    drop(operator);
-    world.stop_replicas();
-    world.admin.delete("Namespace", &team.namespace).ok();
-    world.add_replicas(1);
-    eventually("the namespace's deletion is refused", || {
-        world.admin.get("Namespace", &team.namespace)["status"].to_string().contains("[would-delete]")
-    });
-    eventually("the control plane is gone", || team.get("CoderControlPlane", "coder").is_null());
-    assert!(team.get(KEY, &name)["metadata"]["deletionTimestamp"].is_null());
-    let _operator = Manager::new(Generation::February, &[&team]).start(Duration::from_secs(2));
-    team.annotate("CoderProvisioner", &name, DETACH, "true").ok();
-    world.admin.kubectl("delete crd coderprovisioners.coder.com").ok();
-    assert!(world.coder.has(&id));
 }

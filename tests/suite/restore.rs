@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::prelude::*;
 use crate::support::interrupter::Interrupter;
 use crate::support::manager::Manager;
+use crate::support::operator::Environment;
 
 const RESYNC: Duration = Duration::from_secs(1);
 
@@ -91,15 +92,22 @@ fn backed_up(world: &World, generation: Generation) -> (Site, String, String) {
     (site, name, backup)
 }
 
-/// Deletes what [`backed_up`] made, under `autoDetach`.
+/// Deletes what [`backed_up`] made, and the ownerships that keep its Secrets, as if the cluster had been lost.
 pub fn empty(team: &Api) {
     team.kubectl(&format!("delete {KEY},{PROXY},{PROVIDER} --all")).ok();
-    eventually("the Secrets are collected", || team.by_admin().kubectl("get secrets -o name").out.is_empty());
+    let mut admin = team.by_admin();
+    eventually("the Secrets are collected", || {
+        let ownerships = admin.list("CoderOwnership", "");
+        for ownership in ownerships.iter().filter(|it| it.text("spec/holder/namespace") == team.namespace) {
+            let _ = Api::delete(&admin, "CoderOwnership", ownership.text("metadata/name"));
+        }
+        admin.list("Secret", &team.namespace).is_empty()
+    });
 }
 
 #[test]
 fn a_restore_that_is_killed_at_any_write_can_be_run_again() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     at_once(quick_or_soak(1, 2), |n| {
         let generation = [Generation::Today, Generation::February][n];
         let (Site { team, operator }, name, backup) = backed_up(world, generation);
@@ -122,7 +130,7 @@ fn a_restore_that_is_killed_at_any_write_can_be_run_again() {
 
 #[test]
 fn an_object_whose_secret_is_missing_is_left_held_and_reported() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name, backup) = backed_up(world, Generation::February);
     let before = coder_items_named(&world.coder, &name);
     let dump = site.team.kubectl(&format!("get {KEY},{PROXY} -o yaml")).ok().out.clone();
@@ -147,7 +155,7 @@ fn an_object_whose_secret_is_missing_is_left_held_and_reported() {
 
 #[test]
 fn nothing_is_released_that_its_controller_would_then_harm() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name, backup) = backed_up(world, Generation::Today);
     let (before, proxy) = (coder_items_named(&world.coder, &name), site.team.get(PROXY, &name));
     let provider = site.team.get(PROVIDER, &name).set("spec/apiKeySecretRef/name", "api-key");
@@ -168,7 +176,7 @@ fn nothing_is_released_that_its_controller_would_then_harm() {
 
 #[test]
 fn a_dump_from_another_tenant_is_refused() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (site, name, backup) = backed_up(world, Generation::February);
     empty(&site.team);
     let mut other = Site::at(world.namespace("team-b", &[]), &world.coder, Generation::February);
@@ -225,7 +233,7 @@ fn restore_as_velero(team: &Api, item: &Value) {
 
 #[test]
 fn veleros_steps_and_one_command_bring_everything_back() {
-    let old = &*AUTO_DETACH_WORLD;
+    let old = &*OPERATOR_WORLD;
     let new = replacement(old);
     for generation in Generation::BOTH {
         let (site, name, _) = backed_up(old, generation);
@@ -284,9 +292,10 @@ fn bad_input_changes_nothing_and_never_shows_a_secret() {
 
 #[test]
 fn an_object_that_is_already_there_gets_its_secret_back_and_another_target_is_reported() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name, backup) = backed_up(world, Generation::Today);
     let before = (credentials(&site.team), coder_items_named(&world.coder, &name));
+    site.team.by_admin().kubectl(&format!("annotate secrets --all {ALLOW_LOSS}=test")).ok();
     site.team.by_admin().kubectl("delete secrets --all").ok();
     // Its first write makes the Secret, and its second makes the object that Secret's owner.
     let path = world.plane.folder.write(&unique("backup"), &backup);
@@ -306,7 +315,7 @@ fn an_object_that_is_already_there_gets_its_secret_back_and_another_target_is_re
 
 #[test]
 fn an_adopter_that_came_first_is_reported_while_its_key_can_still_be_saved() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("key"));
     let id = site.provision(&provisioner(&name));
     let backup = world.cli(&format!("backup -n {}", site.team.namespace)).ok().out.clone();
@@ -321,11 +330,11 @@ fn an_adopter_that_came_first_is_reported_while_its_key_can_still_be_saved() {
 
 #[test]
 fn a_dry_run_finds_a_missing_secret_before_the_namespace_exists() {
-    let (site, name, _) = backed_up(&AUTO_DETACH_WORLD, Generation::February);
+    let (site, name, _) = backed_up(&OPERATOR_WORLD, Generation::February);
     let absent = unique("team-a");
     let key = site.team.get(KEY, &name).set("metadata/namespace", absent.as_str());
     let dump = format!("{}\n---\n{key}", namespace(&absent, &[]));
-    Run::of(AUTO_DETACH_WORLD.cli_command().args(["restore", "--dry-run", "-"]), dump.as_bytes())
+    Run::of(OPERATOR_WORLD.cli_command().args(["restore", "--dry-run", "-"]), dump.as_bytes())
         .exits(1)
         .says("is missing");
 }
@@ -333,8 +342,7 @@ fn a_dry_run_finds_a_missing_secret_before_the_namespace_exists() {
 #[test]
 fn an_object_stays_held_until_its_control_plane_says_which_of_coders_urls_it_has() {
     let alias = "http://coder.elsewhere.svc.cluster.local";
-    let values =
-        json!({ "config": { "autoDetach": true } }).set("config/deployments/prod/aliases", json!([alias]));
+    let values = json!({}).set("config/deployments/prod/aliases", json!([alias]));
     let world = &operator_world(values, 1);
     let (site, name, backup) = backed_up(world, Generation::February);
     let set_url = |team: &Api, url: Value| {

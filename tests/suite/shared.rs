@@ -42,15 +42,14 @@ pub static WORLD: LazyLock<World> = LazyLock::new(|| {
     world
 });
 
-/// An installation in warn mode that retains by default, and does not know the operator's namespace.
+/// An installation in warn mode that retains by default.
 pub static WARN_WORLD: LazyLock<World> = LazyLock::new(|| {
-    let config =
-        json!({ "mode": "warn", "defaults": { "deletionPolicy": "retain" }, "operatorNamespace": null });
+    let config = json!({ "mode": "warn", "defaults": { "deletionPolicy": "retain" } });
     operator_world(json!({ "config": config }), 1)
 });
 
-pub static AUTO_DETACH_WORLD: LazyLock<World> =
-    LazyLock::new(|| operator_world(json!({ "config": { "autoDetach": true } }), 2));
+/// An installation in which the namespaces `team-a-*` may hold all of coder-k8s's kinds.
+pub static OPERATOR_WORLD: LazyLock<World> = LazyLock::new(|| operator_world(json!({}), 2));
 
 /// An installation of its own with all of coder-k8s's kinds, in which the namespaces `team-a-*` may hold them all.
 pub fn operator_world(values: Value, replicas: usize) -> World {

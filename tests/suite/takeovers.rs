@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 #[test]
 fn a_proxy_that_is_named_after_anothers_id_gets_no_token() {
-    for world in [&*AUTO_DETACH_WORLD, &*WARN_WORLD] {
+    for world in [&*OPERATOR_WORLD, &*WARN_WORLD] {
         let ([mut ours, mut theirs], name) =
             ([(); 2].map(|()| Site::new(world, Generation::February, &[])), unique("proxy"));
         ours.run(&proxy(&name, &world.coder.url));

@@ -10,7 +10,7 @@ use crate::support::coder::Fault;
 
 /// The namespaces `team-a-old` and `team-a-older` are from before the installation. One test at a time has it.
 static OLD_WORLD: LazyLock<Mutex<World>> = LazyLock::new(|| {
-    let world = World::prepare(json!({ "config": { "autoDetach": true } }));
+    let world = World::prepare(json!({}));
     install_operator_crds(&world);
     let mut values = world.values.lock();
     values["config"]["tenants"][0]["deploymentWide"] = true.into();
@@ -132,37 +132,4 @@ fn a_retained_key_cannot_be_renamed_even_if_its_controller_honours_retain() {
     renamed.refused("would-delete").says("cannot rename");
     site.operator.settle();
     assert!(world.coder.has(&id));
-}
-
-#[test]
-fn turning_auto_detach_off_leaves_the_old_pods_their_rights_for_one_more_upgrade() {
-    let world = OLD_WORLD.lock();
-    let [mut first, mut second] = [(); 2].map(|()| Site::new(&world, Generation::February, RETAINING));
-    let names = [(); 2].map(|()| unique("key"));
-    let ids = [first.provision(&provisioner(&names[0])), second.provision(&provisioner(&names[1]))];
-    let delete_namespace = |site: &Site| world.admin.delete("Namespace", &site.team.namespace);
-    let set = |is_on: bool| world.upgrade(json!({ "config": { "autoDetach": is_on } }));
-
-    // The replica goes on with the configuration that it started with.
-    set(false);
-    delete_namespace(&first).ok();
-    within(std::time::Duration::from_secs(60), "the key has gone", || {
-        first.team.get(KEY, &names[0]).is_null()
-    });
-
-    set(false);
-    let webhook = second.team.by(&format!("system:serviceaccount:{NAME}:{NAME}"));
-    let may_patch = || webhook.kubectl("auth can-i patch coderprovisioners").is_ok();
-    eventually("the rights have gone", || !may_patch());
-    delete_namespace(&second).refused("unavailable").says("could not detach");
-    second
-        .team
-        .patch(KEY, &names[1], json!({}).set("metadata/finalizers", json!([KEY_CLEANUP, LINGER])))
-        .ok();
-    world.cli("doctor").exits(1).says("patch coderprovisioners").says("autoDetach: true until");
-
-    set(true);
-    eventually("the rights are back", may_patch);
-    [first, second].iter_mut().for_each(|site| site.operator.settle());
-    assert!(ids.iter().all(|id| world.coder.has(id)));
 }

@@ -2,8 +2,6 @@
 //!
 //! `fixtures/0.1.0/stored.json.in` holds objects as that version wrote them, with a CA that was made for this test alone.
 
-use std::process::Command;
-
 use crate::prelude::*;
 
 fn fixture(name: &str) -> String {
@@ -12,13 +10,11 @@ fn fixture(name: &str) -> String {
 
 #[test]
 fn what_the_first_release_stored_and_accepted_still_works() {
-    let mut world = World::prepare(json!({}));
-    // `helm upgrade --reuse-values` uses the old chart's defaults in place of the new one's.
-    let chart = world.plane.folder.join("chart");
-    Run::of(Command::new("cp").arg("-r").arg(&world.helm.1).arg(&chart), b"").ok();
-    world.plane.folder.write("chart/values.yaml", fixture("chart-defaults.yaml"));
-    world.helm.1 = chart.display().to_string();
-    let (world, mut config) = (&world, serde_saphyr::from_str::<Value>(&fixture("config.yaml")).unwrap());
+    let mut values: Value = serde_saphyr::from_str(&fixture("chart-defaults.yaml")).unwrap();
+    let world = &World::prepare(json!({}));
+    json_patch::merge(&mut values, &world.values.lock());
+    *world.values.lock() = values;
+    let mut config: Value = serde_saphyr::from_str(&fixture("config.yaml")).unwrap();
     config["deployments"] = world.values.lock()["config"]["deployments"].take();
     world.values.lock()["config"] = config;
 
@@ -84,7 +80,7 @@ fn what_the_first_release_stored_and_accepted_still_works() {
     );
 
     world.cli("audit").ok().says("0 findings, 1 retained target");
-    team.delete(KEY, "key").refused("would-delete");
+    team.patch(KEY, "key", json!({}).set("spec/tags/size", "large")).refused("would-delete");
     team.annotate("Template", "created", DELETION, "delete").refused("locked");
     for name in ["adopted", "created"] {
         team.create(&adopter("rival", name, &id("template", name))).refused("already-owned");

@@ -15,7 +15,7 @@ pub const LOCKED: &[(&str, &str)] = &[(DELETION, "retain"), (LOCKS, "deletion-po
 pub const CLEANUP: &str = "example.com/cleanup";
 pub const KEY_CLEANUP: &str = "coder.com/provisioner-key-cleanup";
 pub const NOBODYS_ID: &str = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a00f";
-pub const CONTROLLER: &str = "system:serviceaccount:coder-system:controller";
+pub const CONTROLLER: &str = "system:serviceaccount:coder-system:coder-k8s";
 /// May edit governed objects, write their status and adopt.
 pub const ADOPTER: &str = "adopter";
 /// The same, but may not adopt.

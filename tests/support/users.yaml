@@ -13,7 +13,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit-gov
 subjects:
   - {kind: User, name: adopter}
   - {kind: User, name: editor}
-  - {kind: User, name: "system:serviceaccount:coder-system:controller"}
+  - {kind: User, name: "system:serviceaccount:coder-system:coder-k8s"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -39,4 +39,4 @@ kind: ClusterRoleBinding
 metadata: {name: operator}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: operator}
 subjects:
-  - {kind: User, name: "system:serviceaccount:coder-system:controller"}
+  - {kind: User, name: "system:serviceaccount:coder-system:coder-k8s"}

@@ -83,7 +83,7 @@ them. It is empty for a kind that has none of these. Takes a kind.
 {{- end }}
 {{- end }}
 
-{{/* Whether a DELETE needs a guard, or the steps of autoDetach. Takes a kind that also has the keys `autoDetach` and `fullRetain`. */}}
+{{/* Whether a DELETE needs a guard, or the webhook's steps. Takes a kind. */}}
 {{- define "cel.guardedDelete" -}}
 {{- $honors := .honors | default list }}
 {{- if .needsAllowRetain }}{{ $honors = without $honors "retain" }}{{ end }}
@@ -105,10 +105,8 @@ them. It is empty for a kind that has none of these. Takes a kind.
     || %s in ["Foreground", "Orphan"] || dyn(request.options)[?"orphanDependents"].orValue(false))` $unheeded $cascade) }}
 {{- else if .finalizer }}
   {{- $cases = append $cases (printf "%s && %s" (include "cel.hasFinalizer" (list "oldObject" .finalizer)) $unheeded) }}
-  {{- if .autoDetach }}
-    {{- $cases = append $cases (printf `!has(oldObject.metadata.deletionTimestamp) && (%s == "true" || %s)`
-          (include "cel.annotation" (list "oldObject" "detach" "")) (has "retain" $honors | ternary "false" $retains)) }}
-  {{- end }}
+  {{- $cases = append $cases (printf `!has(oldObject.metadata.deletionTimestamp) && (%s == "true" || %s)`
+        (include "cel.annotation" (list "oldObject" "detach" "")) (has "retain" $honors | ternary "false" $retains)) }}
 {{- else if .secret }}
   {{- $cases = append $cases (printf `%s && (%s == "Foreground" || %s)` $unheeded $cascade
         (include "cel.hasFinalizer" (list "oldObject" "foregroundDeletion"))) }}
@@ -117,8 +115,8 @@ them. It is empty for a kind that has none of these. Takes a kind.
 {{- with include "cel.notPlain" . }}
   {{- $cases = append $cases (printf `%s != "true" && %s` (include "cel.annotation" (list "oldObject" "detach" "")) .) }}
 {{- end }}
+{{- if or .type .secret }}{{ $cases = append $cases (printf "!has(oldObject.metadata.deletionTimestamp) && %s" $retains) }}{{ end }}
 {{- if .type }}
-  {{- if .fullRetain }}{{ $cases = append $cases (printf "!has(oldObject.metadata.deletionTimestamp) && %s" $retains) }}{{ end }}
   {{- $observed := has "observe" $honors | ternary $observes "false" }}
   {{- $adopts := printf `%s != ""` (include "cel.annotation" (list "oldObject" "adopt" "")) }}
   {{- $cases = append $cases (printf `%s && !(%s) && !(%s)` $adopts $retains $observed) }}
@@ -145,13 +143,13 @@ them. It is empty for a kind that has none of these. Takes a kind.
   {{- $cases = append $cases (printf `oldObject.metadata.?deletionTimestamp.hasValue() && %s && !(request.userInfo.username in %s)
     && %s.exists(f, f in oldObject.metadata.?finalizers.orValue([]) && !(f in object.metadata.?finalizers.orValue([])))`
         (include "cel.meansToKeep" "object")
-        (toJson (append ($controllers | default list) (index . 2))) $finalizers) }}
+        (toJson (append $controllers (index . 2))) $finalizers) }}
 {{- end }}
 {{- $guarded := list }}
 {{- range concat (list $kind.id $kind.createAttempt) ($kind.recorded | default list) | compact }}
   {{- $guarded = append $guarded (include "cel.changed" .) }}
 {{- end }}
-{{- if and $controllers $guarded }}
+{{- if $guarded }}
   {{- $cases = append $cases (printf "!(request.userInfo.username in %s) && (%s)" (toJson $controllers) (join " || " $guarded)) }}
 {{- end }}
 {{- with $kind.createAttempt }}
@@ -167,13 +165,13 @@ them. It is empty for a kind that has none of these. Takes a kind.
 request.operation == "CREATE" || (request.operation == "DELETE" ? (false
 {{- range $kinds }}
 || {{ include "cel.isKind" . }} && (
-  {{ include "cel.guardedDelete" (set (set . "fullRetain" $.Values.config.fullRetain) "autoDetach" (or $.Values.config.autoDetach $.Values.config.fullRetain)) }})
+  {{ include "cel.guardedDelete" . }})
 {{- end }}
 ) : ({{ include "cel.keysChanged" . }}
 || object.?spec != oldObject.?spec
 {{- range $kinds }}
 || {{ include "cel.isKind" . }} && (
-  {{ include "cel.criticalUpdate" (list . $.Values.config.controllers (include "lifecycle.username" $)) }})
+  {{ include "cel.criticalUpdate" (list . (include "lifecycle.controllers" $ | fromJsonArray) (include "lifecycle.username" $)) }})
 {{- end }}
 ))
 {{- end }}
@@ -206,10 +204,10 @@ and which has a value that a selector names, or whose mere presence a selector a
 {{/*
 Whether a write to a Namespace adds, changes or removes a `coder.` annotation, or a tenant's label. The cost of a CEL loop
 grows faster than its length, so among more than 100 annotations only our own keys count. The webhook that fails open still
-refuses a misspelt key there. Under fullRetain, the DELETE of a Namespace that says `retain` counts too.
+refuses a misspelt key there. The DELETE of a Namespace that says `retain` counts too.
 */}}
 {{- define "cel.criticalNamespace" -}}
-request.operation == "DELETE" ? {{ if .Values.config.fullRetain }}{{ include "cel.annotation" (list "oldObject" "deletion-policy" "") }} == "retain"{{ else }}false{{ end }} : (
+request.operation == "DELETE" ? {{ include "cel.annotation" (list "oldObject" "deletion-policy" "") }} == "retain" : (
   [[object.metadata.?annotations.orValue({}), oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})]].exists(both,
     both.exists(annotations, dyn(size(annotations) <= 100 ? annotations : dyn(
       ["coder.com/deletion-policy", "coder.com/reconcile-policy", "coder.com/locked-policies", "coder.com/allow-loss"]
@@ -221,7 +219,7 @@ request.operation == "DELETE" ? {{ if .Values.config.fullRetain }}{{ include "ce
 {{- define "cel.keptSecret" -}}
 oldObject.metadata.?ownerReferences.orValue([]).exists(o,
   o.kind == "CoderOwnership" && o.apiVersion.startsWith("lifecycle.coder.com/") && (request.operation == "DELETE"
-    || !(request.userInfo.username in {{ append (.Values.config.controllers | default list) (include "lifecycle.username" .) | toJson }})
+    || !(request.userInfo.username in {{ append (include "lifecycle.controllers" . | fromJsonArray) (include "lifecycle.username" .) | toJson }})
       && (object.?data != oldObject.?data || !object.metadata.?ownerReferences.orValue([]).exists(n, n.uid == o.uid))))
 {{- end }}
 

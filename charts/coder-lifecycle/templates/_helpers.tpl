@@ -29,25 +29,28 @@ name: {{ print (include "lifecycle.name" $root) (index . 1) | quote }}
 labels: {{- include "lifecycle.labels" $root | nindent 2 }}
 {{- end }}
 
-{{/*
-The governed kinds as JSON, each with its plural and group. They are merged as the binary merges them: field by
-field over the built-in ones, where null removes a field or a kind.
-*/}}
-{{- define "lifecycle.kinds" -}}
-{{- $kinds := .Files.Get "kinds.yaml" | fromYaml }}
-{{- range $resource, $overrides := .Values.config.kinds }}
-  {{- if kindIs "invalid" $overrides }}
-    {{- $_ := unset $kinds $resource }}
+{{/* Applies a JSON merge patch in place, as the binary does: maps are merged, and null removes. Takes (list map patch). */}}
+{{- define "lifecycle.merge" -}}
+{{- $map := index . 0 }}
+{{- range $key, $value := index . 1 }}
+  {{- if kindIs "invalid" $value }}
+    {{- $_ := unset $map $key }}
+  {{- else if kindIs "map" $value }}
+    {{- $inner := get $map $key | default dict }}
+    {{- include "lifecycle.merge" (list $inner $value) }}
+    {{- $_ := set $map $key $inner }}
   {{- else }}
-    {{- $kind := get $kinds $resource | default dict }}
-    {{- range $field, $value := $overrides }}
-      {{- $_ := set $kind $field $value }}
-    {{- end }}
-    {{- $_ := required (printf "config.kinds.%s.kind: write the CRD's spec.names.kind" $resource) $kind.kind }}
-    {{- $_ := set $kinds $resource $kind }}
+    {{- $_ := set $map $key $value }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The governed kinds as JSON, each with its plural and group. */}}
+{{- define "lifecycle.kinds" -}}
+{{- $kinds := .Files.Get "kinds.yaml" | fromYaml }}
+{{- include "lifecycle.merge" (list $kinds .Values.config.kinds) }}
 {{- range $resource, $kind := $kinds }}
+  {{- $_ := required (printf "config.kinds.%s.kind: write the CRD's spec.names.kind" $resource) $kind.kind }}
   {{- $parts := splitn "." 2 $resource }}
   {{- $_ := set $kind "plural" $parts._0 }}
   {{- $_ := set $kind "group" $parts._1 }}
@@ -107,28 +110,18 @@ subjects: {{- toYaml $subjects | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/*
-The optional rights that the webhook gets, as JSON. The upgrade that turns a switch off keeps its rights, because the old pods
-still need them, and so do the deletions that are under way. The upgrade after that takes them away.
-*/}}
-{{- define "lifecycle.rights" -}}
-{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (include "lifecycle.name" .) | dig "data" "config.yaml" "{}" | fromYaml }}
-{{- $rights := dict "always" true "selfManagedCA" (eq .Values.tls.mode "selfManaged") "secretNamespaces" list }}
-{{- range list .Values.config $installed }}
-  {{- if or .autoDetach .fullRetain }}{{ $_ := set $rights "autoDetach" true }}{{ end }}
-  {{- if .fullRetain }}
-    {{- $_ := set $rights "fullRetain" true }}
-    {{- /* The empty name stands for the whole cluster. */}}
-    {{- $_ := concat $rights.secretNamespaces (.secretNamespaces | default (list "")) | uniq | set $rights "secretNamespaces" }}
-  {{- end }}
+{{/* The usernames of the controllers, as JSON. The binary has the same default. */}}
+{{- define "lifecycle.controllers" -}}
+{{ .Values.config.controllers | default (list "system:serviceaccount:coder-system:coder-k8s") | toJson }}
 {{- end }}
-{{- /* A RoleBinding in a namespace that has gone would fail the very upgrade that takes it off the list. */}}
-{{- range $installed.secretNamespaces }}
-  {{- if not (or (has . ($.Values.config.secretNamespaces | default list)) (lookup "v1" "Namespace" "" .)) }}
-    {{- $_ := without $rights.secretNamespaces . | set $rights "secretNamespaces" }}
-  {{- end }}
+
+{{/* By default this is the namespace of the first ServiceAccount among the controllers, and empty if there is none. */}}
+{{- define "lifecycle.operatorNamespace" -}}
+{{- $namespace := .Values.config.operatorNamespace | default "" }}
+{{- range include "lifecycle.controllers" . | fromJsonArray }}
+  {{- if and (not $namespace) (regexMatch "^system:serviceaccount:[^:]+:" .) }}{{ $namespace = index (splitList ":" .) 2 }}{{ end }}
 {{- end }}
-{{- toJson $rights }}
+{{- $namespace }}
 {{- end }}
 
 {{- define "lifecycle.username" -}}

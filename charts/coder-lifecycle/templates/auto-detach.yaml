@@ -1,6 +1,5 @@
 {{- $kinds := include "lifecycle.kinds" . | fromJson }}
-{{- $rights := include "lifecycle.rights" . | fromJson }}
-{{- if and $rights.autoDetach $kinds }}
+{{- if $kinds }}
 {{- $finalizers := list "lifecycle.coder.com/linger" }}
 {{- $records := list }}
 {{- $identity := list }}
@@ -33,12 +32,10 @@ spec:
         apiVersions: [v1]
         resources: [configmaps]
         operations: [DELETE]
-      {{- if $rights.fullRetain }}
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [secrets]
         operations: [UPDATE]
-      {{- end }}
   matchConditions:
     - name: the-webhook
       expression: {{ printf "request.userInfo.username == %s" (include "lifecycle.username" . | toJson) | quote }}

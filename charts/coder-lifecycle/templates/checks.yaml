@@ -8,15 +8,23 @@
     {{- fail (printf "config.tenants[%d].deployment: %q is not under config.deployments" $index $tenant.deployment) }}
   {{- end }}
 {{- end }}
-{{- if and .Values.config.fullRetain (not .Values.config.controllers) }}
-  {{- fail "config.fullRetain needs config.controllers; write controllers: [system:serviceaccount:coder-system:coder-k8s], with your controller's username" }}
+{{- range list "fullRetain" "autoDetach" "checkNames" }}
+  {{- if hasKey $.Values.config . }}
+    {{- fail (printf "config.%s: version 0.4.0 has removed this key, and always does what `true` did; delete it from the values, as CHANGELOG.md says" .) }}
+  {{- end }}
+{{- end }}
+{{- if and (kindIs "slice" .Values.config.secretNamespaces) (empty .Values.config.secretNamespaces) }}
+  {{- fail "config.secretNamespaces: the list is empty, so no Secret could be kept; list the namespaces that have Coder objects, or remove the key to cover them all" }}
 {{- end }}
 {{- /* `helm template` and Argo CD see no cluster, and a parent chart may create the namespaces itself. */}}
 {{- if and .Chart.IsRoot (lookup "v1" "Namespace" "" "kube-system") }}
-  {{- $secretNamespaces := .Values.config.fullRetain | default false | ternary .Values.config.secretNamespaces nil | default list }}
-  {{- range $key, $namespaces := dict "operatorNamespace" (list .Values.config.operatorNamespace | compact) "secretNamespaces" $secretNamespaces }}
+  {{- $operatorNamespace := include "lifecycle.operatorNamespace" . }}
+  {{- range $key, $namespaces := dict "operatorNamespace" (list $operatorNamespace | compact) "secretNamespaces" (.Values.config.secretNamespaces | default list) }}
     {{- range without $namespaces $.Release.Namespace }}
-      {{- if not (lookup "v1" "Namespace" "" .) }}
+      {{- if lookup "v1" "Namespace" "" . }}
+      {{- else if and (eq $key "operatorNamespace") (not $.Values.config.operatorNamespace) }}
+        {{- fail (printf "the namespace %q, in which coder-k8s is taken to run, does not exist; install coder-k8s first, or set config.controllers to its username, as in --set 'config.controllers={system:serviceaccount:NAMESPACE:NAME}'" .) }}
+      {{- else }}
         {{- fail (printf "config.%s: the namespace %q does not exist; correct the name, or run `kubectl create namespace %s` first" $key . .) }}
       {{- end }}
     {{- end }}

@@ -1,12 +1,11 @@
-{{- /* `helm upgrade --reuse-values` leaves out the defaults of values that are new. */}}
-{{- if dig "flowSchema" "enabled" true .Values.AsMap }}
+{{- if .Values.flowSchema.enabled }}
 # A write keeps its seat in the API server while it waits for the webhook. If the webhook's own calls queued at the same
 # priority level as a deployer's writes, a burst of writes would wait for itself.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata: {{- include "lifecycle.clusterMetadata" (list . "") | nindent 2 }}
 spec:
-  priorityLevelConfiguration: {name: {{ dig "flowSchema" "priorityLevel" "workload-high" .Values.AsMap | quote }}}
+  priorityLevelConfiguration: {name: {{ .Values.flowSchema.priorityLevel | quote }}}
   matchingPrecedence: 1000
   distinguisherMethod: {type: ByUser}
   rules:

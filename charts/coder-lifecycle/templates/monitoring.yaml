@@ -72,7 +72,7 @@ spec:
           labels: {severity: warning}
           annotations: {summary: "Nobody in config.controllers may write this kind's status."}
 {{- end }}
-{{- if (.Values.grafanaDashboard).enabled }}
+{{- if .Values.grafanaDashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap

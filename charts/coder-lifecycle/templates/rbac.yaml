@@ -3,7 +3,7 @@
 {{- $root := index . 0 }}
 {{- $scope := index . 1 }}
 {{- $kinds := include "lifecycle.kinds" $root | fromJson }}
-{{- $features := include "lifecycle.rights" $root | fromJson }}
+{{- $features := dict "always" true "selfManagedCA" (eq $root.Values.tls.mode "selfManaged") }}
 {{- range $root.Files.Get "permissions.yaml" | fromYamlArray }}
   {{- if and (eq .scope $scope) (get $features (.when | default "always")) }}
     {{- $rule := dict "apiGroups" (list .group) "resources" .resources "verbs" .verbs }}
@@ -34,7 +34,7 @@ metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
 rules: {{- include "lifecycle.ownRules" (list . "Namespace") | trim | nindent 2 }}
 {{- $account := list (dict "kind" "ServiceAccount" "name" (include "lifecycle.name" .) "namespace" .Release.Namespace) }}
 {{- include "lifecycle.bindings" (list . "" $account) }}
-{{- with .Values.config.operatorNamespace }}
+{{- with include "lifecycle.operatorNamespace" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -52,16 +52,14 @@ roleRef:
   name: {{ print (include "lifecycle.name" $) "-cleanup-records" | quote }}
 subjects: {{- toYaml $account | nindent 2 }}
 {{- end }}
-{{- $secretNamespaces := (include "lifecycle.rights" . | fromJson).secretNamespaces }}
-{{- if $secretNamespaces }}
 ---
 # Where this is bound, it amounts to reading every Secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "lifecycle.clusterMetadata" (list . "-secrets") | nindent 2 }}
 rules: {{- include "lifecycle.ownRules" (list . "Secrets") | trim | nindent 2 }}
-{{- end }}
-{{- range $secretNamespaces }}
+{{- /* The empty name stands for the whole cluster. */}}
+{{- range .Values.config.secretNamespaces | default (list "") | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ empty . | ternary "ClusterRoleBinding" "RoleBinding" }}

@@ -86,7 +86,6 @@ webhooks:
     matchConditions:
       - name: not-critical
         expression: |- {{- printf "!(%s)" (include "cel.criticalNamespace" .) | nindent 10 }}
-  {{- if .Values.config.fullRetain }}
   - name: secrets.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
     rules:
@@ -106,7 +105,6 @@ webhooks:
     {{- include "lifecycle.hook" (list . "/validate" "Ignore" 2) | nindent 4 }}
     rules:
       - {apiGroups: [coder.com], apiVersions: ["*"], resources: [codercontrolplanes], operations: [DELETE]}
-  {{- end }}
   {{- end }}
   {{- if $kinds }}
   - name: routine.objects.lifecycle.coder.com

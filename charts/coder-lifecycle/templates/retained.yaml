@@ -17,7 +17,7 @@ annotations: {{- include "lifecycle.keep" $root | nindent 2 }}
     {{- $kinds = append $kinds . }}
   {{- end }}
 {{- end }}
-{{- if and .Values.config.fullRetain $kinds }}
+{{- if $kinds }}
 {{- /* Every release uses this one name, so that it replaces the policy of the release before it. */}}
 {{- $name := "coder-lifecycle-retained" }}
 # This policy stays when the release is removed. From then on it refuses the DELETE that the webhook would have made safe.

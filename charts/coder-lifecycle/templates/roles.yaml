@@ -45,9 +45,7 @@ rules:
     resourceNames: [{{ include "lifecycle.name" . | quote }}]
     verbs: [get, list, watch]
 {{- $controllers := list }}
-{{- range .Values.config.controllers }}
+{{- range include "lifecycle.controllers" . | fromJsonArray }}
   {{- $controllers = append $controllers (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "User" "name" .) }}
 {{- end }}
-{{- if $controllers }}
 {{- include "lifecycle.bindings" (list . "-controller" $controllers) }}
-{{- end }}

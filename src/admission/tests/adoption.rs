@@ -223,16 +223,12 @@ fn another_tenants_workspace_of_the_same_name_keeps_its_id_to_itself() {
 }
 
 #[test]
-fn the_name_check_fails_closed_but_for_dry_runs_and_can_be_turned_off() {
+fn the_name_check_fails_closed_but_for_dry_runs() {
     let sim = &mut Sim::new();
     sim.coder.is_down = true;
     sim.create(template("a")).refused("unavailable");
     sim.dry_run = true;
     sim.create(template("a")).warned("dry run");
-    let sim = &mut Sim::configured(json!({ "checkNames": false }));
-    sim.coder.is_down = true;
-    sim.create(template("a")).ok();
-    sim.create(template("b").set("spec/organization", "globex")).refused("tenant");
 }
 
 #[test]

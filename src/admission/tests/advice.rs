@@ -108,12 +108,13 @@ fn policy_cases() -> Vec<Case> {
 #[rustfmt::skip]
 fn loss_cases() -> Vec<Case> {
     let (live, kept) = (|| finalized_provisioner("a"), || RETAIN(finalized_provisioner("a")));
-    let keep = "first set coder.com/detach: \"true\"";
     vec![
-        Case("would-delete", plain, Delete(kept()), vec![First(keep, DETACHING), First(SET_DELETE, DELETE)]),
-        Case("would-delete", locked, Delete(kept()), vec![First(keep, DETACHING), Never("\"delete\"", DELETE)]),
+        Case("would-delete", plain, Delete(kept().set("metadata/namespace", "uncovered").set("status/secretRef/name", "a")),
+            vec![First(ALLOW_LOSS, CONSENT)]),
+        Case("would-delete", plain, Edit(kept().set("status/provisionerKeyID", ID), |it| it.set("spec/tags/a", "b")),
+            vec![Instead(ALLOW_LOSS, CONSENT)]),
         Case("would-delete", plain, Delete(OBSERVE(live())), vec![
-            First("\"true\" and coder.com/deletion-policy: \"retain\"", |it| RETAIN(DETACHING(it))),
+            First("first set coder.com/deletion-policy: \"retain\"", RETAIN),
             First("\"delete\" and coder.com/reconcile-policy: \"manage\"", |it| MANAGE(DELETE(it)))]),
         Case("would-delete", plain, Delete(template("a").with(DELETION, "Retain").set("metadata/finalizers", json!([CLEANUP]))),
             vec![First("first set coder.com/deletion-policy: \"retain\"", RETAIN), First(SET_DELETE, DELETE)]),
@@ -128,7 +129,7 @@ fn loss_cases() -> Vec<Case> {
         Case("would-delete", key_exists_under_a_lock, Create(provisioner("a").with(ADOPT, ID)),
             vec![Never("\"delete\"", DELETE), Instead(ALLOW_LOSS, CONSENT)]),
         Case("identity", |sim| { sim.coder.add(TargetType::ProvisionerKey, "renamed", "acme"); }, Delete(DELETE(live()).with(ADOPT, ID)),
-            vec![First("\"true\" and coder.com/deletion-policy: \"retain\"", |it| RETAIN(DETACHING(it)))]),
+            vec![First("first set coder.com/deletion-policy: \"retain\"", RETAIN)]),
     ]
 }
 
@@ -208,10 +209,10 @@ fn every_fix_that_is_offered_is_admitted_and_those_left_out_would_not_be() {
 fn the_fix_for_a_namespace_or_a_rival_is_made_on_the_object_that_it_names() {
     let sim = &mut Sim::new();
     locked(sim);
-    sim.create(finalized_provisioner("kept")).ok();
+    sim.preexisting(DELETE(finalized_provisioner("lax")));
     let delete_namespace = |sim: &mut Sim| sim.send(Some(namespace("team-a", LOCKED)), None);
-    delete_namespace(sim).refused("would-delete").says("\"kept\"").says(DETACH).never_says("\"delete\"");
-    sim.edit("kept", DETACHING).ok();
+    delete_namespace(sim).refused("locked").says("\"lax\"").says("\"retain\"").never_says("\"delete\"");
+    sim.edit("lax", RETAIN).ok();
     delete_namespace(sim).ok();
 
     let sim = &mut Sim::new();

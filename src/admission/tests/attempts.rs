@@ -22,7 +22,7 @@ fn only_a_controller_changes_recorded_fields_or_starts_an_attempt() {
 }
 
 #[test]
-fn an_empty_or_mistaken_list_takes_any_writer_for_the_controller() {
+fn a_mistaken_list_takes_any_writer_for_the_controller() {
     let write = |controllers: Value| {
         let sim = &mut Sim::configured(json!({ "controllers": controllers }));
         sim.create(provisioner("key")).ok();
@@ -30,7 +30,7 @@ fn an_empty_or_mistaken_list_takes_any_writer_for_the_controller() {
             it.set("status", json!({ "provisionerKeyID": NOBODYS_ID, "provisionerKeyName": "key" }))
         })
     };
-    write(json!([])).ok();
+    write(json!([])).refused("status-forbidden");
     write(json!(["misspelt"])).warned("nobody in `controllers`");
 }
 

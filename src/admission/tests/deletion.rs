@@ -48,7 +48,9 @@ fn an_ignored_retain_is_guarded_in_both_modes() {
     for mode in ["enforce", "warn"] {
         let sim = &mut Sim::configured(json!({ "mode": mode }));
         sim.create(retained_key("a")).ok();
-        sim.delete("a").refused("would-delete").says(DETACH).says("\"delete\"");
+        sim.dry_run = true;
+        assert_eq!(sim.delete("a").effect, "keep");
+        sim.dry_run = false;
         sim.edit("a", |it| it.set("spec/key/name", "b")).refused("would-delete");
         sim.edit("a", |it| it.set("spec/key/name", "b").set("metadata/finalizers", Value::Null))
             .refused("would-delete");
@@ -130,11 +132,11 @@ fn deleting_an_adopted_target_is_checked_again() {
 fn a_namespace_or_a_crd_is_guarded_by_what_it_holds() {
     let sim = &mut Sim::new();
     let crd = |name: &str| json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": name } });
-    sim.create(retained_key("kept")).ok();
+    sim.preexisting(retained_key("kept").set("status/secretRef/name", "kept-key"));
     sim.create(template("doomed")).ok();
     sim.create(template("safe").with(DELETION, "retain")).ok();
     sim.dry_run = true;
-    sim.send(Some(namespace("team-a", &[])), None).refused("would-delete").says("\"kept\"");
+    sim.send(Some(namespace("team-a", &[])), None).refused("would-delete").says("\"kept-key\"");
     sim.send(Some(crd("coderprovisioners.coder.com")), None).refused("would-delete");
     sim.send(Some(crd("templates.example.com")), None).warned("1 Coder object");
     sim.send(Some(crd("other.example.com")), None).ok();

@@ -23,6 +23,10 @@ fn retag(object: Value) -> Value {
     object.set("spec/tags/size", "large")
 }
 
+fn consent_to_retag(object: Value) -> Value {
+    retag(object).with(ALLOW_LOSS, "it needs more room")
+}
+
 fn detach(object: Value) -> Value {
     object.with(DELETION, "retain").with(DETACH, "true")
 }
@@ -54,8 +58,10 @@ fn every_request_has_one_effect_and_only_a_destructive_one_is_announced() {
         ("replace", |sim, _| sim.edit("key", retag)),
         ("replace", |sim, _| sim.edit("key", |it| it.set("spec/key/secretName", "other"))),
         ("replace", |sim, _| sim.edit("key", |it| it.set("spec/key/name", "other"))),
-        ("replace", |sim, _| after(sim, "key", |it| it.with(DELETION, "retain")).edit("key", retag)),
-        ("replace", |sim, _| after(sim, "key", detach).edit("key", retag)),
+        ("replace", |sim, _| {
+            after(sim, "key", |it| it.with(DELETION, "retain")).edit("key", consent_to_retag)
+        }),
+        ("replace", |sim, _| after(sim, "key", detach).edit("key", consent_to_retag)),
         ("replace", |sim, id| {
             after(sim, "key", detach).create(
                 provisioner("new").set("spec/key/name", "key").with(ADOPT, id).with(DELETION, "delete"),

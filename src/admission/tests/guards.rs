@@ -88,9 +88,9 @@ fn a_search_for_twins_that_gets_no_answer_hides_no_refusal() {
         finalized_provisioner("lax").set("spec/key/name", "kept").set("spec/organizationName", ACME_ID),
     );
     sim.coder.is_down = true;
-    sim.delete("kept").refused("would-delete").says("ignores");
+    sim.delete("kept").refused("unavailable");
+    sim.edit("kept", |it| it.set("spec/key/name", "other")).refused("would-delete").says("ignores");
     sim.delete("lax").refused("unavailable");
-    sim.send(Some(namespace("team-a", &[])), None).refused("would-delete");
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_kind_that_cannot_be_retained_inherits_no_retain_and_is_not_held_by_a_stored
     sim.preexisting(inherited("stored"));
     sim.delete("stored").warned("this deletes");
     sim.preexisting(member("own").with(DELETION, "retain"));
-    sim.delete("own").refused("would-delete");
+    assert_eq!(sim.delete("own").effect, "keep");
     sim.edit("a", |it| it.with(DELETION, "retain").with(DETACH, "true")).ok();
     sim.edit("a", |it| it.without(DETACH)).refused("unsupported");
 }

@@ -79,8 +79,8 @@ fn a_key_that_another_object_still_manages_cannot_be_restored() {
 }
 
 #[test]
-fn auto_detach_admits_only_the_deletes_that_a_detach_makes_safe() {
-    let sim = &mut Sim::configured(json!({ "autoDetach": true }));
+fn the_webhook_admits_only_the_deletes_that_a_detach_makes_safe() {
+    let sim = &mut Sim::new();
     sim.dry_run = true;
     let key = |name: &str| finalized_provisioner(name).set("status/provisionerKeyID", NOBODYS_ID);
     sim.preexisting(key("retained").with(DELETION, "retain"));
@@ -89,7 +89,7 @@ fn auto_detach_admits_only_the_deletes_that_a_detach_makes_safe() {
     sim.preexisting(key("lax-twin").set("spec/key/name", "twin"));
     let outcome = sim.delete("retained");
     assert_eq!(outcome.effect, "keep");
-    outcome.warned("its Secret goes with the object");
+    outcome.ok();
     for name in ["misspelt", "twin", "lax-twin"] {
         sim.delete(name).refused("would-delete");
     }

@@ -56,7 +56,7 @@ fn context() -> impl Strategy<Value = (Annotations, Annotations, Option<Annotati
 
 /// A cluster with these surroundings, and the object `a` in them.
 fn stage((policies, locks, owner): &(Annotations, Annotations, Option<Annotations>)) -> (Sim, Value) {
-    let mut sim = Sim::configured(json!({ "checkNames": false }));
+    let mut sim = Sim::configured(json!({ "tenants": null }));
     sim.coder.template("a");
     sim.in_namespace(
         &policies.iter().chain(locks).map(|(key, value)| (*key, value.as_str())).collect::<Vec<_>>(),

@@ -155,7 +155,7 @@ impl<'a> Audit<'a> {
     /// Reports each kept Secret that says `allow-loss`. Only the Secrets' metadata is read.
     async fn read_consents(&self, report: &mut Report<'_>) -> anyhow::Result<()> {
         let api: Api<PartialObjectMeta<Secret>> = match self.namespace {
-            _ if !self.config.full_retain => return Ok(()),
+            _ if self.published.is_some() => return Ok(()),
             Some(namespace) => Api::namespaced(self.cluster.client.clone(), namespace),
             None => Api::all(self.cluster.client.clone()),
         };

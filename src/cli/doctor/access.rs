@@ -4,41 +4,65 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use futures::TryStreamExt;
+use serde_json::Value;
 
 use super::{CheckResult, Doctor, Failure};
 use crate::admission::Diagnosis;
+use crate::cli::controllers;
 use crate::coder::Cause;
 use crate::config::TOKEN_FOLDER;
-use crate::model::first_few;
-use crate::policy::has_controller;
+use crate::model::{Answer, Object, first_few};
+use crate::policy::{Evaluator, has_controller};
 
 impl Doctor {
     pub async fn controllers(&self) -> CheckResult {
-        let fix = "list each controller's exact username, such as system:serviceaccount:NAMESPACE:NAME, in config.controllers";
-        if self.config.controllers.is_empty() {
-            return Err(Failure::new(
-                "it is empty, so whoever may write status can aim a controller at any Coder object",
-                fix,
-            ));
-        }
-        let mut unguarded = Vec::new();
-        for kind in self.config.kinds.iter().filter(|kind| kind.has_status_fields()) {
+        let (mut unguarded, mut elsewhere) = (Vec::new(), Vec::new());
+        for kind in &self.config.kinds {
             let live = self.cluster.live();
+            if !(kind.has_status_fields() || kind.secret.is_some()) || !live.is_installed(kind).await? {
+                continue;
+            }
             // Where the kind is in use, since a controller's rights may be bound in its namespaces only.
             let first_page = self.cluster.object_pages(std::slice::from_ref(kind), None).try_next().await?;
             let objects = first_page.unwrap_or_default();
-            let namespace = objects.first().map_or("", |object| &object.namespace);
-            if live.is_installed(kind).await? && !has_controller(&self.config, &live, kind, namespace).await?
-            {
+            let sample = Object::blank(kind.clone(), objects.first().map_or("", |object| &object.namespace));
+            if !has_controller(&self.config, &live, kind, &sample.namespace).await? {
                 unguarded.push(kind.resource.as_str());
+            } else if kind.cleanup_record.is_some()
+                && !Evaluator::without_coder(&self.config, &live).knows_operator_namespace(&sample).await?
+            {
+                elsewhere.push(kind.resource.as_str());
             }
         }
-        if unguarded.is_empty() {
-            return Ok("somebody in the list may write the status of each installed kind".into());
+        if !unguarded.is_empty() {
+            let problem = format!(
+                "nobody in it may write the status of {}, so that is unguarded",
+                unguarded.join(", ")
+            );
+            return Err(Failure::new(problem, self.controllers_to_set().await?));
         }
-        Err(Failure::new(
-            format!("nobody in it may write the status of {}, so that is unguarded", unguarded.join(", ")),
-            fix,
+        if !elsewhere.is_empty() {
+            return Err(Failure::new(
+                format!(
+                    "it does not show where the controller of {} keeps its cleanup records",
+                    elsewhere.join(", ")
+                ),
+                "set config.operatorNamespace to the namespace in which coder-k8s runs",
+            ));
+        }
+        Ok("somebody in the list may write the status of each installed kind".into())
+    }
+
+    async fn controllers_to_set(&self) -> Answer<String> {
+        let found = controllers::find(&self.cluster, &self.config).await?;
+        if found.is_empty() {
+            return Ok(
+                "install coder-k8s, or list your controller's exact username in config.controllers".into()
+            );
+        }
+        Ok(format!(
+            "set config.controllers: {}, which may write it, but leave out any that is no Coder controller",
+            Value::from_iter(found)
         ))
     }
 

@@ -1,4 +1,4 @@
-//! Whether `fullRetain` is in force: its guards are registered, and each retained object has its Secret kept.
+//! Whether the guards on Secrets and control planes are registered, and each retained object has its Secret kept.
 
 use std::collections::HashSet;
 
@@ -59,14 +59,13 @@ impl Doctor {
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page.iter().filter(|it| !it.terminating) {
-                let has_secret = object.manages() && object.retains() && object.recorded_secret.is_some();
-                let why = match evaluator.warn_if_not_covered(object).await {
-                    _ if object.resumes.is_some() => "is held until it can be resumed",
-                    _ if !has_secret || holders.contains(&object.uid) => continue,
-                    Some(_) => "is not covered",
-                    None => "has no kept Secret",
-                };
-                problems.push(format!("{} {why}", label(object)));
+                if object.resumes.is_some() {
+                    problems.push(format!("{} is held until it can be resumed", label(object)));
+                } else if object.manages() && object.retains_credential() && !holders.contains(&object.uid) {
+                    let obstacle = evaluator.obstacle_to_keeping(object).await.unwrap_or_default();
+                    let why = obstacle.map(|it| format!(", because {it}")).unwrap_or_default();
+                    problems.push(format!("{} has no kept Secret{why}", label(object)));
+                }
             }
         }
         match problems.is_empty() {

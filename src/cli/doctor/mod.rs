@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::PodSpec;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
-use super::connect::{self, Release};
+use super::connect::Release;
 use super::kubeconfig::Kubeconfig;
 use super::output::{Format, label};
 use super::{Out, Outcome};
@@ -25,9 +25,6 @@ use crate::policy::{Evaluator, InMemoryCluster};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The same as --release-namespace
-    #[arg(short, long, value_name = "NS", value_parser = connect::name, conflicts_with = "release_namespace")]
-    namespace: Option<String>,
     /// Fail if any retained target depends on the webhook alone, as a check before uninstalling
     #[arg(long)]
     uninstall: bool,
@@ -82,8 +79,7 @@ struct Doctor {
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let cluster = kubeconfig.connect().await?;
-    let mut installation = args.release.installation();
-    installation.namespace = args.namespace.clone().unwrap_or(installation.namespace);
+    let installation = args.release.installation();
     let config = args.release.config(&cluster, &installation).await?;
     let deployments = Api::<Deployment>::namespaced(cluster.client.clone(), &installation.namespace);
     let deployment = cluster.live().call("read the Deployment", deployments.get(&installation.name)).await;
@@ -104,12 +100,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         // A tenant entry may well be written before its namespace is, so this check only advises.
         Check { passed: true, ..check("tenants", doctor.tenants().await) },
         Check { passed: true, ..check("mode", doctor.mode().await) },
+        check("guards", doctor.retain_guards().await),
+        // Keeping a new Secret takes a moment, so this only advises too.
+        Check { passed: true, ..check("secrets", doctor.kept_secrets().await) },
     ];
-    if doctor.config.full_retain {
-        checks.push(check("fullRetain", doctor.retain_guards().await));
-        // A namespace may be left out on purpose, and keeping a new Secret takes a moment, so this only advises too.
-        checks.push(Check { passed: true, ..check("secrets", doctor.kept_secrets().await) });
-    }
     for name in doctor.config.deployments.keys() {
         checks.push(check(format!("token {name}"), doctor.token(name, &diagnosis)));
     }
@@ -148,13 +142,8 @@ impl Doctor {
                 "it is warn{place}, so a name that reaches a target which nobody retains is admitted"
             );
             Err(Failure::new(text, "set mode: enforce once `coder-lifecycle audit` is clean"))
-        } else if !self.config.check_names {
-            Err(Failure::new(
-                "checkNames is false, so a new object can take any target's name",
-                "remove checkNames: false",
-            ))
         } else {
-            Ok("it is enforce, and names are checked".into())
+            Ok("it is enforce".into())
         }
     }
 
@@ -211,7 +200,7 @@ impl Doctor {
                 count(total, "object"),
                 named.join(", ")
             ),
-            "detach and delete each of them first; `coder-lifecycle explain` gives the steps for one",
+            "delete each of them first, which keeps its target, or set coder.com/detach on it",
         ))
     }
 }

@@ -1,13 +1,9 @@
 //! Whether the webhook's ServiceAccount has the rights that the chart grants it.
 
-use std::future::ready;
-use std::sync::Arc;
-
-use futures::TryStreamExt;
 use serde::Deserialize;
 
 use super::{CheckResult, Doctor, Failure};
-use crate::model::{Finalizer, Kind, Object, Requester};
+use crate::model::{Kind, Requester};
 use crate::policy::{Access, ClusterFacts};
 
 const PERMISSIONS: &str = include_str!("../../../charts/coder-lifecycle/permissions.yaml");
@@ -39,10 +35,6 @@ enum RuleScope {
 enum Feature {
     #[serde(rename = "selfManagedCA")]
     SelfManagedCa,
-    #[serde(rename = "autoDetach")]
-    AutoDetach,
-    #[serde(rename = "fullRetain")]
-    FullRetain,
 }
 
 impl Doctor {
@@ -50,13 +42,8 @@ impl Doctor {
         let account =
             format!("system:serviceaccount:{}:{}", self.installation.namespace, self.installation.name);
         let mut missing = Vec::new();
-        // A deletion that began before `autoDetach` was turned off needs the same rights to finish.
-        let is_ours = |it: &Arc<Object>| it.has(Finalizer::Linger) || it.auto_detach.is_some();
-        let objects = self.cluster.object_pages(&self.config.kinds, None);
-        let detaches =
-            self.config.auto_detach || objects.try_any(|page| ready(page.iter().any(is_ours))).await?;
         for rule in serde_saphyr::from_str::<Vec<Rule>>(PERMISSIONS)? {
-            let namespaces = self.namespaces_of(&rule, detaches);
+            let namespaces = self.namespaces_of(&rule);
             let kinds: Vec<Option<&Kind>> = match rule.for_each_kind {
                 true => self.config.kinds.iter().map(|kind| Some(&**kind)).collect(),
                 false => vec![None],
@@ -89,28 +76,22 @@ impl Doctor {
         }
         Err(Failure::new(
             format!("{account} may not {}", missing.join(", ")),
-            match detaches && !self.config.auto_detach {
-                true => {
-                    "run `helm upgrade` with autoDetach: true until the deletions that it began have finished"
-                }
-                false => "run `helm upgrade` to restore the chart's roles",
-            },
+            "run `helm upgrade` to restore the chart's roles",
         ))
     }
 
     /// Where a rule is checked. An empty name stands for the whole cluster.
-    fn namespaces_of(&self, rule: &Rule, detaches: bool) -> Vec<&str> {
+    fn namespaces_of(&self, rule: &Rule) -> Vec<&str> {
         let mut arguments =
             self.pod.iter().flat_map(|pod| &pod.containers).flat_map(|it| it.args.iter().flatten());
         let manages_its_ca = self.pod.is_some() && !arguments.any(|it| it.starts_with("--tls-cert"));
         match (&rule.when, &rule.scope) {
             (Some(Feature::SelfManagedCa), _) if !manages_its_ca => Vec::new(),
-            (Some(Feature::AutoDetach), _) if !detaches => Vec::new(),
-            (Some(Feature::FullRetain), _) if !self.config.full_retain => Vec::new(),
-            (_, RuleScope::Secrets) if !self.config.secret_namespaces.is_empty() => {
-                self.config.secret_namespaces.iter().map(String::as_str).collect()
-            }
-            (_, RuleScope::Cluster | RuleScope::Secrets) => vec![""],
+            (_, RuleScope::Cluster) => vec![""],
+            (_, RuleScope::Secrets) => match &self.config.secret_namespaces {
+                Some(names) => names.iter().map(String::as_str).collect(),
+                None => vec![""],
+            },
             (_, RuleScope::Namespace) => vec![&self.installation.namespace],
             (_, RuleScope::Operator) => Vec::from_iter(self.config.operator_namespace.as_deref()),
         }

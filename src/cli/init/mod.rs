@@ -1,7 +1,6 @@
 //! `init`: reads a cluster in which nothing is installed, and prints a first values file for the chart.
 //! Whatever comes from the cluster is written as JSON, which is also YAML, so that it can only ever be a value.
 
-mod controllers;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,14 +9,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use futures::TryStreamExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use survey::{Holdings, Survey};
 
 use super::kubeconfig::Kubeconfig;
 use super::output::notice;
-use super::{Out, Outcome};
+use super::{Out, Outcome, controllers};
 use crate::config::Config;
-use crate::model::{count, first_few};
+use crate::model::{account_namespace, count, first_few};
 
 const PREAMBLE: &str = "# Values for the coder-lifecycle chart. Look at each comment before you install.
 image:
@@ -26,10 +25,6 @@ image:
 # SUPPLY: a Secret in the release's namespace for each deployment, with a Coder token under the key `token`.
 ";
 const WARN: &str = "  # Change this to enforce once `coder-lifecycle audit` is clean.\n  mode: warn\n";
-const FULL_RETAIN: &str = "  # A retained key keeps working and keeps its Secret, and a delete can be undone. For that the webhook may get and
-  # patch Secrets, which amounts to reading every Secret in the cluster. To narrow it, list secretNamespaces.
-  fullRetain: true
-";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,7 +51,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     for it in &survey.deployments {
         writeln!(out, "  {}: {{secretName: {}}}", json!(it.name), json!(format!("{}-token", it.name)))?;
     }
-    write!(out, "config:\n{}{FULL_RETAIN}", if args.enforce { "  mode: enforce\n" } else { WARN })?;
+    write!(out, "config:\n{}", if args.enforce { "  mode: enforce\n" } else { WARN })?;
     write_controllers(&controllers, out)?;
     write_deployments(&survey, out)?;
     write_tenants(&survey, out)?;
@@ -76,9 +71,7 @@ fn setting(out: &mut Out, comment: &str, line: impl Display) -> std::io::Result<
     writeln!(out, "  # {comment}\n  {line}")
 }
 
-fn write_controllers(controllers: &BTreeSet<(String, String)>, out: &mut Out) -> std::io::Result<()> {
-    let usernames =
-        controllers.iter().map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
+fn write_controllers(controllers: &BTreeSet<String>, out: &mut Out) -> std::io::Result<()> {
     let comment = match controllers.is_empty() {
         true => {
             "SUPPLY: no controller was found. List its username, such as system:serviceaccount:coder-system:coder-k8s."
@@ -87,9 +80,12 @@ fn write_controllers(controllers: &BTreeSet<(String, String)>, out: &mut Out) ->
             "These ServiceAccounts may write the objects' status. Remove any that is not a Coder controller."
         }
     };
-    setting(out, comment, format!("controllers: {}", Value::from_iter(usernames)))?;
+    setting(out, comment, format!("controllers: {}", json!(controllers)))?;
     // With a wrong guess the webhook would find no cleanup record, and admit a deletion that loses its target.
-    let (comment, line) = match Vec::from_iter(BTreeSet::from_iter(controllers.iter().map(|it| &it.0)))[..] {
+    let (comment, line) = match Vec::from_iter(BTreeSet::from_iter(
+        controllers.iter().filter_map(|it| account_namespace(it)),
+    ))[..]
+    {
         [only] => ("This must be the", format!("operatorNamespace: {}", json!(only))),
         _ => ("SUPPLY: the", "# operatorNamespace: coder-system".into()),
     };

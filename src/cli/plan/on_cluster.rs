@@ -42,7 +42,7 @@ pub async fn plan(
     let planner = Planner { config, cluster };
     let absent = planner.apply_namespaces(head, plan).await?;
     for (id, declaration) in head.control_planes().filter(|(id, _)| !absent.contains(&id.namespace)) {
-        if config.has_full_retain_in(&id.namespace) && is_name(&id.namespace) && is_name(&id.name) {
+        if is_name(&id.namespace) && is_name(&id.name) {
             plan.changes.extend(planner.apply_control_plane(id, &declaration.json).await?);
         }
     }

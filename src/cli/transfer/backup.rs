@@ -16,7 +16,8 @@ use crate::cli::kubeconfig::Kubeconfig;
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
 use crate::cluster::Stored;
-use crate::model::{Hold, Quoted, Secret, count};
+use crate::model::{Hold, Ownership, Quoted, Secret, count};
+use crate::policy::ClusterFacts;
 use crate::policy::needs::secret_obstacle;
 use crate::text;
 
@@ -135,20 +136,31 @@ impl Contents {
             if record.is_released() && only.is_none_or(|it| it == record.spec.holder.namespace) {
                 let mut json = stored.value();
                 json["metadata"] = json!({ "name": record.name() });
+                if !self.add_kept_secret(transfer, &record).await? {
+                    json_patch::merge(&mut json, &json!({ "status": { "keptSecret": null } }));
+                }
                 self.documents.push(document(&json)?);
                 self.records += 1;
-                let Some(kept) = &record.status.kept_secret else { continue };
-                match self.add_secret(transfer, &kept.namespace, &kept.name).await? {
-                    Some(_) => drop(self.namespaces.insert(kept.namespace.clone())),
-                    None => notice(&format!(
-                        "{}: its kept Secret {} has gone, so the backup has no credential for it",
-                        record.name(),
-                        Quoted(&kept.name)
-                    )),
-                }
             }
         }
         Ok(())
+    }
+
+    /// Returns whether the ownership keeps a Secret. After a rotation it still names one that has the next key's credential.
+    async fn add_kept_secret(&mut self, transfer: &Transfer, record: &Ownership) -> anyhow::Result<bool> {
+        let Some(kept) = &record.status.kept_secret else { return Ok(false) };
+        let Some(secret) = transfer.cluster.live().secret(&kept.namespace, &kept.name).await? else {
+            let (name, secret) = (record.name(), Quoted(&kept.name));
+            notice(&format!(
+                "{name}: its kept Secret {secret} has gone, so the backup has no credential for it"
+            ));
+            return Ok(false);
+        };
+        if secret.keepers().next().is_some() && !secret.is_kept_by(record) {
+            return Ok(false);
+        }
+        self.namespaces.insert(kept.namespace.clone());
+        Ok(self.add_secret(transfer, &kept.namespace, &kept.name).await?.is_some())
     }
 
     /// Returns the Secret as a restore would create it.

@@ -50,7 +50,7 @@ impl Transfer {
         self.check_rights(dump).await?;
         let (live, secret) = (self.cluster.live(), self.future_secret(backup).await?);
         let handover =
-            Handover { last: dump, held: held.unwrap_or(dump), secret: secret.as_ref(), records_url: true };
+            Handover { last: dump, held: held.unwrap_or(dump), secret: secret.as_ref(), is_restore: true };
         match Evaluator::without_coder(&self.config, &live).obstacle(handover).await? {
             Some(obstacle) => bail!(obstacle),
             None => Ok(()),
@@ -135,7 +135,7 @@ impl Transfer {
                     .await?
                     .0
                     .object;
-                let is_looked_up = self.config.check_names && !self.config.tenants.is_empty();
+                let is_looked_up = !self.config.tenants.is_empty();
                 ensure!(
                     created.id().is_some()
                         || object.kind.id.is_some()

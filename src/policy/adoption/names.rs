@@ -14,7 +14,7 @@ impl Evaluator<'_> {
         let Some(declared) = is_checked.then(|| new.declared()).flatten() else { return Verdict::default() };
         let conclude = |outcome| write.forgive_on_dry_run(outcome);
         match self.check_tenant(new, &declared).await {
-            Ok((tenancy, verdict)) if new.manages() && self.config.check_names => {
+            Ok((tenancy, verdict)) if new.manages() => {
                 verdict.and(conclude(self.check_name_is_free(write, &tenancy, declared).await))
             }
             outcome => conclude(outcome.map(|(_, verdict)| verdict)),
@@ -54,7 +54,7 @@ impl Evaluator<'_> {
             (Some(_), None) => format!("Coder already has {declared}"),
             (Some(_), Some(twin)) => format!("Coder already has {declared}, declared by {twin}"),
         };
-        match ownership.filter(|it| self.config.has_full_retain_in(&new.namespace) && !it.is_leak()) {
+        match ownership.filter(|it| !it.is_leak()) {
             Some(ownership) => text += &self.how_to_bring_back(new, &ownership).await?,
             None => text += "; choose another name",
         }

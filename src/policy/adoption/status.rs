@@ -9,8 +9,8 @@ use crate::policy::{Access, ClusterFacts, Evaluator, Verdict, Write, adoption::h
 impl Evaluator<'_> {
     /// Also returns whether the write counts as the controller's. RBAC is asked only if the answer matters.
     pub async fn guard_status(self, write: Write<'_>) -> (Verdict, bool) {
-        let (controllers, new) = (&self.config.controllers, write.new);
-        if controllers.is_empty() || controllers.contains(&write.requester.username) {
+        let new = write.new;
+        if self.config.is_controller(&write.requester.username) {
             return (Verdict::default(), true);
         }
         if !write.changes_id() && !write.changes_attempt() && changed_recorded_fields(write).next().is_none()
@@ -28,8 +28,7 @@ impl Evaluator<'_> {
             answer => {
                 let verdict = Verdict::from(answer.map(drop)).and(forbidden_fields(write));
                 // A controller replaces a target whose status has drifted.
-                let is_kept = new.retains() && self.config.has_full_retain_in(&new.namespace);
-                (if is_kept { verdict.firm() } else { verdict }, false)
+                (if new.retains() { verdict.firm() } else { verdict }, false)
             }
         }
     }
@@ -42,15 +41,22 @@ pub async fn has_controller(
     kind: &Kind,
     namespace: &str,
 ) -> Answer<bool> {
-    for controller in config.controllers.iter().map(|username| Requester::named(username)) {
-        for verb in ["update", "patch"] {
-            let access = Access { subresource: Some("status"), ..Access::to(verb, kind, namespace) };
-            if cluster.allows(&controller, access).await? {
-                return Ok(true);
-            }
+    for controller in &config.controllers {
+        if may_write_status(cluster, &Requester::named(controller), kind, namespace).await? {
+            return Ok(true);
         }
     }
     Ok(false)
+}
+
+pub async fn may_write_status(
+    cluster: &dyn ClusterFacts,
+    user: &Requester,
+    kind: &Kind,
+    namespace: &str,
+) -> Answer<bool> {
+    let to_status = |verb| Access { subresource: Some("status"), ..Access::to(verb, kind, namespace) };
+    Ok(cluster.allows(user, to_status("update")).await? || cluster.allows(user, to_status("patch")).await?)
 }
 
 /// For a write that is not the controller's.

@@ -1,5 +1,6 @@
 //! Keeps a policy from being a false promise where the kind's controller does not implement it.
 
+use crate::config::Config;
 use crate::model::{
     AUTO_DETACHED, Code, Deletion, Finalizer, Finding, Honor, Key, Object, Quoted, Reconcile, Source,
 };
@@ -64,13 +65,31 @@ pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Findin
 }
 
 /// A detached object may say `retain`, since its DELETE passes and so stalls nothing.
-pub fn unsupported_retain(object: &Object) -> Option<Finding> {
+pub fn unsupported_retain(config: &Config, object: &Object) -> Option<Finding> {
+    if !object.annotations.retains() || object.annotations.has_detach() {
+        return None;
+    }
     let is_own = object.annotations.source::<Deletion>() == Some(Source::Object);
-    (object.annotations.retains() && is_own && !object.kind.retainable && !object.annotations.has_detach()).then(|| {
+    if is_own && !object.kind.retainable {
         let kind = &object.kind.name;
-        let text = format!("a {kind} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\"");
-        Code::Unsupported.at(Key::Deletion, text)
+        let text = format!(
+            "a {kind} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\""
+        );
+        return Some(Code::Unsupported.at(Key::Deletion, text));
+    }
+    is_secret_out_of_reach(config, object).then(|| {
+        let text = format!(
+            "the webhook may not read Secrets in namespace {}, so it could not keep this object's credential; ask an \
+             administrator to add the namespace to `secretNamespaces`",
+            Quoted(&object.namespace)
+        );
+        Code::Unsupported.at(Key::Deletion, text).firm()
     })
+}
+
+/// Whether the object's credential is in a Secret that the webhook has no right to.
+pub fn is_secret_out_of_reach(config: &Config, object: &Object) -> bool {
+    object.kind.secret.is_some() && !config.may_read_secrets_in(&object.namespace)
 }
 
 /// Says what the controller may do to a target that this write takes over.

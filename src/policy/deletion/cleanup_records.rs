@@ -2,38 +2,57 @@
 //! UID, its sweeper deletes the target of any record that is left, whatever the object's annotations were.
 
 use crate::config::Config;
-use crate::model::{Answer, Object};
-use crate::policy::Evaluator;
+use crate::model::{Answer, Code, Object, Requester, account_namespace};
+use crate::policy::adoption::status::may_write_status;
+use crate::policy::{Checked, Evaluator};
 
 /// The step that gets a record out of the way, as part of a sentence.
 pub fn removal(config: &Config, object: &Object) -> Option<String> {
-    let name = object.cleanup_record()?;
-    let command =
-        |namespace: &str| format!("`kubectl -n {namespace} delete configmap {name} --ignore-not-found`");
-    Some(match &config.operator_namespace {
-        Some(namespace) => format!("remove its cleanup record with {}", command(namespace)),
-        None => format!(
-            "have operatorNamespace set in the configuration, so that its cleanup record can be seen, and remove \
-             that with {}",
-            command("OPERATOR-NAMESPACE")
-        ),
-    })
+    let (name, namespace) = (object.cleanup_record()?, config.operator_namespace.as_ref()?);
+    Some(format!(
+        "remove its cleanup record with `kubectl -n {namespace} delete configmap {name} --ignore-not-found`"
+    ))
 }
 
 impl Evaluator<'_> {
-    /// Without `operatorNamespace` the record cannot be seen, so it may exist.
-    pub async fn may_have_cleanup_record(self, object: &Object) -> Answer<bool> {
-        match (object.cleanup_record(), &self.config.operator_namespace) {
-            (None, _) => Ok(false),
-            (Some(_), None) => Ok(true),
-            (Some(name), Some(namespace)) => self.cluster.has_config_map(namespace, &name).await,
+    /// Refuses to let a retained object go if its record could be in a namespace in which the webhook does not look.
+    pub async fn guard_unseen_record(self, object: &Object) -> Checked {
+        // An object that is held has never had its controller's finalizer, and so no record either.
+        let may_have_one = object.kind.cleanup_record.is_some() && object.resumes.is_none();
+        if !may_have_one || !object.means_to_keep() || self.knows_operator_namespace(object).await? {
+            return Ok(());
         }
+        let text = format!(
+            "the webhook does not know where this object's controller runs, so it cannot remove the cleanup record by \
+             which that would delete {}; ask an administrator to correct `controllers` and `operatorNamespace`, as \
+             `coder-lifecycle doctor` says",
+            object.target_name()
+        );
+        Err(Code::WouldDelete.because(text).into())
+    }
+
+    /// A wrong `controllers` casts doubt on `operatorNamespace` too. If that is only taken from the list, the object's own
+    /// controller has to run there.
+    pub async fn knows_operator_namespace(self, object: &Object) -> Answer<bool> {
+        let Some(namespace) = self.config.operator_namespace.as_deref() else { return Ok(false) };
+        for controller in &self.config.controllers {
+            let counts =
+                self.config.is_operator_namespace_given || account_namespace(controller) == Some(namespace);
+            let user = Requester::named(controller);
+            if counts && may_write_status(self.cluster, &user, &object.kind, &object.namespace).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether a record is known to be there that would have a target deleted which is meant to stay.
     pub async fn has_record_to_remove(self, object: &Object) -> Answer<bool> {
-        Ok(object.means_to_keep()
-            && self.config.operator_namespace.is_some()
-            && self.may_have_cleanup_record(object).await?)
+        match object.cleanup_record().zip(self.config.operator_namespace.as_ref()) {
+            Some((name, namespace)) if object.means_to_keep() => {
+                self.cluster.has_config_map(namespace, &name).await
+            }
+            _ => Ok(false),
+        }
     }
 }

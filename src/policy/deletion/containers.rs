@@ -5,9 +5,7 @@ use std::sync::Arc;
 use futures::future::{join, try_join_all};
 
 use crate::model::aggregated::Served;
-use crate::model::{
-    Cascade, Code, Deletion, Finding, Key, Kind, Namespace, Object, Quoted, count, first_few,
-};
+use crate::model::{Cascade, Code, Finding, Key, Kind, Namespace, Object, Quoted, count, first_few};
 use crate::policy::{Effect, Evaluator, Verdict};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,14 +29,9 @@ impl Evaluator<'_> {
     /// template and workspace of a deployment. None of those DELETEs is reviewed.
     pub async fn guard_served_namespace(self, name: &str, namespace: &Namespace) -> Verdict {
         let own = &namespace.annotations;
-        let retains = match own.has(Key::Deletion) {
-            true => own.policy() != Some(Deletion::Delete),
-            false => self.config.defaults.deletion_policy == Deletion::Retain,
-        };
-        let needs_consent = retains || self.config.full_retain;
         let serves = match self.cluster.served(name).await {
             _ if namespace.terminating => return Verdict::default(),
-            Err(cause) if needs_consent && own.consent().is_none() => {
+            Err(cause) if own.consent().is_none() => {
                 return Finding::from(cause).firm().into();
             }
             Ok(Served::No) | Err(_) => return Verdict::default(),
@@ -50,7 +43,6 @@ impl Evaluator<'_> {
              user's workspace in that Coder deployment"
         );
         let verdict = match own.consent() {
-            _ if !needs_consent => Verdict::warning([harm]),
             Some(reason) => Verdict::consented(reason).and(Verdict::warning([harm])),
             None => {
                 let fix =
@@ -88,7 +80,7 @@ impl Evaluator<'_> {
                     (self.predict_delete(object, Cascade::Namespace).await, object.to_string())
                 }
                 Container::Crd => (
-                    self.predict_unreviewed_delete(object).await.and(self.guard_comeback(object).await),
+                    self.predict_unreviewed_delete(object).await.and(self.guard_comeback(object)),
                     format!("{object} in namespace {}", Quoted(&object.namespace)),
                 ),
             };

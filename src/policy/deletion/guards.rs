@@ -47,8 +47,11 @@ impl Evaluator<'_> {
         // A terminating object goes as soon as it loses its finalizer, without another DELETE.
         let is_kept = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Linger);
         let is_last_write = new.terminating && !is_kept(new) && old.is_some_and(is_kept);
-        if is_last_write && !self.config.controllers.contains(&write.requester.username) {
-            verdict = verdict.and(self.guard_cleanup_record(request).await).firm();
+        if is_last_write && !self.config.is_controller(&write.requester.username) {
+            verdict = verdict
+                .and(self.guard_unseen_record(new).await)
+                .and(self.guard_cleanup_record(request).await)
+                .firm();
         }
         if *effect == Effect::Keep {
             verdict = verdict.and(Verdict::warning(
@@ -113,23 +116,16 @@ impl Evaluator<'_> {
         let Guarded { effect, old, object, subject } = request;
         let harm = match (effect, old) {
             (Effect::Replace(Replacement::Adoption), _) => return Ok(check_replacing_adoption(object, old)?),
-            // Without `fullRetain`, `retain` does not stop key rotation.
             (Effect::Replace(Replacement::Field(field)), Some(old)) => {
                 let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
-                return match has_credential && self.is_fully_retained(object).await? {
+                return match has_credential && object.retains() {
                     true => Ok(self.require_consent(old, object, field)?),
                     false => Ok(Verdict::default()),
                 };
             }
             _ if object.retention() == Retention::Off => return Ok(Verdict::default()),
             (Effect::Replace(Replacement::SecretFirst), _) => {
-                let text = format!(
-                    "its Secret could go before it does, and its controller would then generate another token for {}. To keep \
-                     the token, delete this object first and in the background, which is `kubectl delete --cascade=background`, \
-                     or the sync option PrunePropagationPolicy=background in Argo CD",
-                    subject.target_name()
-                );
-                return Err(Code::WouldDelete.at(Key::Deletion, text).into());
+                "its Secret could go first, which would replace the token of"
             }
             (Effect::Replace(_), _) => "changing its identity fields would delete",
             (_, Some(_)) => "it is already terminating, which is about to delete",
@@ -139,23 +135,9 @@ impl Evaluator<'_> {
             (why_unheeded(object), subject.target_name(), self.how_to_keep(request, false));
         let twin =
             self.twin_risk(subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
-        let hint = self.auto_detach_hint(request);
         let let_go = self.advice(object).await.let_go().map(|fix| format!(". To let it go, {fix}"));
-        let text = format!("{why}, and {harm} {target}{keep}{twin}{}{hint}", let_go.unwrap_or_default());
+        let text = format!("{why}, and {harm} {target}{keep}{twin}{}", let_go.unwrap_or_default());
         Err(Code::WouldDelete.at(Key::Deletion, text).into())
-    }
-
-    fn auto_detach_hint(self, request: Guarded<'_>) -> &'static str {
-        let Guarded { old, object, .. } = request;
-        let would_help = !self.config.auto_detach
-            && old.is_none()
-            && object.retains()
-            && !object.kind.cleans_up_without_finalizer();
-        if would_help {
-            ". With autoDetach: true in the configuration, the webhook detaches such objects itself"
-        } else {
-            ""
-        }
     }
 
     /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
@@ -172,14 +154,11 @@ impl Evaluator<'_> {
     }
 
     async fn guard_cleanup_record(self, request: Guarded<'_>) -> Checked {
-        if !request.object.means_to_keep() || !self.may_have_cleanup_record(request.object).await? {
+        if !self.has_record_to_remove(request.object).await? {
             return Ok(());
         }
         let (target, keep) = (request.subject.target_name(), self.how_to_keep(request, false));
-        let text = format!(
-            "the operator's sweeper would delete {target} once the object is gone{keep}{}",
-            self.auto_detach_hint(request)
-        );
+        let text = format!("the operator's sweeper would delete {target} once the object is gone{keep}");
         Err(Code::WouldDelete.because(text).into())
     }
 
@@ -218,10 +197,14 @@ impl Evaluator<'_> {
                 "leave these fields as they are, and create another object for the new name".to_owned()
             }
             _ => {
-                let (settings, removal) = (
-                    Advice::unlocked(object).keep(must_detach),
-                    cleanup_records::removal(self.config, object),
-                );
+                // Setting `retain` is enough where the webhook will then detach the object by itself.
+                let is_by_hand = must_detach
+                    || object.terminating
+                    || object.retains()
+                    || object.kind.cleans_up_without_finalizer();
+                let settings = Advice::unlocked(object)
+                    .keep(must_detach || (is_by_hand && object.kind.finalizer.is_some()));
+                let removal = cleanup_records::removal(self.config, object).filter(|_| is_by_hand);
                 match (old, settings, removal) {
                     (None, settings, _) if object.kind.cleans_up_without_finalizer() => format!(
                         "{}delete it in the background once it has no finalizer, because its controller cleans up any \
@@ -244,7 +227,7 @@ impl Evaluator<'_> {
 
     /// The warning for an admitted request that destroys a target. A controller is not warned of its own work.
     pub fn announce(self, effect: &Effect, subject: &Object, requester: &Requester) -> Verdict {
-        if !effect.destroys() || self.config.controllers.contains(&requester.username) {
+        if !effect.destroys() || self.config.is_controller(&requester.username) {
             return Verdict::default();
         }
         let target = subject.target_name_and_id();

@@ -16,19 +16,17 @@ impl Evaluator<'_> {
     /// Each review decides afresh. An earlier one may have detached the object and then been refused, so the webhook's
     /// own detach is left out of account.
     pub async fn validate_delete(self, object: &Object, cascade: Cascade, requester: &Requester) -> Verdict {
-        let is_kept = self.is_fully_retained(object).await;
-        let verdict = match steps::gets_grace(self.config, object) {
+        let verdict = match steps::gets_grace(object) {
             true => self.validate_detaching_delete(object, cascade, requester).await,
-            // A kept Secret outlives the object, whichever of them is deleted first.
-            false if object.kind.finalizer.is_none() && is_kept == Ok(true) => {
-                self.validate_plain_delete(object, Cascade::Background, requester).await
-            }
             false => self.validate_plain_delete(object, cascade, requester).await,
         };
-        let verdict = Verdict { needs_steps: verdict.needs_steps || is_kept == Ok(true), ..verdict };
-        verdict
-            .and(Verdict::from(is_kept.map(drop)).firm())
-            .and(Verdict::warning(self.warn_if_not_covered(object).await))
+        let mut remains = Verdict::from(self.guard_unseen_record(object).await);
+        // The DELETE of a whole Namespace has a guard of its own for the Secrets in it.
+        if cascade != Cascade::Namespace {
+            remains = remains.and(self.guard_own_secret(object).await);
+        }
+        Verdict { needs_steps: verdict.needs_steps || (object.retains() && object.has_target()), ..verdict }
+            .and(remains.firm())
     }
 
     async fn validate_detaching_delete(
@@ -57,7 +55,7 @@ impl Evaluator<'_> {
                 && self.twin(object, By::Name, |it| !it.means_to_keep()).await?.is_none()))
     }
 
-    /// Validates a DELETE of the object as it stands, without `autoDetach`.
+    /// Validates a DELETE of the object as it stands, with no step of the webhook before it.
     async fn validate_plain_delete(
         self,
         object: &Object,
@@ -109,22 +107,17 @@ impl Evaluator<'_> {
     pub async fn effect_of_delete(self, object: &Object, is_admitted: bool) -> Effect {
         let actual = self.with_actual_honors(object).await.unwrap_or(Cow::Borrowed(object));
         match Effect::of_delete(&without_auto_detach(&actual), Cascade::Background) {
-            Effect::Delete if is_admitted && steps::gets_grace(self.config, object) => Effect::Keep,
+            Effect::Delete if is_admitted && steps::gets_grace(object) => Effect::Keep,
             effect => effect,
         }
     }
 
-    /// A target that is kept is of little use without its credential.
+    /// Tells the user that the Secret outlives the object, which they would not expect.
     pub(super) async fn secret_warning(self, object: &Object) -> Option<String> {
-        let target =
-            object.kind.secret.as_ref().filter(|_| object.has_target()).map(|_| object.target_name())?;
-        Some(match self.is_fully_retained(object).await {
-            Ok(true) => format!(
-                "{target} stays, and so does its Secret; once the object has gone, creating it again resumes both"
-            ),
-            _ => format!(
-                "{target} stays, but its Secret goes with the object; to keep using it, see `coder-lifecycle move` and `backup`"
-            ),
+        let is_kept = object.retains_credential() && self.can_keep(object).await == Ok(true);
+        is_kept.then(|| {
+            let target = object.target_name();
+            format!("{target} stays, and so does its Secret; once the object has gone, creating it again resumes both")
         })
     }
 

@@ -12,10 +12,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::config::Config;
 use crate::model::{
-    AUTO_DETACHED, Answer, AutoDetach, Cascade, Control, DETACHED_AT, Finalizer, HELD, Key, LINGER_FINALIZER,
-    MARKS, Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret,
+    AUTO_DETACHED, Answer, AutoDetach, Control, DETACHED_AT, Finalizer, HELD, Key, LINGER_FINALIZER, MARKS,
+    Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret,
 };
 use crate::policy::Evaluator;
 
@@ -32,7 +31,7 @@ const RECENT: SignedDuration = SignedDuration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
     /// The review of a DELETE that the guards have passed. It admits the DELETE at [`Step::Done`].
-    Delete(Cascade),
+    Delete,
     /// The background work, which sees every stored object.
     Stored { namespace_is_terminating: bool },
     /// `move`, which has detached the old object and deletes it at [`Step::Done`].
@@ -44,12 +43,12 @@ pub enum Occasion {
 pub struct Surroundings {
     /// A cleanup record would have the target deleted although the object means to keep it.
     pub has_record: bool,
-    /// The write that `fullRetain` needs next, to keep the Secret or to resume the target.
+    /// The write that is needed next to keep the Secret or to resume the target.
     pub due: Option<Step>,
     pub secret: SecretFate,
 }
 
-/// What becomes of an object's Secret if the object goes, as far as `fullRetain` has looked.
+/// What becomes of an object's Secret if the object goes, as far as the webhook has looked.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum SecretFate {
     #[default]
@@ -85,15 +84,14 @@ pub enum Step {
 }
 
 /// Whether the webhook takes these steps for a DELETE of the object.
-pub fn gets_grace(config: &Config, object: &Object) -> bool {
+pub fn gets_grace(object: &Object) -> bool {
     let (kind, lingers) = (&object.kind, object.has(Finalizer::Linger));
     let is_possible = kind.finalizer.is_some()
         // Its controller has never taken it up.
         && object.resumes.is_none()
         && !kind.cleans_up_without_finalizer()
-        && (kind.cleanup_record.is_none() || config.operator_namespace.is_some())
         // The API server lets nobody add a finalizer to a terminating object.
-        && (lingers || (config.auto_detach && !object.terminating));
+        && (lingers || !object.terminating);
     is_possible
         && match object.retention() {
             _ if is_stopped(object) => true,
@@ -108,7 +106,7 @@ impl Evaluator<'_> {
     pub async fn next_step(self, object: &Object, stored: &Value, occasion: Occasion) -> Answer<Step> {
         let mut around =
             Surroundings { has_record: self.has_record_to_remove(object).await?, ..Default::default() };
-        let is_leaving = matches!(occasion, Occasion::Delete(_));
+        let is_leaving = occasion == Occasion::Delete;
         let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
         let is_keeping = match is_leaving {
             // Nothing in a terminating Namespace can be kept or come back.
@@ -121,21 +119,15 @@ impl Evaluator<'_> {
         };
         if is_at_rest && object.resumes.is_some() && !object.terminating {
             around.due = Some(self.next_step_of_comeback(object, stored).await?);
-        } else if is_keeping && !object.terminating && self.has_full_retain(object).await? {
+        } else if is_keeping && !object.terminating && self.can_keep(object).await? {
             let keeping = self.keeping(object, is_leaving.then_some(stored)).await?;
             (around.due, around.secret) = (keeping.next_step(object), keeping.secret_fate(object));
         }
-        Ok(next_step(self.config, object, occasion, around, self.now))
+        Ok(next_step(object, occasion, around, self.now))
     }
 }
 
-pub fn next_step(
-    config: &Config,
-    object: &Object,
-    occasion: Occasion,
-    around: Surroundings,
-    now: Timestamp,
-) -> Step {
+pub fn next_step(object: &Object, occasion: Occasion, around: Surroundings, now: Timestamp) -> Step {
     if let Some(step) = around.due {
         return step;
     }
@@ -156,7 +148,7 @@ pub fn next_step(
         Occasion::Move if !is_prepared => Step::Detach { lingers: false },
         Occasion::Move => without_record_and_after_grace(Step::Done),
 
-        Occasion::Delete(_)
+        Occasion::Delete
             if around.secret == SecretFate::Lost
                 && object.holds_target()
                 && object.annotations.consent().is_none() =>
@@ -167,15 +159,9 @@ pub fn next_step(
                 Key::AllowLoss
             ))
         }
-        // A second DELETE in the foreground would take the Secret before the grace is over.
-        Occasion::Delete(Cascade::Foreground)
-            if object.terminating && lingers && object.kind.secret.is_some() && !around.has_record =>
-        {
-            after(GRACE, Step::Done)
-        }
-        Occasion::Delete(_) if object.terminating || !gets_grace(config, object) => Step::Done,
+        Occasion::Delete if object.terminating || !gets_grace(object) => Step::Done,
         // However late a reconcile comes, it finds a kept Secret.
-        Occasion::Delete(_) if around.secret == SecretFate::Kept && object.kind.cleanup_record.is_none() => {
+        Occasion::Delete if around.secret == SecretFate::Kept && object.kind.cleanup_record.is_none() => {
             if is_stopped(object) {
                 Step::Done
             } else {
@@ -183,16 +169,16 @@ pub fn next_step(
             }
         }
         // A review cannot tell whether the API server will heed a new finalizer, so it always adds ours.
-        Occasion::Delete(_) if !(is_prepared && lingers) => Step::Detach { lingers: true },
-        Occasion::Delete(cascade) if lingering_gives_grace(object, cascade) => Step::Done,
-        Occasion::Delete(_) => without_record_and_after_grace(Step::Done),
+        Occasion::Delete if !(is_prepared && lingers) => Step::Detach { lingers: true },
+        Occasion::Delete if lingering_gives_grace(object) => Step::Done,
+        Occasion::Delete => without_record_and_after_grace(Step::Done),
 
         Occasion::Stored { .. } if object.terminating && lingers => {
             without_record_and_after_grace(Step::Release)
         }
         Occasion::Stored { .. } if object.terminating => Step::Done,
         // Five seconds after a Namespace starts to terminate, its Secrets go, whether or not their objects have.
-        Occasion::Stored { namespace_is_terminating: true } if gets_grace(config, object) => {
+        Occasion::Stored { namespace_is_terminating: true } if gets_grace(object) => {
             if is_prepared && lingers { Step::Done } else { Step::Detach { lingers: true } }
         }
         Occasion::Stored { .. } if !lingers && object.auto_detach.is_none() => Step::Done,
@@ -210,12 +196,9 @@ fn is_stopped(object: &Object) -> bool {
 }
 
 /// Whether the grace can follow the DELETE. Otherwise it has to pass during the review.
-fn lingering_gives_grace(object: &Object, cascade: Cascade) -> bool {
+fn lingering_gives_grace(object: &Object) -> bool {
     // The API server decides whether to wait for finalizers before the first review. If the object had none then, ours is ignored.
-    let had_finalizer =
-        object.auto_detach == Some(AutoDetach::RemovedFinalizer) || object.has(Finalizer::Other);
-    let loses_secret_at_once = cascade == Cascade::Foreground && object.kind.secret.is_some();
-    had_finalizer && !loses_secret_at_once
+    object.auto_detach == Some(AutoDetach::RemovedFinalizer) || object.has(Finalizer::Other)
 }
 
 impl Step {

@@ -13,7 +13,7 @@ impl Evaluator<'_> {
             && (&old.finalizers, &old.owners, old.grace_from)
                 != (&new.finalizers, &new.owners, new.grace_from);
         let text = "it has been deleted and will be gone in a few seconds, so this write would be lost; try again then";
-        (!carries_on && !self.config.controllers.contains(&requester.username))
+        (!carries_on && !self.config.is_controller(&requester.username))
             .then(|| Code::Unavailable.because(text).firm())
     }
 

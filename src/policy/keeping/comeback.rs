@@ -9,6 +9,7 @@ use crate::model::{
     Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, Verification,
 };
 use crate::policy::adoption::twins::By;
+use crate::policy::annotations::honors::is_secret_out_of_reach;
 use crate::policy::steps::Step;
 use crate::policy::{
     Checked, Effect, Evaluator, Freshness, Replacement, Verdict, Write, advice, check_identity,
@@ -36,7 +37,7 @@ impl Evaluator<'_> {
 
     /// The ownership whose target this CREATE resumes, and its last holder.
     async fn resumable(self, new: &Object) -> Answer<Option<(Ownership, Remains)>> {
-        if !self.config.has_full_retain_in(&new.namespace) || new.annotations.has_detach() {
+        if new.annotations.has_detach() {
             return Ok(None);
         }
         for cached in self.cluster.ownerships_of(new).await? {
@@ -52,8 +53,11 @@ impl Evaluator<'_> {
     /// The last holder of the ownership if `new` may resume its target, and otherwise the reason why not.
     pub async fn remains_for(self, new: &Object, ownership: &Ownership) -> Answer<Result<Remains, String>> {
         let Some((remains, last)) = remains(new, ownership).zip(ownership.spec.last_holder.as_ref()) else {
-            return Ok(Err("that takes the kind, namespace and name of an object that was deleted under fullRetain, and not with its Namespace".into()));
+            return Ok(Err("that takes the kind, namespace and name of an object that was deleted while it retained, and not with its Namespace".into()));
         };
+        if is_secret_out_of_reach(self.config, new) {
+            return Ok(Err("its namespace is not in secretNamespaces".into()));
+        }
         let secret = self.secret_of(&remains.object).await?;
         let why = if ownership.is_leak() || ownership.status.missing_since.is_some() {
             "its target was not retained, or has gone from Coder"
@@ -127,8 +131,8 @@ impl Evaluator<'_> {
     }
 
     /// For a deletion without a review, in which nothing can be stored for resuming.
-    pub async fn guard_comeback(self, object: &Object) -> Checked {
-        if object.recorded_secret.is_none() || !object.manages() || !self.is_fully_retained(object).await? {
+    pub fn guard_comeback(self, object: &Object) -> Checked {
+        if !object.retains_credential() {
             return Ok(());
         }
         let text =
@@ -156,7 +160,7 @@ impl Evaluator<'_> {
         }
         let current = Remains { json: stored.clone(), object: held.clone() };
         let handover =
-            Handover { last: &remains, held: &current, secret: secret.as_ref(), records_url: false };
+            Handover { last: &remains, held: &current, secret: secret.as_ref(), is_restore: false };
         let loss = self.obstacle(handover).await?;
         let has_consent = held.annotations.fresh_consent(Some(&remains.object.annotations)).is_some()
             || (held.annotations.says_delete() && remains.object.replaced_field(held).is_some());

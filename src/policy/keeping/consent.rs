@@ -1,13 +1,14 @@
-//! The guards of `fullRetain` on a retained object, its kept Secret and its Namespace. Each refuses a loss of the
+//! The guards on a retained object, its kept Secret and its Namespace. Each refuses a loss of the
 //! credential unless the request says `allow-loss`.
 
 use std::sync::Arc;
 
 use super::needs::secret_obstacle;
 use crate::model::{
-    Annotations, Answer, Code, Finding, Honor, Key, Mirror, Object, OwnerRef, Ownership, Pointer, Quoted,
-    Requester, Secret, count, first_few,
+    Annotations, Answer, Code, Finding, Holder, Honor, Key, Mirror, Object, OwnerRef, Ownership, Pointer,
+    Quoted, Requester, Secret, count, first_few,
 };
+use crate::policy::adoption::status::{has_controller, may_write_status};
 use crate::policy::{Checked, Effect, Evaluator, Freshness, Replacement, Verdict, Write};
 
 /// The refusal of a loss. `carrier` says where the consent has to be.
@@ -33,7 +34,8 @@ impl Evaluator<'_> {
         let Some(name) = new.wanted_secret().filter(|_| !new.kind.honors(Honor::Adopt)) else {
             return Ok(false);
         };
-        if old.is_some_and(|it| it.auto_detach.is_some()) || !self.is_fully_retained(new).await? {
+        let is_undone_detach = old.is_some_and(|old| old.auto_detach.is_some());
+        if is_undone_detach || !new.retains() || !self.config.may_read_secrets_in(&new.namespace) {
             return Ok(false);
         }
         let secret = self.cluster.secret(&new.namespace, &name).await?;
@@ -51,7 +53,7 @@ impl Evaluator<'_> {
     pub async fn guard_secret_name(self, write @ Write { old, new, .. }: Write<'_>) -> Checked {
         let is_new_name =
             write.takes_a_name() || old.is_some_and(|old| old.wanted_secret() != new.wanted_secret());
-        let is_checked = is_new_name && self.config.has_full_retain_in(&new.namespace) && new.holds_target();
+        let is_checked = is_new_name && new.holds_target();
         let Some(name) = new.wanted_secret().filter(|_| is_checked) else { return Ok(()) };
         // A controller that records no ID would go on using the old target's credential under the new name.
         let is_renamed = |old: &&Object| {
@@ -59,14 +61,15 @@ impl Evaluator<'_> {
                 && old.identity.name != new.identity.name
                 && old.recorded_secret.as_deref() == Some(&name)
         };
-        if let Some(old) = old.filter(is_renamed)
-            && self.is_fully_retained(new).await?
-        {
+        if let Some(old) = old.filter(is_renamed).filter(|_| new.retains()) {
             let text = format!(
                 "its Secret holds the credential of the retained {}; leave the name as it is, and create another object for the new one",
                 old.target_name()
             );
             return Err(Code::WouldDelete.because(text).into());
+        }
+        if !self.config.may_read_secrets_in(&new.namespace) {
+            return Ok(());
         }
         let secret = self.cluster.secret(&new.namespace, &name).await?.filter(|it| !it.is_owned_by(new));
         let Some(secret) = secret else { return Ok(()) };
@@ -107,8 +110,8 @@ impl Evaluator<'_> {
 
     /// An UPDATE of a Secret that an ownership owns, or with no `new` its DELETE.
     pub async fn validate_secret(self, old: &Secret, new: Option<&Secret>, requester: &Requester) -> Verdict {
-        let is_trusted = self.config.controllers.contains(&requester.username)
-            || self.config.is_webhook(&requester.username);
+        let is_trusted =
+            self.config.is_controller(&requester.username) || self.config.is_webhook(&requester.username);
         let (doing, mut consent, carrier) = match new {
             None => (
                 "deleting this Secret",
@@ -133,8 +136,11 @@ impl Evaluator<'_> {
         };
         let check = async {
             let ownership = self.keeper(old).await?.filter(|it| it.status.missing_since.is_none());
-            let Some(target) = ownership.as_ref().map(describe) else { return Ok(Verdict::default()) };
-            let mut carrier = carrier;
+            let Some(ownership) = ownership else { return Ok(Verdict::default()) };
+            if new.is_some() && self.stands_in_for_controller(requester, &ownership.spec.holder).await? {
+                return Ok(Verdict::default());
+            }
+            let (target, mut carrier) = (describe(&ownership), carrier);
             if new.is_none() && consent.is_none() {
                 let namespace = self.cluster.namespace(&old.namespace, Freshness::Fresh).await?;
                 if namespace.terminating {
@@ -152,6 +158,36 @@ impl Evaluator<'_> {
         Verdict::from(check.await).firm()
     }
 
+    /// While `controllers` is wrong, whoever may write the holder's status counts as its controller. Refusing the real
+    /// one's write of a new credential would make it replace the target on every retry.
+    async fn stands_in_for_controller(self, requester: &Requester, holder: &Holder) -> Answer<bool> {
+        let Some(kind) = self.config.kind_by_name(&holder.group, &holder.kind) else { return Ok(false) };
+        Ok(!has_controller(self.config, self.cluster, kind, &holder.namespace).await?
+            && may_write_status(self.cluster, requester, kind, &holder.namespace).await?)
+    }
+
+    /// The DELETE of a retained object. Its Secret goes with it unless that can be kept.
+    pub async fn guard_own_secret(self, object: &Object) -> Checked<Verdict> {
+        // A Namespace takes its Secrets with it in any case, and its own DELETE has needed consent for that.
+        if !object.retains_credential()
+            || object.terminating
+            || self.cluster.is_terminating(&object.namespace)
+        {
+            return Ok(Verdict::default());
+        }
+        let Some(obstacle) = self.obstacle_to_keeping(object).await? else { return Ok(Verdict::default()) };
+        let target = object.target_name();
+        let harm = format!(
+            "its Secret cannot be kept, because {obstacle}, so deleting it would lose the credential of {target}"
+        );
+        let reason = object
+            .annotations
+            .consent()
+            .ok_or_else(|| refusal(&harm, "on the object first, to your reason"))?;
+        Ok(Verdict::consented(reason)
+            .and(Verdict::warning([format!("this loses the credential of {target}")])))
+    }
+
     /// The DELETE of a Namespace that has the annotations `own` and holds these objects. If this check gets no answer, that of each Secret still fails closed.
     pub async fn guard_kept_secrets(
         self,
@@ -159,15 +195,8 @@ impl Evaluator<'_> {
         own: &Annotations,
         objects: &[Arc<Object>],
     ) -> Verdict {
-        if !self.config.has_full_retain_in(namespace) {
-            return Verdict::default();
-        }
-        let mut names = Vec::new();
-        for object in objects.iter().filter(|it| it.recorded_secret.is_some() && it.holds_target()) {
-            if self.is_fully_retained(object).await != Ok(false) {
-                names.extend(object.secret());
-            }
-        }
+        let retained = objects.iter().filter(|object| object.retains_credential());
+        let mut names = Vec::from_iter(retained.filter_map(|object| object.secret()));
         let keeps_one_here = |it: &Ownership| {
             it.status.kept_secret.as_ref().is_some_and(|it| it.namespace == namespace)
                 && (it.retains_target()

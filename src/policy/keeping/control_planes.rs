@@ -1,4 +1,4 @@
-//! The guard of `fullRetain` on a CoderControlPlane. A controller replaces every key whose control plane has another URL
+//! The guard on a CoderControlPlane. A controller replaces every key whose control plane has another URL
 //! than the one that it recorded, and today's does the same for another UID.
 
 use std::sync::Arc;
@@ -88,14 +88,14 @@ impl Evaluator<'_> {
         let mut retained = Vec::new();
         let kinds =
             self.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|it| *it == Mirror::Url));
-        for kind in kinds.filter(|_| self.config.has_full_retain_in(namespace)) {
+        for kind in kinds {
             for object in self.cluster.objects(kind, Some(namespace)).await? {
                 let is_live = matches!(object.control(), Control::Manages | Control::AutoDetached)
                     && !object.terminating;
                 if is_live
                     && &*object.identity.control_plane == name
                     && object.has_recorded_target()
-                    && self.is_fully_retained(&object).await?
+                    && object.retains()
                 {
                     retained.push(object);
                 }

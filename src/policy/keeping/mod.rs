@@ -1,4 +1,4 @@
-//! `fullRetain`: a retained target keeps working through everything but a request that says `allow-loss`, and undoing a
+//! A retained target keeps working through everything but a request that says `allow-loss`, and undoing a
 //! delete brings it back.
 //!
 //! | Module | Job |
@@ -17,35 +17,27 @@ pub mod resumption;
 pub mod secrets;
 
 use crate::model::{Answer, Object};
+use crate::policy::annotations::honors::is_secret_out_of_reach;
 use crate::policy::{Evaluator, Freshness};
 
 impl Evaluator<'_> {
-    /// Whether `fullRetain` covers the object. That takes an ownership, and so a tenant and a target that has a type.
-    pub async fn has_full_retain(self, object: &Object) -> Answer<bool> {
-        let declared = self.config.has_full_retain_in(&object.namespace).then(|| object.declared()).flatten();
-        let Some(declared) = declared else { return Ok(false) };
+    /// Why the object's Secret cannot be kept, or its target resumed, if that is so. Both take an ownership.
+    pub async fn obstacle_to_keeping(self, object: &Object) -> Answer<Option<&'static str>> {
+        if is_secret_out_of_reach(self.config, object) {
+            return Ok(Some("its namespace is not in secretNamespaces"));
+        }
+        let Some(declared) = object.declared() else {
+            return Ok(Some("the webhook cannot look its target up"));
+        };
         let tenancy = self.tenancy(object, Freshness::Fresh).await?;
         // A recorded ID gets an ownership in any case, but a name is looked up only inside the tenant.
-        Ok(tenancy.is_some_and(|it| object.kind.id.is_some() || it.covers_declared(&declared) != Some(false)))
+        let is_covered = tenancy.is_some_and(|tenancy| {
+            object.kind.id.is_some() || tenancy.covers_declared(&declared) != Some(false)
+        });
+        Ok((!is_covered).then_some("no tenant entry covers it"))
     }
 
-    pub async fn is_fully_retained(self, object: &Object) -> Answer<bool> {
-        Ok(object.retains() && self.has_full_retain(object).await?)
-    }
-
-    /// Says so if the switch is on and yet does not cover a retained object.
-    pub async fn warn_if_not_covered(self, object: &Object) -> Option<String> {
-        let why = match object.kind.target_type {
-            _ if !self.config.full_retain || !object.retains() || !object.has_target() => return None,
-            _ if !self.config.has_full_retain_in(&object.namespace) => {
-                "its namespace is not in secretNamespaces"
-            }
-            None => "its kind has no type",
-            Some(_) if self.has_full_retain(object).await == Ok(false) => "no tenant entry covers it",
-            Some(_) => return None,
-        };
-        Some(format!(
-            "fullRetain does not cover this object, because {why}, so only the rules of autoDetach apply"
-        ))
+    pub async fn can_keep(self, object: &Object) -> Answer<bool> {
+        Ok(self.obstacle_to_keeping(object).await?.is_none())
     }
 }

@@ -20,8 +20,9 @@ pub struct Handover<'a> {
     pub held: &'a Remains,
     /// The Secret with the credential, as the controller will find it.
     pub secret: Option<&'a Secret>,
-    /// The status will get the control plane's URL, so any URL of the deployment will do.
-    pub records_url: bool,
+    /// A restore writes the control plane's URL into the status, so any URL of the deployment will do. It also reads
+    /// Secrets with its user's rights, which `secretNamespaces` does not narrow.
+    pub is_restore: bool,
 }
 
 impl Evaluator<'_> {
@@ -36,17 +37,20 @@ impl Evaluator<'_> {
         let first = status_obstacle(last)
             .or_else(|| drift(last, held))
             .or_else(|| secret_obstacle(&last.object, &held.json, secret));
-        match first {
-            None => {
-                Ok(self.control_plane_obstacle(handover).await?.or(self.reference_obstacle(held).await?))
+        if first.is_some() {
+            return Ok(first);
+        }
+        match self.control_plane_obstacle(handover).await? {
+            None if handover.is_restore || self.config.may_read_secrets_in(&held.object.namespace) => {
+                self.reference_obstacle(held).await
             }
-            found => Ok(found),
+            obstacle => Ok(obstacle),
         }
     }
 
     async fn control_plane_obstacle(
         self,
-        Handover { last, held, records_url, .. }: Handover<'_>,
+        Handover { last, held, is_restore, .. }: Handover<'_>,
     ) -> Answer<Option<String>> {
         let (object, recorded) = (&held.object, last.object.mirrored(Mirror::Url).next());
         if recorded.is_none() && !object.kind.needs.mcp_opt_in {
@@ -71,7 +75,7 @@ impl Evaluator<'_> {
         }
         let (url, deployment) = (Quoted(&plane.url), self.deployment(object, Freshness::Fresh).await?);
         let deployment = deployment.and_then(|it| self.config.deployments.get(it));
-        Ok(match records_url {
+        Ok(match is_restore {
             true => deployment.is_some_and(|it| !it.is_at(&plane.url)).then(|| {
                 format!("its control plane {name} is at {url}, which is not its deployment's; if it is, add it to that deployment's aliases")
             }),

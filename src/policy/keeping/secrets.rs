@@ -4,11 +4,11 @@
 use serde_json::Value;
 
 use super::resumption::Remains;
-use crate::model::{Answer, KeptSecret, LastHolder, Left, Object, OwnerRef, Ownership, Secret};
+use crate::model::{Answer, KeptSecret, LastHolder, Left, Object, OwnerRef, Ownership, Secret, Unavailable};
 use crate::policy::steps::{SecretFate, Step};
 use crate::policy::{Evaluator, Freshness};
 
-/// What is stored for the target of an object that `fullRetain` covers.
+/// What is stored for the target of an object that can be kept.
 pub struct Keeping {
     /// The target's ownership, unless another object has it or there is no target yet.
     pub ownership: Option<Ownership>,
@@ -28,7 +28,10 @@ impl Evaluator<'_> {
     pub async fn keeping(self, object: &Object, leaving: Option<&Value>) -> Answer<Keeping> {
         let secret = self.secret_of(object).await?;
         let is_own = |it: &Ownership| it.is_bound_to(object) || it.spec.holder.uid == object.uid;
-        let ownership = self.ownership(object).await?.filter(is_own);
+        let (ownership, is_unreadable) = match self.ownership(object).await {
+            Err(Unavailable::UnreadableOwnership(_)) => (None, true),
+            answer => (answer?.filter(is_own), false),
+        };
         let mut keeping = Keeping {
             ownership,
             unstored: None,
@@ -37,6 +40,10 @@ impl Evaluator<'_> {
             control_plane_consent: None,
             last_holder: None,
         };
+        // Nothing can be stored in an ownership that cannot be decoded, which matters only if a Secret would be lost.
+        if is_unreadable {
+            return Ok(keeping);
+        }
         let may_be_outdated = |it: &Ownership| object.kind.id.is_none() && it.status.missing_since.is_some();
         // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
         if object.retains()
@@ -52,6 +59,8 @@ impl Evaluator<'_> {
                 }
                 None => keeping.unstored = Some(new),
                 Some(current) if is_own(&current) => keeping.ownership = Some(current),
+                // A detached object takes no ownership from another.
+                Some(_) if !object.holds_target() => {}
                 Some(current) if current.is_released() || current.spec.holder.has_name_of(object) => {
                     keeping.unstored = Some(new.replacing(&current));
                 }
@@ -92,10 +101,10 @@ impl Evaluator<'_> {
 
     /// A proxy records no ID, so Coder is asked which target has its name.
     async fn new_ownership(self, object: &Object) -> Answer<Option<Ownership>> {
-        let tenancy = self.tenancy(object, Freshness::Fresh).await?.filter(|_| object.holds_target());
+        let tenancy = self.tenancy(object, Freshness::Fresh).await?.filter(|_| !object.observes());
         let Some((tenancy, declared)) = tenancy.zip(object.declared()) else { return Ok(None) };
         let id = match object.kind.id {
-            Some(_) => object.managed_id(),
+            Some(_) => object.recorded_id.as_ref().and(object.id()),
             None => {
                 let target = self.coder.target_by_name(tenancy.deployment, &declared).await?;
                 target.filter(|it| tenancy.covers(declared.target_type, &it.scope)).map(|it| it.id)

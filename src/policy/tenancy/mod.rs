@@ -37,7 +37,7 @@ impl<'a> Evaluator<'a> {
     pub async fn ownership(self, object: &Object) -> Answer<Option<Ownership>> {
         let Some(tenancy) = self.tenancy(object, Freshness::Fresh).await? else { return Ok(None) };
         let mut names = Vec::from_iter(tenancy.ownership_name(object));
-        if object.kind.id.is_none() && object.kind.secret.is_some() && self.config.full_retain {
+        if object.kind.id.is_none() && object.kind.secret.is_some() {
             let named_after_it = self.cluster.ownerships_of(object).await?;
             names.extend(named_after_it.iter().filter(|it| it.is_bound_to(object)).map(|it| it.name()));
         }

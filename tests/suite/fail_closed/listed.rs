@@ -40,14 +40,9 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         finalized_provisioner("unplain").set("spec/key/name", "a#b"),
         finalized_provisioner("twin").set("spec/key/name", "retained"),
         provisioner("replaced").with(DELETION, "retain"),
-        on_control_plane("CoderAIProvider", "detached").with(DELETION, "retain").with(DETACH, "true"),
         on_control_plane("CoderAIProvider", "leaving")
             .with(DELETION, "retain")
             .set("metadata/finalizers", json!(["coder.com/ai-provider-cleanup"])),
-        on_control_plane("CoderAIProvider", "lingering")
-            .with(DELETION, "retain")
-            .with(DETACH, "true")
-            .set("metadata/finalizers", json!(["lifecycle.coder.com/linger"])),
         on_control_plane("CoderTemplateTest", "test")
             .with(DELETION, "retain")
             .set("metadata/finalizers", json!(["coder.com/template-test-cleanup"])),
@@ -60,11 +55,9 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
     }
     team.delete(KEY, "terminating").ok();
     team.set_status(KEY, "replaced", json!({ "provisionerKeyID": NOBODYS_ID })).ok();
-    ["leaving", "lingering"].iter().for_each(|name| _ = team.delete(PROVIDER, name).ok());
-    for name in ["detached", "leaving", "lingering"] {
-        let record = cleanup_record_name(&team.get(PROVIDER, name));
-        team.within(OPERATOR_NAMESPACE).kubectl(&format!("create configmap {record}")).ok();
-    }
+    team.delete(PROVIDER, "leaving").ok();
+    let record = cleanup_record_name(&team.get(PROVIDER, "leaving"));
+    team.within(OPERATOR_NAMESPACE).kubectl(&format!("create configmap {record}")).ok();
     let [bare_id, new_id] = ["bare", "new"].map(|name| world.coder.add("provisioner-key", name, "acme"));
     world.install();
     world.add_replicas(1);
@@ -80,7 +73,6 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         closed(|| delete(KEY, "empty")),
         closed(|| delete(KEY, "observer")),
         closed(|| delete("Template", "typo")),
-        closed(|| delete("Gadget", "a")),
         closed(|| team.call(Method::DELETE, &(team.path("Template") + "?dryRun=All"), None)),
         closed(|| delete("CustomResourceDefinition", "coderprovisioners.coder.com")),
         closed(|| patch(KEY, "retained", json!({ "spec": { "key": { "name": "other" } } }))),
@@ -92,9 +84,7 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         closed(|| patch(KEY, "bare/status", json!({ "status": { "provisionerKeyID": bare_id } }))),
         closed(|| team.dry_run(&provisioner("new").with(ADOPT, &new_id))),
         closed(|| delete(KEY, "unplain")),
-        closed(|| delete("CoderAIProvider", "detached")),
         closed(|| patch(PROVIDER, "leaving", json!({ "metadata": { "finalizers": null } }))),
-        closed(|| patch(PROVIDER, "lingering", json!({ "metadata": { "finalizers": null } }))),
         closed(|| delete("CoderTemplateTest", "test")),
         closed(|| patch(KEY, "replaced", json!({ "spec": { "key": { "name": "other" } } }))),
         closed(|| patch(KEY, "twin", json!({ "spec": { "tags": { "a": "b" } } }))),

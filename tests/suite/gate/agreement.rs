@@ -1,7 +1,7 @@
 //! The plan from the manifests, the plan against the cluster, and what then happens in Coder.
 
 use super::*;
-use crate::full_retain::{FULL_WORLD, Kept, locked_site};
+use crate::keeping::{Kept, locked_site};
 
 /// The outcomes of the plan from the manifests, and of the one against the cluster. Both leave out `none`.
 fn both_plans(world: &World, team: &Api, base: &[&Value], head: &[&Value]) -> [Vec<String>; 2] {
@@ -67,8 +67,8 @@ fn the_manifest_of_an_object_that_was_moved_syncs() {
 }
 
 #[test]
-fn both_plans_know_what_full_retain_refuses_keeps_and_resumes() {
-    let world = &*FULL_WORLD;
+fn both_plans_know_what_the_webhook_refuses_keeps_and_resumes() {
+    let world = &*OPERATOR_WORLD;
     let mut site = locked_site(world, Generation::Today);
     let kept = Kept::key(world, &mut site);
     let (key, plane) = (&kept.manifest, object("CoderControlPlane", "coder", json!({})));

@@ -1,11 +1,11 @@
 //! A backup is whole, and `restore` reads files as they come.
 
 use super::*;
-use crate::full_retain::{FULL_WORLD, locked_site};
+use crate::keeping::locked_site;
 
 #[test]
 fn a_backup_that_was_cut_short_is_refused_and_its_parts_together_are_not() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept, backup) = lost_key(world, Generation::February);
     let cuts: Vec<usize> = backup.match_indices("---\n").map(|(at, _)| at).collect();
     let without_the_middle = format!("{}{}", &backup[..cuts[1]], &backup[cuts[2]..]);
@@ -21,7 +21,7 @@ fn a_backup_that_was_cut_short_is_refused_and_its_parts_together_are_not() {
 
 #[test]
 fn a_backup_of_the_last_version_restores_beside_files_that_are_not_ours() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept, backup) = lost_key(world, Generation::February);
     let folder = crate::support::process::Folder::new();
     let mut old = "# This backup holds credentials. Store it as you would a Secret.\n".to_owned();
@@ -55,10 +55,11 @@ fn a_file_that_is_one_huge_list_is_refused_under_a_cap_on_memory() {
 
 #[test]
 fn a_gateway_keys_secret_is_backed_up_and_restored() {
-    let (world, kind) = (&*AUTO_DETACH_WORLD, "CoderAIGatewayKey");
+    let (world, kind) = (&*OPERATOR_WORLD, "CoderAIGatewayKey");
     let mut site = Site::new(world, Generation::Today, RETAINING);
     let key = site.run(&on_control_plane(kind, "gateway").set("spec/secretName", "gateway-key"));
     let (before, backup) = (site.team.get("Secret", "gateway-key")["data"].take(), backup(world, &site.team));
+    site.team.annotate(kind, "gateway", ALLOW_LOSS, "it is backed up").ok();
     site.team.kubectl(&format!("delete {kind} gateway")).ok();
     empty(&site.team);
     restore(world, &backup).exits(1).says("left held").says("has no target type");
@@ -69,15 +70,14 @@ fn a_gateway_keys_secret_is_backed_up_and_restored() {
 
 #[test]
 fn a_key_that_has_no_object_can_be_resumed_in_a_new_cluster() {
-    let old = &*FULL_WORLD;
+    let old = &*OPERATOR_WORLD;
     let mut site = locked_site(old, Generation::Today);
     let mut kept = Kept::key(old, &mut site);
     site.team.delete(KEY, &kept.name).ok();
     old.await_condition(("provisioner-key", &kept.id), "Bound", "False");
     let backup = backup(old, &site.team);
 
-    let values = json!({ "config": { "fullRetain": true } })
-        .set("config/deployments/prod/url", old.coder.url.as_str());
+    let values = json!({}).set("config/deployments/prod/url", old.coder.url.as_str());
     let new = operator_world(values, 1);
     dry_run(&new, &backup).ok().says("would be restored");
     restore(&new, &backup).ok().says(&format!("{}: restored", kept.id));

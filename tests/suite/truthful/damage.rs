@@ -102,7 +102,7 @@ fn the_dry_run_agrees_with_the_real_run_and_what_is_restored_works() {
     let restored = at_once(4, |worker| {
         let own = cases.iter().skip(worker).step_by(4);
         own.filter(|(is_today, damages)| {
-            play(&AUTO_DETACH_WORLD, Generation::BOTH[usize::from(*is_today)], damages)
+            play(&OPERATOR_WORLD, Generation::BOTH[usize::from(*is_today)], damages)
         })
         .count()
     });
@@ -113,7 +113,7 @@ fn the_dry_run_agrees_with_the_real_run_and_what_is_restored_works() {
 fn a_key_whose_id_the_backup_lacks_is_not_called_restored_even_if_its_name_is_free() {
     for field in ["status", "status/provisionerKeyID"] {
         assert!(!play(
-            &AUTO_DETACH_WORLD,
+            &OPERATOR_WORLD,
             Generation::February,
             &[Damage::Key(field, None), Damage::GoneFromCoder]
         ));

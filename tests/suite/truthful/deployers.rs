@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_server_side_apply_can_change_and_remove_the_fields_that_it_had() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     // kubectl's dumps have no field managers, so the object's marks have to say who deployed it.
     for has_managers in [true, false] {
         let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("key"));
@@ -37,7 +37,7 @@ fn a_server_side_apply_can_change_and_remove_the_fields_that_it_had() {
 
 #[test]
 fn helm_takes_a_moved_object_into_its_release_and_argo_cds_mark_stays_behind() {
-    let (world, name) = (&*AUTO_DETACH_WORLD, unique("key"));
+    let (world, name) = (&*OPERATOR_WORLD, unique("key"));
     let [mut old, mut new] = [(); 2].map(|()| Site::new(world, Generation::Today, RETAINING));
     let (folder, chart) = (&world.plane.folder, unique("chart"));
     folder.write(&format!("{chart}/Chart.yaml"), "{apiVersion: v2, name: ci, version: 1.0.0}");

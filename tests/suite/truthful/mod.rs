@@ -7,7 +7,7 @@ mod needs;
 mod second_runs;
 mod teams;
 
-use crate::full_retain::Kept;
+use crate::keeping::Kept;
 use crate::prelude::*;
 use crate::restore::{empty, restore};
 

@@ -4,10 +4,10 @@ use super::*;
 
 #[test]
 fn a_secret_without_a_value_fails_both_backup_and_restore() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept) = running(world, Generation::February, provisioner(&unique("key")));
     let good = backup(world, &site.team);
-    kept.admin.patch("Secret", &kept.secret, json!({ "data": { "key": "" } })).ok();
+    kept.admin.patch("Secret", &kept.secret, json!({ "data": { "key": "" } }).with(ALLOW_LOSS, "test")).ok();
     let bad =
         world.cli(&format!("backup -n {}", site.team.namespace)).exits(1).says("has no value").out.clone();
     empty(&site.team);
@@ -18,7 +18,7 @@ fn a_secret_without_a_value_fails_both_backup_and_restore() {
 
 #[test]
 fn a_secret_that_another_tool_controls_has_to_be_given_up_first() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept, backup) = lost_key(world, Generation::Today);
     let tool =
         kept.admin.create(&json!({ "kind": "ConfigMap", "metadata": { "name": "sealed" } })).ok().json();
@@ -33,9 +33,12 @@ fn a_secret_that_another_tool_controls_has_to_be_given_up_first() {
 
 #[test]
 fn a_backup_that_is_older_than_a_rotation_is_reported_by_the_dry_run_and_by_audit() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, first) = running(world, Generation::February, provisioner(&unique("key")));
-    let (old, manifest) = (backup(world, &site.team), first.manifest.clone().set("spec/tags/size", "large"));
+    let (old, manifest) = (
+        backup(world, &site.team),
+        first.manifest.clone().set("spec/tags/size", "large").with(ALLOW_LOSS, "larger"),
+    );
     site.run(&manifest);
     let (second, new) = (Kept::of(world, &site.team, manifest), backup(world, &site.team));
     empty(&site.team);
@@ -49,7 +52,7 @@ fn a_backup_that_is_older_than_a_rotation_is_reported_by_the_dry_run_and_by_audi
 
 #[test]
 fn restore_says_what_it_cannot_know_of_a_proxy_and_refuses_one_that_has_gone() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept) = running(world, Generation::February, proxy(&unique("proxy"), &world.coder.url));
     let backup = backup(world, &site.team);
     empty(&site.team);
@@ -90,7 +93,7 @@ fn warn_mode_refuses_the_writes_of_restore_and_move_as_enforce_mode_does() {
 
 #[test]
 fn a_key_waits_for_its_control_plane_and_then_gets_its_url() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept, backup) = lost_key(world, Generation::February);
     site.team.delete("CoderControlPlane", "coder").ok();
     assert_stays_held(world, &mut site, &kept.name, &backup, "has no URL yet");
@@ -105,7 +108,7 @@ fn a_key_waits_for_its_control_plane_and_then_gets_its_url() {
 
 #[test]
 fn a_spec_that_was_edited_while_it_was_detached_is_not_moved() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, mut kept) = running(world, Generation::February, provisioner(&unique("key")));
     let mut other = Site::new(world, Generation::February, RETAINING);
     let words = format!(
@@ -116,9 +119,11 @@ fn a_spec_that_was_edited_while_it_was_detached_is_not_moved() {
     for (field, value) in
         [("spec/tags/size", "large"), ("spec/key/secretName", "other"), ("spec/key/secretKey", "other")]
     {
-        site.team.patch(KEY, &kept.name, json!({}).set(field, value)).ok();
+        site.team.patch(KEY, &kept.name, json!({}).set(field, value).with(ALLOW_LOSS, &unique("there"))).ok();
         world.cli(&words).exits(2).says("nothing was changed").says("would replace");
-        site.team.patch(KEY, &kept.name, json!({}).set(field, Value::Null)).ok();
+        site.team
+            .patch(KEY, &kept.name, json!({}).set(field, Value::Null).with(ALLOW_LOSS, &unique("back")))
+            .ok();
     }
     world.cli(&words).ok();
     site.operator.settle();
@@ -128,7 +133,7 @@ fn a_spec_that_was_edited_while_it_was_detached_is_not_moved() {
 
 #[test]
 fn a_target_that_was_disabled_in_coder_stays_disabled_and_no_other_is_disabled() {
-    let (world, name) = (&*AUTO_DETACH_WORLD, unique("remote"));
+    let (world, name) = (&*OPERATOR_WORLD, unique("remote"));
     let mut site = Site::new(world, Generation::Today, RETAINING);
     let admin = site.team.by_admin();
     let secret = json!({ "kind": "Secret", "metadata": { "name": "api-key" }, "data": { "key": "eA==" } });
@@ -173,7 +178,7 @@ fn a_target_that_was_disabled_in_coder_stays_disabled_and_no_other_is_disabled()
 /// This is the order that docs/backup.md gives for the same cluster.
 #[test]
 fn restoring_before_the_control_plane_returns_keeps_the_sweeper_away() {
-    let (world, name) = (&*AUTO_DETACH_WORLD, unique("server"));
+    let (world, name) = (&*OPERATOR_WORLD, unique("server"));
     let mut site = Site::new(world, Generation::Today, &[]);
     let id = recorded_id(&site.run(&mcp_server(&name))).to_owned();
     let backup = backup(world, &site.team);
@@ -189,7 +194,7 @@ fn restoring_before_the_control_plane_returns_keeps_the_sweeper_away() {
 
 #[test]
 fn a_proxy_whose_destination_is_deleted_in_the_middle_of_its_move_can_be_brought_back() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, kept) = running(world, Generation::February, proxy(&unique("proxy"), &world.coder.url));
     let other = Site::new(world, Generation::February, RETAINING).team;
     let words = |to: &Api| {

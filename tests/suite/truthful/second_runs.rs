@@ -5,7 +5,7 @@ use crate::support::interrupter::Interrupter;
 
 #[test]
 fn the_cleanup_record_of_a_later_holder_is_removed_too() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("provider"));
     let first = site.run(&on_control_plane(PROVIDER, &name));
     let (backup, records) = (backup(world, &site.team), world.admin.within(OPERATOR_NAMESPACE));
@@ -24,17 +24,17 @@ fn the_cleanup_record_of_a_later_holder_is_removed_too() {
 
 #[test]
 fn an_object_whose_secret_is_empty_is_not_reported_as_already_there() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (site, kept) = running(world, Generation::February, provisioner(&unique("key")));
     let backup = backup(world, &site.team);
-    kept.admin.patch("Secret", &kept.secret, json!({ "data": { "key": "" } })).ok();
+    kept.admin.patch("Secret", &kept.secret, json!({ "data": { "key": "" } }).with(ALLOW_LOSS, "test")).ok();
     restore(world, &backup).exits(1).says("has no value");
     assert!(world.coder.has(&kept.id));
 }
 
 #[test]
 fn a_move_keeps_the_old_object_if_the_one_at_its_destination_lacks_the_target() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("provider"));
     let manifest = on_control_plane(PROVIDER, &name);
     let (old, other) = (site.run(&manifest), Site::new(world, Generation::Today, RETAINING));
@@ -53,7 +53,7 @@ fn a_move_keeps_the_old_object_if_the_one_at_its_destination_lacks_the_target() 
 
 #[test]
 fn a_backup_of_an_object_that_restore_has_left_held_is_reported() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (site, _, good) = lost_key(world, Generation::February);
     restore(world, &edited(&good, "Secret", |_| Value::Null)).exits(1).says("left held");
     world.cli(&format!("backup -n {}", site.team.namespace)).exits(1).says("keep the earlier backup");

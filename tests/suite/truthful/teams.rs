@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_team_member_backs_up_audits_and_renames_with_their_own_rights() {
-    let (world, user) = (&*AUTO_DETACH_WORLD, unique("member"));
+    let (world, user) = (&*OPERATOR_WORLD, unique("member"));
     let (mut site, mut kept) = running(world, Generation::Today, provisioner(&unique("key")));
     let bind = |role: &str| {
         kept.admin.kubectl(&format!("create rolebinding {role} --clusterrole={role} --user={user}"))
@@ -36,11 +36,12 @@ fn a_team_member_backs_up_audits_and_renames_with_their_own_rights() {
 
 #[test]
 fn audit_says_since_when_a_target_is_retained_and_who_deleted_its_holder_even_of_a_deleted_namespace() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (site, kept) = running(world, Generation::February, provisioner(&unique("key")));
     world.await_condition(("provisioner-key", &kept.id), "Bound", "True");
     site.team.by(EDITOR).kubectl(&format!("delete {KEY} {}", kept.name)).ok();
     let released = world.await_condition(("provisioner-key", &kept.id), "Bound", "False");
+    world.admin.annotate("Namespace", &site.team.namespace, ALLOW_LOSS, "the team has left").ok();
     world.admin.kubectl(&format!("delete namespace {}", site.team.namespace)).ok();
     let report = world.cli(&format!("audit -o json -n {}", site.team.namespace)).ok().json();
     let row =
@@ -51,11 +52,11 @@ fn audit_says_since_when_a_target_is_retained_and_who_deleted_its_holder_even_of
 
 #[test]
 fn a_proxy_that_is_in_use_is_not_listed_as_retained() {
-    let (world, name) = (&*AUTO_DETACH_WORLD, unique("proxy"));
+    let (world, name) = (&*OPERATOR_WORLD, unique("proxy"));
     let (mut site, id) =
         (Site::new(world, Generation::February, RETAINING), world.coder.add("workspace-proxy", &name, ""));
     let manifest = proxy(&name, &world.coder.url);
-    site.run(&manifest.clone().with(ADOPT, &id));
+    site.run(&manifest.clone().with(ADOPT, &id).with(ALLOW_LOSS, "there is no backup"));
     let kept = Kept::of(world, &site.team, manifest);
     let record = world.await_condition(("workspace-proxy", &id), "Bound", "True");
     site.run(&kept.manifest);
@@ -70,8 +71,6 @@ fn a_proxy_that_is_in_use_is_not_listed_as_retained() {
 }
 
 #[test]
-fn doctor_warns_of_warn_mode_and_of_unchecked_names() {
+fn doctor_warns_of_warn_mode() {
     WARN_WORLD.cli("doctor").says("warn  mode: it is warn");
-    let config = WORLD.plane.folder.write(&unique("config"), "checkNames: false");
-    WORLD.cli(&format!("doctor --config {}", config.display())).says("warn  mode: checkNames is false");
 }

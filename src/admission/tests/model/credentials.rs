@@ -1,4 +1,4 @@
-//! The promise of `fullRetain`: a retained credential keeps working unless a request gave consent or wrote `delete`, and
+//! The promise that a retained credential keeps working unless a request gave consent or wrote `delete`, and
 //! the same object can come back to it. Like the oracle, this reads only the stored JSON and Coder, and calls no rule.
 
 use serde_json::Value;
@@ -39,8 +39,7 @@ impl Model<'_> {
 
     /// The promise begins once a retained object has its credential, and the operator and the webhook have caught up.
     pub(super) fn note_credentials(&mut self) {
-        if !self.history.full_retain || self.stage.is_namespace_terminating() || self.stage.sim.coder.is_down
-        {
+        if self.stage.is_namespace_terminating() || self.stage.sim.coder.is_down {
             return;
         }
         for holder in self.stage.sim.stored.clone().into_values() {

@@ -9,11 +9,10 @@ use super::super::sim::has_finalizers;
 use super::super::*;
 use super::Model;
 use super::stage::WEBHOOK;
-use crate::model::Cascade;
 use crate::policy::steps::{Occasion, Step};
 
 const FOREGROUND: &str = "foregroundDeletion";
-/// Under `autoDetach`, a paused reconcile goes on after this long at the latest. The grace promises nothing beyond it.
+/// A paused reconcile goes on after this long at the latest. The grace promises nothing beyond it.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 /// How long a review may wait.
 const BUDGET_SECONDS: u64 = 8;
@@ -23,7 +22,6 @@ impl Model<'_> {
     pub(super) fn delete(&mut self, name: &str, propagation: &'static str, is_lost: bool) -> bool {
         let Some(first) = self.stage.sim.stored.get(name).cloned() else { return false };
         let (user, is_foreground) = (self.stage.sim.user, propagation == "Foreground");
-        let cascade = if is_foreground { Cascade::Foreground } else { Cascade::Background };
         // The API server drops the answer of a review during which the object has changed, and asks again.
         for _ in 0..8 {
             self.stage.refresh();
@@ -32,7 +30,7 @@ impl Model<'_> {
             (sim.dry_run, sim.propagation) = (true, propagation);
             let outcome = sim.delete(name);
             (sim.dry_run, sim.propagation) = (false, "Background");
-            let is_admitted = outcome.codes.is_empty() && self.take_steps(name, Occasion::Delete(cascade));
+            let is_admitted = outcome.codes.is_empty() && self.take_steps(name, Occasion::Delete);
             if self.stage.sim.stored.get(name) != Some(&seen) {
                 continue;
             }
@@ -53,10 +51,6 @@ impl Model<'_> {
             let others = object["metadata"]["finalizers"].as_array().into_iter().flatten().cloned();
             object["metadata"]["finalizers"] = others.chain([FOREGROUND.into()]).collect();
             self.stage.collect_garbage(|owner| uid != owner);
-            // Without a grace, nothing protects a reconcile that began before the detach from finding its Secret gone.
-            if !self.history.auto_detach && object.annotation(DETACH) == "true" {
-                self.paused.remove(object.text("metadata/name"));
-            }
         }
         let sim = &mut self.stage.sim;
         if !is_foreground && (!waits || !has_finalizers(&object)) {
@@ -150,9 +144,7 @@ impl Model<'_> {
             self.stage.sim.now +=
                 SignedDuration::from_secs(if second == 25 { seconds - 25 } else { 1 }.into());
             let is_due = |read_at| {
-                self.history.auto_detach
-                    && !self.outlasts_any_pause()
-                    && self.stage.sim.now.duration_since(read_at) >= LONGEST_PAUSE
+                !self.outlasts_any_pause() && self.stage.sim.now.duration_since(read_at) >= LONGEST_PAUSE
             };
             let due =
                 self.paused.iter().filter(|(_, (_, read_at))| is_due(*read_at)).map(|(name, _)| name.clone());
@@ -179,7 +171,7 @@ impl Model<'_> {
         self.pass_time(5);
         // No reconcile stays paused for that long.
         self.paused.clone().keys().for_each(|name| _ = self.reconcile(name));
-        if consents && self.history.full_retain {
+        if consents {
             self.credentials.clear();
             self.oracle.excuse(&self.stage.sim.stored);
         }

@@ -39,8 +39,6 @@ pub struct History {
     pub kind: &'static str,
     pub generation: Generation,
     pub mode: &'static str,
-    pub auto_detach: bool,
-    pub full_retain: bool,
     pub allows_retain: bool,
     pub steps: Vec<Step>,
 }
@@ -227,11 +225,10 @@ fn step() -> impl Strategy<Value = Step> {
 
 pub fn history() -> impl Strategy<Value = History> {
     let (steps, mode) = (proptest::collection::vec(step(), 1..50), select(&["enforce", "enforce", "warn"]));
-    (select(&KINDS), select(&Generation::BOTH), mode, 0..3, any::<bool>(), steps).prop_map(
-        |(kind, generation, mode, switches, allows_retain, steps)| {
+    (select(&KINDS), select(&Generation::BOTH), mode, any::<bool>(), steps).prop_map(
+        |(kind, generation, mode, allows_retain, steps)| {
             let generation = if generation.kinds().contains(&kind) { generation } else { Generation::Today };
-            let (auto_detach, full_retain) = (switches > 0, switches > 1);
-            History { kind, generation, mode, auto_detach, full_retain, allows_retain, steps }
+            History { kind, generation, mode, allows_retain, steps }
         },
     )
 }

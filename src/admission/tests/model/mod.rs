@@ -1,5 +1,5 @@
 //! The model test. It plays seeded random histories of users' writes against the rules and the operator double. [`oracle`]
-//! looks at every loss in Coder, and [`promises`] at who manages what. Under `fullRetain`, [`credentials`] checks
+//! looks at every loss in Coder, and [`promises`] at who manages what. [`credentials`] checks
 //! that a retained credential keeps working. `make model` plays many more histories.
 
 mod credentials;
@@ -102,9 +102,7 @@ impl<'a> Model<'a> {
                 self.stage.sim.user = user;
                 self.take_over(name, from, policy);
             }
-            (Action::Tamper(how, consents), Some(object)) if self.history.full_retain => {
-                self.tamper(&object, *how, *consents)
-            }
+            (Action::Tamper(how, consents), Some(object)) => self.tamper(&object, *how, *consents),
             (Action::Move(steps), None) if may_create => self.play_move(name, steps),
             (Action::RemoveCleanupRecord, Some(object)) => {
                 self.stage.others.remove(&("ConfigMap".into(), cleanup_record_name(&object)));
@@ -234,11 +232,10 @@ impl<'a> Model<'a> {
     }
 
     /// A reconcile that is still under way when its object has gone is beyond the reach of admission, except where
-    /// `autoDetach` promises a grace.
+    /// the webhook promises a grace.
     fn forget_unreachable_reconciles(&mut self) {
         let has_grace = |last: &Value| {
-            self.history.auto_detach
-                && !["CoderWorkspaceProxy", "CoderTemplateTest", "Template"].contains(&self.history.kind)
+            !["CoderWorkspaceProxy", "CoderTemplateTest", "Template"].contains(&self.history.kind)
                 && (last.annotation(DELETION) == "retain" && !is_terminating(last))
         };
         let is_stored = |it: &Value| {

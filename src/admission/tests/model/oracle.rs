@@ -145,8 +145,9 @@ impl Oracle {
 
     fn check_loss(&self, actor: &Value, target: &Item) {
         let (actor_uid, holders) = (uid(actor), self.holders.get(&target.id).cloned().unwrap_or_default());
+        // A proxy's controller treats a terminating object like any other.
         let is_second_twin = actor["status"].is_null()
-            && !super::super::operator::is_terminating(actor)
+            && (!super::super::operator::is_terminating(actor) || actor["kind"] == "CoderWorkspaceProxy")
             && self.twins_of(&actor_uid).iter().any(|it| holders.contains(it));
         if !self.established.contains(&target.id)
             || is_second_twin

@@ -32,9 +32,8 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(&History { mode, auto_detach, full_retain, allows_retain, .. }: &History) -> Self {
-        let switches = json!({ "mode": mode, "autoDetach": auto_detach, "fullRetain": full_retain });
-        let mut sim = Sim::deployment_wide(switches);
+    pub fn new(&History { mode, allows_retain, .. }: &History) -> Self {
+        let mut sim = Sim::deployment_wide(json!({ "mode": mode }));
         sim.config.account = Some(WEBHOOK.into());
         sim.cluster.privileged.iter_mut().for_each(|users| users.push(WEBHOOK.into()));
         sim.waits_for_finalizers = true;

@@ -21,7 +21,7 @@ use crate::cluster::{WriteOutcome, is_name};
 use crate::model::deployers::{DEPLOYERS, HELM_NAMESPACE, HELM_RELEASE};
 use crate::model::{Key, MARKS, Object, Quoted};
 use crate::policy::steps::{Occasion, Step};
-use crate::policy::{ClusterFacts, Evaluator, resumption};
+use crate::policy::{ClusterFacts, Evaluator, is_secret_out_of_reach, resumption};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("destination").required(true).multiple(true))]
@@ -173,6 +173,9 @@ impl Move<'_> {
                 &mut let_go,
                 &json!({ Key::Deletion.as_str(): "retain", Key::Detach.as_str(): "true" }),
             );
+            if is_secret_out_of_reach(&transfer.config, &source) {
+                let_go[Key::AllowLoss.as_str()] = "`move` takes its Secret along".into();
+            }
             transfer.patch("detach the old object", &source, json!({ "annotations": let_go }), false).await?;
             self.give_grace(&source).await?;
         }

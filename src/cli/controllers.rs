@@ -6,13 +6,17 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 
 use crate::cluster::{Cluster, Grant};
 use crate::config::Config;
-use crate::model::Answer;
+use crate::model::{Answer, GROUP, account_namespace};
 
-/// The namespace and name of each ServiceAccount that may write a governed kind's status by a rule that names the
+/// The username of each ServiceAccount that may write a governed kind's status by a rule that names the
 /// kind's group. A deployer's wildcard must not count, so one that covers the whole group does only if no rule is exact.
-pub async fn find(cluster: &Cluster, config: &Config) -> Answer<BTreeSet<(String, String)>> {
+pub async fn find(cluster: &Cluster, config: &Config) -> Answer<BTreeSet<String>> {
     let (mut exact, mut broad) = (BTreeSet::new(), BTreeSet::new());
     for Grant { namespace, rules, subjects } in cluster.grants().await? {
+        // The webhook may write status too, to resume a target. Only its own role lets it write ownerships by name.
+        if rules.iter().any(|rule| may_write(rule, GROUP, "coderownerships")) {
+            continue;
+        }
         let grants = |resource: fn(&str) -> String| {
             rules.iter().any(|rule| {
                 config.kinds.iter().any(|kind| may_write(rule, &kind.group, &resource(&kind.plural)))
@@ -34,10 +38,12 @@ fn may_write(rule: &PolicyRule, group: &str, resource: &str) -> bool {
         && rule.verbs.iter().any(|it| matches!(it.as_str(), "update" | "patch" | "*"))
 }
 
-fn service_account(subject: &Subject, binding_namespace: Option<&str>) -> Option<(String, String)> {
-    let (namespace, name) = match subject.kind.as_str() {
-        "ServiceAccount" => (subject.namespace.as_deref().or(binding_namespace)?, subject.name.as_str()),
-        _ => subject.name.strip_prefix("system:serviceaccount:")?.split_once(':')?,
-    };
-    Some((namespace.to_owned(), name.to_owned()))
+fn service_account(subject: &Subject, binding_namespace: Option<&str>) -> Option<String> {
+    match subject.kind.as_str() {
+        "ServiceAccount" => {
+            let namespace = subject.namespace.as_deref().or(binding_namespace)?;
+            Some(format!("system:serviceaccount:{namespace}:{}", subject.name))
+        }
+        _ => account_namespace(&subject.name).map(|_| subject.name.clone()),
+    }
 }

@@ -1,21 +1,17 @@
-//! `fullRetain`. Each test ends by looking at Coder and at the Secret.
+//! Keeping a retained credential. Each test ends by looking at Coder and at the Secret.
 
 mod comebacks;
 mod consent;
 mod faults;
 mod installation;
 
-use std::sync::LazyLock;
-
 use crate::prelude::*;
 use crate::support::operator::is_controlled_by;
 
 pub const WEBHOOK: &str = "system:serviceaccount:coder-lifecycle:coder-lifecycle";
 
-pub static FULL_WORLD: LazyLock<World> = LazyLock::new(|| own_world(2));
-
 pub fn own_world(replicas: usize) -> World {
-    operator_world(json!({ "config": { "fullRetain": true } }), replicas)
+    operator_world(json!({}), replicas)
 }
 
 /// A namespace that is locked to `retain`, for a user who may not adopt.
@@ -160,5 +156,5 @@ pub fn await_event(team: &Api, words: &[&str]) {
 }
 
 pub fn under_both_generations(test: impl Fn(&'static World, Generation) + Sync) {
-    at_once(2, |n| test(&FULL_WORLD, Generation::BOTH[n]));
+    at_once(2, |n| test(&OPERATOR_WORLD, Generation::BOTH[n]));
 }

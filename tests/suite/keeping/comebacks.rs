@@ -83,7 +83,7 @@ fn helm_can_roll_back_reinstall_and_retry_a_failed_install() {
 
 #[test]
 fn the_kinds_with_a_cleanup_record_resume_too() {
-    let (world, name) = (&*FULL_WORLD, unique("remote"));
+    let (world, name) = (&*OPERATOR_WORLD, unique("remote"));
     let mut site = locked_site(world, Generation::Today);
     let manifests = [on_control_plane(PROVIDER, &name), mcp_server(&name)];
     let before = manifests.each_ref().map(|it| site.run(it));
@@ -156,7 +156,7 @@ fn the_hold_stays_through_every_write_until_the_control_plane_is_back_at_its_url
 
 #[test]
 fn coming_back_does_not_get_round_the_right_to_lower_an_adopted_target() {
-    let (world, name) = (&*FULL_WORLD, unique("provider"));
+    let (world, name) = (&*OPERATOR_WORLD, unique("provider"));
     let (mut site, id) =
         (Site::new(world, Generation::Today, RETAINING), world.coder.add("ai-provider", &name, ""));
     let (manifest, editor) = (on_control_plane(PROVIDER, &name), site.team.by(EDITOR));
@@ -190,7 +190,7 @@ fn a_move_takes_the_kept_secret_along() {
 
 #[test]
 fn an_object_that_comes_back_without_a_policy_still_retains() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = Site::new(world, Generation::February, &[]);
     for manifest in [provisioner(&unique("key")), proxy(&unique("proxy"), &world.coder.url)] {
         let kept = Kept::run(world, &mut site, manifest.clone().with(DELETION, "retain"));

@@ -83,7 +83,7 @@ fn a_kept_secret_is_changed_or_deleted_only_with_consent() {
 
 #[test]
 fn the_secret_goes_with_an_object_that_says_delete() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = Site::new(world, Generation::Today, RETAINING);
     for kept in Kept::both(world, &mut site) {
         site.team.annotate(&kept.kind, &kept.name, DELETION, "delete").ok();
@@ -157,7 +157,7 @@ fn a_namespace_with_a_kept_secret_goes_only_with_consent_and_then_by_itself() {
 
 #[test]
 fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
-    for world in [&*FULL_WORLD, &*WORLD] {
+    for world in [&*OPERATOR_WORLD, &*WORLD] {
         for generation in Generation::BOTH {
             let (mut site, name) = (Site::new(world, generation, LOCKED), unique("key"));
             let id = world.coder.add("provisioner-key", &name, "acme");
@@ -191,7 +191,7 @@ fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
 
 #[test]
 fn plan_and_explain_know_the_same_effects() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = locked_site(world, Generation::Today);
     let (kept, namespace) = (Kept::key(world, &mut site), site.team.namespace.clone());
     let effect = |manifest: &Value| {
@@ -210,7 +210,7 @@ fn plan_and_explain_know_the_same_effects() {
 
 #[test]
 fn a_control_plane_that_is_created_anew_gets_past_neither_old_consent_nor_a_detach() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = Site::new(world, Generation::Today, LOCKED);
     site.team.annotate(CONTROL_PLANE, "coder", ALLOW_LOSS, "last year's port").ok();
     let kept = Kept::key(world, &mut site);
@@ -228,7 +228,7 @@ fn a_control_plane_that_is_created_anew_gets_past_neither_old_consent_nor_a_deta
 
 #[test]
 fn a_retained_proxy_keeps_its_name_and_its_crd() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = locked_site(world, Generation::February);
     let kept = Kept::run(world, &mut site, proxy(&unique("proxy"), &world.coder.url));
     let renamed = kept.manifest.clone().set("spec/bootstrap/proxyName", unique("other"));

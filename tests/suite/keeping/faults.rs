@@ -160,7 +160,7 @@ fn killing_both_replicas_at_each_write_loses_nothing_and_leaves_nothing_held() {
 
 #[test]
 fn a_delete_is_refused_with_nothing_changed_if_the_secret_cannot_be_kept() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = locked_site(world, Generation::February);
     let _hook = intercept(world, &site.team, "ValidatingWebhookConfiguration", |request| {
         let is_refused = request["kind"]["kind"] == "Secret" && request["operation"] == "UPDATE";
@@ -177,7 +177,7 @@ fn a_delete_is_refused_with_nothing_changed_if_the_secret_cannot_be_kept() {
 
 #[test]
 fn another_mutator_that_marks_every_write_disables_nothing() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let mut site = locked_site(world, Generation::Today);
     let _hook = intercept(world, &site.team, "MutatingWebhookConfiguration", |request| {
         let mut annotations = request["object"]["metadata"]["annotations"].clone();
@@ -199,7 +199,7 @@ fn another_mutator_that_marks_every_write_disables_nothing() {
 
 #[test]
 fn a_delete_waits_for_a_controller_that_has_made_the_secret_but_not_recorded_the_key() {
-    let world = &*FULL_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (locked_site(world, Generation::February), unique("key"));
     let _hook = intercept(
         world,

@@ -1,4 +1,4 @@
-//! `autoDetach`: one request deletes a retained object, and its target stays, while the operator double runs.
+//! One request deletes a retained object, and its target stays, while the operator double runs.
 
 use std::time::Duration;
 
@@ -93,7 +93,10 @@ fn create_and_remove(world: &World, estate: &Estate, way: &str) -> Vec<Value> {
         "delete" => team.kubectl_with("delete", estate.list()),
         "foreground" => team.kubectl_with("delete --cascade=foreground", estate.list()),
         "owner" => team.kubectl("delete configmap owner --cascade=foreground"),
-        "namespace" => team.kubectl(&format!("delete namespace {}", team.namespace)),
+        "namespace" => {
+            team.annotate("Namespace", &team.namespace, ALLOW_LOSS, "the team has left").ok();
+            team.kubectl(&format!("delete namespace {}", team.namespace))
+        }
         "prune" => {
             let kinds = [KEY, PROVIDER].map(|kind| format!("--prune-allowlist=coder.com/v1alpha1/{kind}"));
             team.kubectl_with(&format!("apply --prune --selector=app=ci {}", kinds.join(" ")), owner)
@@ -109,7 +112,7 @@ fn create_and_remove(world: &World, estate: &Estate, way: &str) -> Vec<Value> {
 
 #[test]
 fn every_way_of_deleting_succeeds_and_keeps_the_target() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     for generation in Generation::BOTH {
         let teams = WAYS.map(|_| Site::new(world, generation, RETAINING).team);
         let running = Manager::new(generation, &teams.each_ref()).start(RESYNC);
@@ -127,7 +130,7 @@ fn every_way_of_deleting_succeeds_and_keeps_the_target() {
 
 #[test]
 fn many_rounds_against_a_busy_controller_and_sweeper_lose_nothing() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     for generation in Generation::BOTH {
         let Site { team, operator } = Site::new(world, generation, RETAINING);
         let running = operator.start(Duration::ZERO);
@@ -180,7 +183,7 @@ pub fn refuse_deletes(team: &Api, name: &str) -> Hook {
 
 #[test]
 fn a_dry_run_changes_nothing_and_a_delete_that_is_refused_later_is_undone() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, LOCKED), unique("key"));
     let key = site.run(&provisioner(&name));
     let provider = site.run(&on_control_plane(PROVIDER, &name));
@@ -207,7 +210,7 @@ fn a_dry_run_changes_nothing_and_a_delete_that_is_refused_later_is_undone() {
 
 #[test]
 fn a_new_replica_finishes_or_undoes_what_a_killed_one_began() {
-    let world = operator_world(json!({ "config": { "autoDetach": true } }), 1);
+    let world = operator_world(json!({}), 1);
     let (mut site, name) = (Site::new(&world, Generation::Today, RETAINING), unique("key"));
     let (key, provider) = (site.run(&provisioner(&name)), site.run(&on_control_plane(PROVIDER, "provider")));
     let untouched = site.run(&provisioner(&unique("key")));
@@ -231,7 +234,7 @@ fn a_new_replica_finishes_or_undoes_what_a_killed_one_began() {
 
 #[test]
 fn an_object_that_was_detached_by_hand_has_its_cleanup_record_removed_too() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("provider"));
     let provider = site.run(&on_control_plane(PROVIDER, &name));
     site.team.annotate(PROVIDER, &name, DETACH, "true").ok();
@@ -242,7 +245,7 @@ fn an_object_that_was_detached_by_hand_has_its_cleanup_record_removed_too() {
 
 #[test]
 fn the_webhooks_account_can_change_nothing_else() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     let (mut site, name) = (Site::new(world, Generation::Today, RETAINING), unique("key"));
     site.run(&provisioner(&name).set("metadata/finalizers", json!(["example.com/another"])));
     let account = format!("system:serviceaccount:{NAME}:{NAME}");
@@ -266,24 +269,15 @@ fn the_webhooks_account_can_change_nothing_else() {
 }
 
 #[test]
-fn without_it_the_webhook_has_no_patch_right_and_the_denial_mentions_it() {
-    let (mut site, name) = (Site::new(&WORLD, Generation::February, RETAINING), unique("key"));
-    site.run(&provisioner(&name));
-    site.team.delete(KEY, &name).refused("would-delete").says("autoDetach: true");
-    let webhook = site.team.by(&format!("system:serviceaccount:{NAME}:{NAME}"));
-    webhook.annotate(KEY, &name, DETACH, "true").exits(403).says("cannot patch");
-}
-
-#[test]
 fn a_crd_with_retained_objects_still_cannot_be_deleted() {
-    let world = &*AUTO_DETACH_WORLD;
+    let world = &*OPERATOR_WORLD;
     Site::new(world, Generation::Today, RETAINING).run(&mcp_server(&unique("server")));
     world.admin.kubectl("delete crd codermcpservers.coder.com --dry-run=server").refused("would-delete");
 }
 
 #[test]
 fn a_replica_that_is_draining_still_finishes_what_it_admits() {
-    let world = operator_world(json!({ "config": { "autoDetach": true }, "shutdownDelaySeconds": 30 }), 1);
+    let world = operator_world(json!({ "shutdownDelaySeconds": 30 }), 1);
     let mut site = Site::new(&world, Generation::Today, RETAINING);
     let provider = site.run(&on_control_plane(PROVIDER, "provider"));
     world.replicas.lock()[0].process.signal(rustix::process::Signal::TERM);
