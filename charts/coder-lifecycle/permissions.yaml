@@ -25,8 +25,9 @@
   verbs: [get, list, watch]
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [get, list, watch]}
 - {scope: Cluster, group: coder.com, resources: [codercontrolplanes], verbs: [get, list]}
-# This shows which Namespace's deletion would delete every template and workspace.
+# These show which Namespace's deletion would delete every template and workspace.
 - {scope: Cluster, group: aggregation.coder.com, resources: [codertemplates], verbs: [list]}
+- {scope: Cluster, group: aggregation.coder.com, resources: [codertemplates], name: coder-lifecycle.probe, verbs: [get]}
 # Cleanup records are named after UIDs, so only templates/auto-detach.yaml can limit this to them.
 - {scope: Operator, group: "", resources: [configmaps], verbs: [get, delete]}
 # Undoing a detach is an adopt request. The same policy limits what these patches may change.

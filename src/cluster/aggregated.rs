@@ -17,6 +17,9 @@ use crate::model::aggregated::{self, AggregatedKind, Served, TEMPLATES};
 /// The longest that a Namespace's DELETE waits for the aggregated API.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A made-up name. The chart lets the webhook get this template and no other.
+const PROBED_TEMPLATE: &str = "coder-lifecycle.probe";
+
 const POLL: Duration = Duration::from_secs(60);
 
 /// The namespaces in which the aggregated API shows templates.
@@ -58,23 +61,16 @@ impl Live<'_> {
     /// A server that is down or slow gives no answer for any namespace. Only those that it is likely to serve then count,
     /// so that it holds up no other.
     pub(super) async fn ask_aggregated_api(&self, namespace: &str) -> Answer<Served> {
-        let (templates, all) = (self.aggregated_api(TEMPLATES, Some(namespace)), ListParams::default());
         let statuses = Api::<LifecycleStatus>::namespaced(self.cluster.client.clone(), namespace);
         let patience = (self.deadline.saturating_duration_since(Instant::now()) / 2).min(PATIENCE);
         let (answer, control_planes, status) = join3(
-            timeout(patience, templates.list(&all)),
+            timeout(patience, self.probe(namespace)),
             self.control_planes(Some(namespace)),
             self.call("read the LifecycleStatus", statuses.get_opt(STATUS_NAME)),
         )
         .await;
-        match answer {
-            // Coder leaves deprecated templates out of the list, so even an empty one can hide workspaces.
-            Ok(Ok(_)) => return Ok(Served::Yes),
-            // It answers 400 for other reasons too, so only these words show that it is pinned to another namespace.
-            Ok(Err(error)) if is_not_installed(&error) || explain(&error).contains("is not served") => {
-                return Ok(Served::No);
-            }
-            _ => {}
+        if let Ok(Some(served)) = answer {
+            return Ok(served);
         }
         let is_ready = control_planes.map(|all| all.values().any(|it| it.is_ready));
         let is_noted =
@@ -86,6 +82,24 @@ impl Live<'_> {
             (Err(cause), _, None) | (_, Err(cause), None) => return Err(cause),
         };
         Ok(if is_likely { Served::Likely } else { Served::No })
+    }
+
+    /// What the aggregated API itself says of a namespace, if that is clear.
+    async fn probe(&self, namespace: &str) -> Option<Served> {
+        let templates = self.aggregated_api(TEMPLATES, Some(namespace));
+        let refusal = match templates.list(&ListParams::default()).await {
+            Ok(list) if !list.items.is_empty() => return Some(Served::Yes),
+            // Today's server lists nothing where it does not serve. Where it does, the list leaves out deprecated
+            // templates, which can still have workspaces. Only a request for one template tells the two apart.
+            Ok(_) => match templates.get(PROBED_TEMPLATE).await {
+                Err(error) if has_status(&error, &[400, 503]) => error,
+                Err(error) if !is_missing_object(&error) => return Some(Served::Likely),
+                _ => return Some(Served::Yes),
+            },
+            Err(error) => error,
+        };
+        // It answers 400 for other reasons too, so only these words show that it is pinned to another namespace.
+        (is_not_installed(&refusal) || explain(&refusal).contains("is not served")).then_some(Served::No)
     }
 
     pub async fn list_served_namespaces(&self) -> Answer<Listing> {

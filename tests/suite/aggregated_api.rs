@@ -105,3 +105,25 @@ fn each_namespace_with_a_ready_control_plane_is_guarded_and_retain_fails_closed(
     try_delete(&unready).ok();
     assert_eq!(server.total(), 2);
 }
+
+#[test]
+fn an_empty_list_shows_neither_that_a_namespace_is_served_nor_that_it_is_not() {
+    let world = &operator_world(json!({}), 1);
+    let [served, other] = [(); 2].map(|()| world.namespace("team-a", &[]));
+    let server = Aggregated::start(&world.admin, Some(&served.namespace));
+    server.state().is_todays = true;
+    // Its only template is deprecated, so the list leaves it out. That template still has a workspace.
+    server.state().names.remove("codertemplates");
+    try_delete(&other).ok().never_says(HARM);
+    try_delete(&served).refused("would-delete").says("serves this Namespace");
+
+    server.state().pinned = None;
+    add_control_plane(&served, &world.coder);
+    served
+        .by(CONTROLLER)
+        .set_status("CoderControlPlane", "coder", json!({ "operatorAccessReady": true }))
+        .ok();
+    try_delete(&served).refused("would-delete").says("serves this Namespace");
+    world.admin.kubectl(&format!("delete namespace {}", other.namespace)).ok();
+    assert_eq!(server.total(), 1);
+}

@@ -1,5 +1,5 @@
-//! A double of coder-k8s's aggregated API server of February 2026, behind a real APIService. Like the real one, it shows
-//! a whole deployment in each namespace that it serves, ignores `limit`, and carries out a dry run.
+//! A double of coder-k8s's aggregated API server, behind a real APIService. Like the real one, it shows a whole deployment
+//! in each namespace that it serves, ignores `limit`, and carries out a dry run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -30,6 +30,8 @@ pub struct State {
     /// Without one, it serves each namespace that has a ready control plane.
     pub pinned: Option<String>,
     pub outage: Option<Outage>,
+    /// Today's server answers a list in a namespace that it does not serve with no items. February's refuses it.
+    pub is_todays: bool,
     /// The names that Coder has, by the plural of their kind.
     pub names: BTreeMap<&'static str, BTreeSet<String>>,
     /// The method and the kind's plural of each call for objects.
@@ -125,7 +127,7 @@ fn answer(state: &Mutex<State>, admin: &Api, method: &Method, path: &str) -> (u1
     let pinned = state.lock().pinned.clone();
     let mut served = pinned.clone().map_or_else(|| with_ready_control_plane(admin), |it| vec![it]);
     served.retain(|it| namespace.is_none_or(|namespace| it == namespace));
-    if served.is_empty() {
+    if served.is_empty() && !(name.is_none() && state.lock().is_todays) {
         let (code, status) = failure(if pinned.is_some() { 400 } else { 503 });
         let message =
             if pinned.is_some() { "the namespace is not served here" } else { "there is no control plane" };
