@@ -1,4 +1,5 @@
-# Health checks for Argo CD. With them a held object shows as Progressing, and a sync wave waits for it.
+# Health checks for Argo CD. With them a held object shows as Progressing, or as Degraded if its name is taken, and a
+# sync wave waits for it.
 #
 #   kubectl -n argocd patch configmap argocd-cm --patch-file examples/argocd-health.yaml
 #
@@ -11,6 +12,10 @@ data:
         local marks = obj.metadata.annotations or {}
         if marks["lifecycle.coder.com/resuming"] then
           return {status = "Progressing", message = "It is held until it can resume its Coder object. Its Events say what is missing."}
+        elseif marks["lifecycle.coder.com/held"] == "waiting" then
+          return {status = "Progressing", message = "It is held until its control plane is ready and its name has been checked."}
+        elseif marks["lifecycle.coder.com/held"] == "name-taken" then
+          return {status = "Degraded", message = "It is held, because its name is taken. Its Events say what to do."}
         elseif marks["lifecycle.coder.com/held"] then
           return {status = "Progressing", message = "It is held by a restore or a move that has not finished. Run that command again."}
         elseif marks["coder.com/detach"] then

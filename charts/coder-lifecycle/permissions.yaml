@@ -35,6 +35,8 @@
 # It holds these patches to a Secret's owners, and to the status of an object that is being resumed.
 - {scope: Secrets, group: "", resources: [secrets], verbs: [get, patch]}
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}/status"], verbs: [patch]}
+# The operator's token is in such a Secret too. Before the webhook sends it to a control plane, it reads that one's Service.
+- {scope: Secrets, group: "", resources: [services], verbs: [get]}
 # RBAC cannot limit `create` to one name, so it has a rule of its own.
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [create]}
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], name: "{release}", verbs: [get, update]}

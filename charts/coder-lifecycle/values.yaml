@@ -1,7 +1,7 @@
-# The webhook's configuration file: see docs/configuration.md. The registrations and roles are derived from it.
+# The webhook's configuration file, which most sites can leave empty: see docs/configuration.md. The registrations and roles are derived from it.
 config: {}
 
-# Coder tokens, by deployment name. Each is mounted at /var/run/secrets/coder/<deployment>/token.
+# Coder tokens, which only config.deployments needs, by deployment name. Each is mounted at /var/run/secrets/coder/<deployment>/token.
 #   prod: {secretName: coder-prod, key: token}
 tokens: {}
 

@@ -2,24 +2,29 @@
 //! The replica returns the result in the message with which it denies a dry run, so `doctor` never needs a token.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Live;
 use crate::coder::{Cause, Session};
 use crate::config::Config;
 use crate::metrics::METRICS;
-use crate::model::{Code, Finding, Reference, TargetType};
+use crate::model::{Code, ControlPlane, Finding, Object, Reference, TargetType};
+use crate::policy::{Evaluator, Freshness, Tenancy};
 use crate::review::Reply;
 
 const MARKER: &str = "diagnosis: ";
+/// So many can be asked within one review, and fit into its message.
+const MAX_CONTROL_PLANES: usize = 100;
 
 #[derive(Serialize, Deserialize)]
 pub struct Diagnosis {
     /// When the serving certificate expires, in Unix seconds.
     pub certificate_expiry: i64,
     pub tokens: Vec<TokenAccess>,
+    pub control_planes: Vec<ControlPlaneAccess>,
 }
 
 /// Whether one deployment's token can see every target of one type that its tenants may hold.
@@ -27,8 +32,16 @@ pub struct Diagnosis {
 pub struct TokenAccess {
     pub deployment: String,
     pub target_type: TargetType,
+    pub problem: Option<(Cause, String)>,
+}
+
+/// Whether the webhook can ask the Coder of a control plane that is its own deployment.
+#[derive(Serialize, Deserialize)]
+pub struct ControlPlaneAccess {
+    pub deployment: String,
     pub problem: Option<String>,
-    pub cause: Cause,
+    /// It is ready and governed objects use it, so a problem will not pass by itself and refuses writes.
+    pub is_in_use: bool,
 }
 
 impl Diagnosis {
@@ -38,7 +51,8 @@ impl Diagnosis {
 }
 
 /// Checks every deployment's token, and returns a denial whose message holds the [`Diagnosis`] as JSON.
-pub async fn reply(config: &Config, cluster: Option<&Live<'_>>, coder: &Session<'_>) -> Reply {
+pub async fn reply(evaluator: Evaluator<'_>, cluster: Option<&Live<'_>>, coder: &Session<'_>) -> Reply {
+    let config = evaluator.config;
     let mut types = BTreeSet::new();
     for kind in &config.kinds {
         if let (Some(target_type), Some(cluster)) = (kind.target_type, cluster)
@@ -53,9 +67,12 @@ pub async fn reply(config: &Config, cluster: Option<&Live<'_>>, coder: &Session<
         .flat_map(|deployment| types.iter().map(move |target_type| (deployment, *target_type)));
     let checks: Vec<_> =
         pairs.map(|(deployment, target_type)| token_access(config, coder, deployment, target_type)).collect();
+    let (tokens, control_planes) =
+        join(join_all(checks), control_plane_access(evaluator, cluster, coder)).await;
     let diagnosis = Diagnosis {
         certificate_expiry: METRICS.certificate_expiry_timestamp_seconds.get(),
-        tokens: join_all(checks).await.into_iter().flatten().collect(),
+        tokens: tokens.into_iter().flatten().collect(),
+        control_planes,
     };
     let report = serde_json::to_string(&diagnosis).unwrap_or_default();
     Reply { denials: vec![Code::Unsupported.because(format!("{MARKER}{report}"))], ..Reply::default() }
@@ -70,9 +87,9 @@ async fn token_access(
     target_type: TargetType,
 ) -> Option<TokenAccess> {
     let mut places: Vec<Option<&Reference>> = Vec::new();
-    for tenant in config.tenants.iter().filter(|tenant| tenant.deployment == deployment) {
+    for tenant in config.tenants.iter().filter(|tenant| tenant.deployment.as_deref() == Some(deployment)) {
         if target_type.has_organization() {
-            places.extend(tenant.organizations.iter().map(Some));
+            places.extend(tenant.organizations.iter().flatten().map(Some));
         } else if tenant.deployment_wide {
             places.push(None);
         }
@@ -88,11 +105,47 @@ async fn token_access(
         Ok(()) => join_all(checks).await.into_iter().find_map(Result::err),
         Err(failure) => Some(failure),
     };
-    let (cause, problem) = failure.map(|(cause, problem)| (cause, problem.to_string())).unzip();
-    Some(TokenAccess {
-        deployment: deployment.to_owned(),
-        target_type,
-        problem,
-        cause: cause.unwrap_or_default(),
-    })
+    let problem = failure.map(|(cause, problem)| (cause, problem.to_string()));
+    Some(TokenAccess { deployment: deployment.to_owned(), target_type, problem })
+}
+
+async fn control_plane_access(
+    evaluator: Evaluator<'_>,
+    cluster: Option<&Live<'_>>,
+    coder: &Session<'_>,
+) -> Vec<ControlPlaneAccess> {
+    let Some(cluster) = cluster else { return Vec::new() };
+    let all = cluster.control_planes(None).await.unwrap_or_default();
+    let checks = all
+        .iter()
+        .take(MAX_CONTROL_PLANES)
+        .map(|((namespace, name), plane)| check_control_plane(evaluator, coder, (namespace, name), plane));
+    join_all(Vec::from_iter(checks)).await.into_iter().flatten().collect()
+}
+
+/// Returns `None` for a control plane that the tenant entries do not make a deployment of its own.
+async fn check_control_plane(
+    evaluator: Evaluator<'_>,
+    coder: &Session<'_>,
+    (namespace, name): (&str, &str),
+    plane: &ControlPlane,
+) -> Option<ControlPlaneAccess> {
+    let (deployment, labels) = (
+        ControlPlane::deployment(namespace, name),
+        evaluator.labels(namespace, Freshness::Cached).await.ok()?,
+    );
+    let any_object = Object::blank(Arc::default(), namespace);
+    Tenancy::under(evaluator.config, &any_object, &labels, name).filter(|it| it.deployment == deployment)?;
+    let mut objects = evaluator.cluster.cached_objects(namespace);
+    objects.retain(|object| {
+        object.declared().is_some() && (&*object.identity.control_plane == name || object.kind.url.is_some())
+    });
+    let (problem, is_lasting) = match evaluator.why_no_token(namespace, plane) {
+        Some(why) => (Some(why.to_owned()), true),
+        None => (
+            coder.check_connection(&deployment).await.err().map(|(_, cause)| cause.to_string()),
+            plane.is_up(),
+        ),
+    };
+    Some(ControlPlaneAccess { deployment, problem, is_in_use: is_lasting && !objects.is_empty() })
 }

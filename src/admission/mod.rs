@@ -65,7 +65,7 @@ impl Admission {
         let evaluator = Evaluator { coder: &coder, ..Evaluator::without_coder(&self.config, cluster) };
         let evaluator = Evaluator { mode: mode_of(evaluator, review).await, ..evaluator };
         if probe::asks_for_diagnosis(review) {
-            return Box::pin(diagnosis::reply(&self.config, live, &coder)).await;
+            return Box::pin(diagnosis::reply(evaluator, live, &coder)).await;
         }
         let decision = decide(evaluator, live, review).await;
         // The probe is denied on purpose every ten seconds, which would drown the real denials in the log.
@@ -150,9 +150,11 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
         }
         Subject::Secret(old, new) => evaluator.validate_secret(old, new.as_ref(), &review.requester).await,
         Subject::ControlPlane(old, new) => {
-            evaluator
-                .validate_control_plane((&review.namespace, &review.name), old.as_ref(), new.as_ref())
-                .await
+            let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
+            match evaluator.guard_access_fields(namespace, (old, new), &review.requester).await {
+                Ok(()) => evaluator.validate_control_plane((namespace, &review.name), old, new).await,
+                refused => Verdict::from(refused).firm(),
+            }
         }
         Subject::NamespaceDelete(namespace) => {
             let verdict = evaluator.validate_namespace_delete(&review.name, namespace).await;

@@ -62,25 +62,23 @@ pub async fn run(config: &Config, cluster: &Cluster) {
 }
 
 impl Reconciler<'_> {
-    /// The keys of an object's IDs in every deployment, because the tenant entries may have mapped the object to
-    /// another deployment when its ownership was created.
+    /// The keys of the ownerships that name the object, in any deployment, and of the one that it should have.
     fn changed_keys(
         &self,
         old: Option<Arc<Object>>,
         new: Option<Arc<Object>>,
     ) -> impl Iterator<Item = OwnershipKey> {
-        let objects = old.into_iter().chain(new.clone());
-        let anywhere = objects.flat_map(|object| {
-            self.config.deployments.keys().filter_map(move |name| OwnershipKey::of_object(name, &object))
-        });
-        anywhere.filter(|key| self.cluster.ownership_cache.get(*key).is_some()).chain(self.keys_of(new))
+        let named =
+            old.iter().chain(&new).take(1).flat_map(|object| self.cluster.ownership_cache.of_holder(object));
+        let named: Vec<_> = named.map(|ownership| OwnershipKey::of(&ownership)).collect();
+        named.into_iter().chain(self.keys_of(old.into_iter().chain(new)))
     }
 
     fn keys_of(&self, objects: impl IntoIterator<Item = Arc<Object>>) -> impl Iterator<Item = OwnershipKey> {
-        objects.into_iter().filter_map(|object| OwnershipKey::of_object(self.deployment(&object)?, &object))
+        objects.into_iter().filter_map(|object| OwnershipKey::of_object(&self.deployment(&object)?, &object))
     }
 
-    fn deployment(&self, object: &Object) -> Option<&str> {
+    fn deployment(&self, object: &Object) -> Option<String> {
         Some(Tenancy::of(self.config, object, &self.cluster.cache.labels(&object.namespace))?.deployment)
     }
 
@@ -123,8 +121,10 @@ impl Reconciler<'_> {
     async fn backfill(&self, key: OwnershipKey, replaces: Option<&Ownership>) -> Answer<()> {
         let (cluster, target) = (self.cluster, TargetKey::of_id(key.target_type, key.id));
         let owns = |object: &Arc<Object>| {
-            // A rescue releases the ownership of a terminating object just before that object goes.
+            // A rescue releases the ownership of a terminating object just before that object goes. A held object
+            // resumes from the ownership that it has, which may still be under its former deployment's name.
             !object.terminating
+                && !object.is_held_by_webhook()
                 && object.managed_id().is_some()
                 && self.keys_of([Arc::clone(object)]).eq([key])
         };
@@ -135,7 +135,7 @@ impl Reconciler<'_> {
         let stored = live.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh).await?;
         let now = Timestamp::now();
         let ownership = stored.filter(owns).and_then(|holder| {
-            Some(Ownership::recorded(&holder, self.deployment(&holder)?, "", now)?.bound_to(&holder, now))
+            Some(Ownership::recorded(&holder, &self.deployment(&holder)?, "", now)?.bound_to(&holder, now))
         });
         match ownership {
             Some(new) => {

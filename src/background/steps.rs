@@ -1,20 +1,20 @@
 //! Takes the steps that no review is waiting for. It finishes a deletion that is under way, undoes one that was refused,
-//! and prepares the objects of a terminating Namespace. It also keeps Secrets and resumes targets.
+//! and prepares the objects of a terminating Namespace. It also keeps Secrets, and releases held objects.
 //! Every replica runs this, because none of it can wait for an election, and each write is conditional on what was read.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join4;
+use futures::future::join5;
 use jiff::Timestamp;
 
 use super::queue::Queue;
 use crate::cluster::{Change, Cluster, Occurrence};
 use crate::coder::Coder;
 use crate::config::Config;
-use crate::model::{Holder, Object, ObjectKey};
-use crate::policy::Evaluator;
+use crate::model::{Hold, Holder, Object, ObjectKey};
 use crate::policy::steps::{Occasion, Step, Surroundings, next_step};
+use crate::policy::{Evaluator, Tenancy};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// An object that records no ID does not change when its controller makes its Secret anew, so it is looked at this often.
@@ -33,11 +33,13 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
         let evaluator = Evaluator { coder: &coder, ..Evaluator::without_coder(config, &live) };
         live.take_steps(evaluator, &object, occasion(&object)).await.unwrap_or_else(|cause| {
             tracing::warn!(namespace = object.namespace, name = object.name, %cause, "a step will be tried again");
-            if object.resumes.is_some() {
-                let note = format!("{} is not resumed yet, because {cause}", object.target_name_and_id());
-                cluster.events.record(Occurrence::warning(&object.kind, Holder::of(&object), "Held", note));
+            if !object.is_held_by_webhook() {
+                return Some(RETRY);
             }
-            Some(RETRY)
+            let outcome = if object.is_waiting() { "released" } else { "resumed" };
+            let note = format!("{} is not {outcome} yet, because {cause}", object.target_name_and_id());
+            cluster.events.record(Occurrence::warning(&object.kind, Holder::of(&object), "Held", note));
+            Some(next_look(&object))
         })
     };
     let delete = |key: ObjectKey| async move {
@@ -45,9 +47,9 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     };
     let keep = |(key, has_changed): (ObjectKey, bool)| async move {
         cluster.ownership_cache.wait_until_synced().await;
-        let object = cache.object(&key).filter(|it| is_kept_or_resumed(config, it))?;
+        let object = cache.object(&key).filter(|it| is_kept_or_held(config, cluster, it))?;
         let is_polled = object.kind.id.is_none() && object.retains();
-        if !has_changed && !is_polled && looks_settled(cluster, &object) {
+        if !has_changed && !is_polled && looks_settled(config, cluster, &object) {
             return None;
         }
         take_steps(object).await.or(is_polled.then_some(RECHECK))
@@ -55,6 +57,13 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     // The review of an undo may wait for Coder, so those have a queue of their own.
     let ((leaving, due_leaving), (staying, due_staying)) = (Queue::new(), Queue::new());
     let (keeping, due_keeping) = Queue::new();
+    // Deletions must not wait for the ownerships to be read, so the first look for these comes separately.
+    let moved = async {
+        cache.wait_until_synced(None).await;
+        cluster.ownership_cache.wait_until_synced().await;
+        let moved = cache.all_objects().into_iter().filter(|object| has_moved(config, cluster, object));
+        moved.for_each(|object| keeping.add((object.key(), false)));
+    };
     let watch = async {
         let (mut changes, mut objects, mut has_changed) = (cache.changes(), cache.all_objects(), false);
         loop {
@@ -62,7 +71,7 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
                 if is_being_deleted(&object) {
                     if object.terminating || is_doomed(&object) { &leaving } else { &staying }
                         .add(object.key());
-                } else if is_kept_or_resumed(config, &object) {
+                } else if is_kept_or_held(config, cluster, &object) {
                     keeping.add((object.key(), has_changed && object.kind.id.is_some()));
                 }
             }
@@ -73,8 +82,9 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
             };
         }
     };
-    join4(
+    join5(
         watch,
+        moved,
         leaving.run(due_leaving, CONCURRENCY, delete),
         staying.run(due_staying, CONCURRENCY, delete),
         keeping.run(due_keeping, CONCURRENCY, keep),
@@ -82,17 +92,35 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     .await;
 }
 
-fn is_kept_or_resumed(config: &Config, object: &Object) -> bool {
+/// The longer an object has been held, the less often it is looked at.
+fn next_look(object: &Object) -> Duration {
+    let Some(Hold::Since(since)) = object.hold else { return RETRY };
+    (Timestamp::now().duration_since(since).unsigned_abs() / 10).clamp(RETRY, RECHECK)
+}
+
+fn is_kept_or_held(config: &Config, cluster: &Cluster, object: &Object) -> bool {
     let has_secret = object.recorded_secret.is_some() && config.may_read_secrets_in(&object.namespace);
-    !object.terminating && (object.resumes.is_some() || (has_secret && object.manages()))
+    let is_kept = object.manages() && (has_secret || has_moved(config, cluster, object));
+    !object.terminating && (object.is_held_by_webhook() || is_kept)
+}
+
+/// Whether the object has an ownership under another deployment's name than its tenant entries now give it.
+fn has_moved(config: &Config, cluster: &Cluster, object: &Object) -> bool {
+    let Some(tenancy) = Tenancy::of(config, object, &cluster.cache.labels(&object.namespace)) else {
+        return false;
+    };
+    let ownerships = cluster.ownership_cache.of_holder(object);
+    ownerships.iter().any(|it| it.is_bound_to(object) && it.spec.target.deployment != tenancy.deployment)
 }
 
 /// Whether the caches show that there is no step to take, so that a replica's start costs no read for each object.
-fn looks_settled(cluster: &Cluster, object: &Object) -> bool {
+fn looks_settled(config: &Config, cluster: &Cluster, object: &Object) -> bool {
     let ownerships = cluster.ownership_cache.of_holder(object);
     let kept =
         ownerships.iter().find(|it| it.is_bound_to(object)).and_then(|it| it.status.kept_secret.as_ref());
     let wanted =
         object.recorded_secret.as_deref().filter(|_| object.retains()).map(|name| (&object.namespace, name));
-    object.resumes.is_none() && kept.map(|it| (&it.namespace, &*it.name)) == wanted
+    !object.is_held_by_webhook()
+        && !has_moved(config, cluster, object)
+        && kept.map(|it| (&it.namespace, &*it.name)) == wanted
 }

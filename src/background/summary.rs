@@ -11,7 +11,7 @@ use crate::config::Tenant;
 use crate::model::{
     Code, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile, Reference,
 };
-use crate::policy::{Evaluator, InMemoryCluster, Stamp, Tenancy, audit};
+use crate::policy::{Evaluator, Freshness, InMemoryCluster, Stamp, audit};
 
 const MAX_FINDINGS: usize = 100;
 
@@ -24,7 +24,7 @@ pub async fn of(
     control_planes: &ControlPlanes,
 ) -> (Summary, Vec<Code>) {
     let (Background { config, cluster, .. }, Namespace { annotations, labels, .. }) = (background, known);
-    let mut memory = InMemoryCluster::default();
+    let mut memory = InMemoryCluster { has_every_control_plane: true, ..InMemoryCluster::default() };
     memory.namespaces.insert(namespace.to_owned(), known.clone());
     memory.owners.extend(objects.iter().map(|object| (object.key(), Arc::clone(object))));
     let cluster_scoped_owners = objects.iter().flat_map(|object| config.owner_keys(object));
@@ -47,9 +47,14 @@ pub async fn of(
         .map(|it| reported("Namespace", namespace, it))
         .collect();
     for object in objects {
-        let deployment = Tenancy::of(config, object, labels).map(|it| it.deployment);
-        let ownership =
-            deployment.and_then(|it| cluster.ownership_cache.get(OwnershipKey::of_object(it, object)?));
+        let deployment = evaluator.deployment(object, Freshness::Cached).await;
+        let ownership = match &deployment {
+            Ok(Some(name)) => {
+                OwnershipKey::of_object(name, object).and_then(|key| cluster.ownership_cache.get(key))
+            }
+            // Only Coder knows which control plane its URL leads to.
+            _ => cluster.ownership_cache.of_holder(object).into_iter().find(|it| it.is_bound_to(object)),
+        };
         // One namespace may hold thousands of objects, and admission requests share this thread.
         tokio::task::coop::consume_budget().await;
         let live = cluster.live();
@@ -103,7 +108,7 @@ fn tenant_summary(tenant: &Tenant) -> TenantSummary {
     TenantSummary {
         deployment: tenant.deployment.clone(),
         control_plane: tenant.control_plane.clone(),
-        organizations: texts(&tenant.organizations),
+        organizations: tenant.organizations.as_ref().map(texts),
         owners: tenant.owners.as_ref().map(texts),
         deployment_wide: tenant.deployment_wide,
     }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::cluster::tests::fake_api::{FakeApi, now, seconds, start, template};
 use crate::model::{
-    AUTO_DETACHED, Answer, Declared, LINGER_FINALIZER, Reference, Scope, Target, TargetId, TargetType,
-    Unavailable,
+    AUTO_DETACHED, Answer, BuildInfo, Declared, LINGER_FINALIZER, Reference, Scope, Target, TargetId,
+    TargetType, Unavailable,
 };
 use crate::policy::CoderFacts;
 use crate::policy::fake_coder::FakeCoder;
@@ -21,7 +21,7 @@ const OWNERSHIPS: &str = "coderownerships";
 async fn start_background(changes: Value) -> FakeApi {
     let (api, config, cluster) = start(changes).await;
     let (coder, installation) = (
-        Arc::new(Coder::new(&config).unwrap()),
+        Arc::new(Coder::new(&config, None).unwrap()),
         Installation { name: "release".into(), namespace: "ours".into() },
     );
     spawn_steps(&config, &cluster);
@@ -31,7 +31,8 @@ async fn start_background(changes: Value) -> FakeApi {
 }
 
 fn spawn_steps(config: &Arc<crate::config::Config>, cluster: &Arc<crate::cluster::Cluster>) {
-    let (coder, config, cluster) = (Coder::new(config).unwrap(), Arc::clone(config), Arc::clone(cluster));
+    let (coder, config, cluster) =
+        (Coder::new(config, None).unwrap(), Arc::clone(config), Arc::clone(cluster));
     tokio::spawn(async move { steps::run(&config, &cluster, &coder).await });
 }
 
@@ -52,7 +53,7 @@ fn adoption(deployment: &str, namespace: &str, id: &str) -> Value {
     json!({
         "metadata": { "name": format!("{deployment}.template.{id}") },
         "spec": {
-            "target": { "deployment": deployment, "type": "template", "id": id, "name": id },
+            "target": { "deployment": deployment, "deploymentID": "00000000-0000-0000-0000-00000000db00", "type": "template", "id": id, "name": id },
             "holder": { "group": "example.com", "kind": "Template", "namespace": namespace, "name": id, "uid": id },
             "origin": "Adopted", "requestedBy": "",
         },
@@ -248,6 +249,10 @@ impl CoderFacts for Hanging {
             return Err(Unavailable::Failed("it hangs".into()));
         }
         coder.target_by_id(deployment, of, id, within).await
+    }
+
+    async fn build_info(&self, deployment: &str) -> Answer<BuildInfo> {
+        self.0.0.build_info(deployment).await
     }
 }
 

@@ -2,14 +2,16 @@
 //! `Verified` condition. It also notes which created targets are missing, and deletes released ownerships whose
 //! target is gone. One that keeps a Secret stays for a week, in case Coder's database is restored.
 //!
-//! Each deployment has a lane of its own, so that one which hangs delays no other. One supervisor feeds the lanes and
+//! Each deployment that has ownerships has a lane of its own, so that one which hangs delays no other. One supervisor feeds the lanes and
 //! withdraws each `Verified` that has gone unchecked for too long. It never waits for Coder.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::{join, join_all};
+use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -21,7 +23,7 @@ use crate::cluster::{Cluster, Occurrence, OwnershipKey, WriteOutcome};
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::model::{
-    Answer, Object, Origin, Ownership, OwnershipSpec, Unavailable, Verification, fingerprint,
+    Answer, ControlPlane, Object, Origin, Ownership, OwnershipSpec, Unavailable, Verification, fingerprint,
 };
 use crate::policy::{CoderFacts, Evaluator};
 
@@ -51,7 +53,9 @@ struct Lane {
 struct Verifier<'a> {
     config: &'a Config,
     cluster: &'a Cluster,
-    lanes: HashMap<u64, Lane>,
+    lanes: Mutex<HashMap<u64, Lane>>,
+    /// Hands each new lane over to be run.
+    opened: UnboundedSender<(u64, [Due<OwnershipKey>; 2])>,
     histories: Mutex<HashMap<OwnershipKey, History>>,
 }
 
@@ -62,20 +66,26 @@ pub async fn run<C: CoderFacts>(
     progress: &Progress,
     connect: impl Fn() -> C,
 ) {
-    let (mut lanes, mut receivers) = (HashMap::new(), Vec::new());
-    for deployment in config.deployments.keys().map(fingerprint) {
-        let ((adopted, due_adopted), (released, due_released)) = (Queue::new(), Queue::new());
-        lanes.insert(deployment, Lane { adopted, released });
-        receivers.push((deployment, [due_adopted, due_released]));
-    }
-    let verifier = Verifier { config, cluster, lanes, histories: Mutex::default() };
-    let lanes: Vec<_> =
-        receivers.into_iter().map(|(deployment, due)| verifier.run_lane(deployment, due, &connect)).collect();
-    join(verifier.supervise(progress), join_all(lanes)).await;
+    let (opened, mut new_lanes) = unbounded();
+    let verifier = Verifier { config, cluster, lanes: Mutex::default(), opened, histories: Mutex::default() };
+    let lanes = async {
+        let mut running = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some((deployment, due)) = new_lanes.next() => running.push(verifier.run_lane(deployment, due, &connect)),
+                Some(()) = running.next() => {}
+            }
+        }
+    };
+    join(verifier.supervise(progress), lanes).await;
 }
 
 fn is_created(ownership: &Ownership) -> bool {
     ownership.spec.origin == Origin::Created && !ownership.is_released()
+}
+
+fn is_old_leak(ownership: &Ownership, now: Timestamp) -> bool {
+    ownership.is_leak() && ownership.released_at().is_some_and(|at| now.duration_since(at) > KEEP_FOR)
 }
 
 /// Whether deleting the ownership would delete a Secret, or may.
@@ -122,6 +132,7 @@ impl Verifier<'_> {
 
     /// Starts, restarts or ends an ownership's history.
     fn track(&self, key: OwnershipKey) {
+        self.cluster.ownership_cache.get(key).inspect(|ownership| self.open_lane(ownership));
         let mut histories = self.histories.lock();
         let Some(ownership) = self.settled(key).filter(|it| !is_created(it)) else {
             histories.remove(&key);
@@ -138,10 +149,21 @@ impl Verifier<'_> {
         self.enqueue(&ownership, age.map_or(Duration::ZERO, |age| self.interval().saturating_sub(age)));
     }
 
-    /// An ownership of a deployment that is no longer configured has no lane, so it lapses.
+    /// An ownership of a deployment that is no longer configured gets no lane, so it lapses.
+    fn open_lane(&self, ownership: &Ownership) {
+        let name = &ownership.spec.target.deployment;
+        if self.config.deployments.contains_key(name) || ControlPlane::of_deployment(name).is_some() {
+            self.lanes.lock().entry(fingerprint(name)).or_insert_with_key(|deployment| {
+                let ((adopted, due_adopted), (released, due_released)) = (Queue::new(), Queue::new());
+                let _ = self.opened.unbounded_send((*deployment, [due_adopted, due_released]));
+                Lane { adopted, released }
+            });
+        }
+    }
+
     fn enqueue(&self, ownership: &Ownership, delay: Duration) {
         let key = OwnershipKey::of(ownership);
-        if let Some(lane) = self.lanes.get(&key.deployment) {
+        if let Some(lane) = self.lanes.lock().get(&key.deployment) {
             if ownership.is_released() { &lane.released } else { &lane.adopted }.add_after(key, delay);
         }
     }
@@ -193,10 +215,13 @@ impl Verifier<'_> {
             sleep(PAUSE).await;
             self.cluster.ownership_cache.wait_until_synced().await;
             if created.is_empty() && listed.elapsed() >= self.interval() {
-                created = self
-                    .cluster
-                    .ownership_cache
-                    .keys(|key, it| key.deployment == deployment && is_created(it));
+                let ownerships = self.cluster.ownership_cache.in_deployment(deployment);
+                if ownerships.is_empty() {
+                    self.lanes.lock().remove(&deployment);
+                    return;
+                }
+                created =
+                    ownerships.iter().filter(|it| is_created(it)).map(|it| OwnershipKey::of(it)).collect();
                 listed = Instant::now();
             }
             let due = queues.iter_mut().flat_map(|due| std::iter::from_fn(|| due.next().now_or_never()?));
@@ -238,10 +263,16 @@ impl Verifier<'_> {
             let is_recorded = outcome
                 .as_ref()
                 .is_ok_and(|it| (*it == Verification::Checked) == ownership.unverified_reason().is_none());
-            let is_recorded = is_recorded || (outcome.is_ok() && ownership.status.missing_since.is_some());
+            // A control plane that has gone may never come back, so it is not asked for more often.
+            let is_recorded = is_recorded
+                || (outcome.is_ok() && ownership.status.missing_since.is_some())
+                || (ownership.is_released() && matches!(outcome, Err(Unavailable::Starting(_))));
             self.enqueue(ownership, if is_recorded { self.interval() } else { self.interval().min(RETRY) });
         }
-        let (checked, now) = (ownership.clone(), Timestamp::now());
+        let (mut checked, now) = (ownership.clone(), Timestamp::now());
+        if outcome == Ok(Verification::Checked) {
+            checked = evaluator.with_deployment_id(checked).await;
+        }
         if outcome == Ok(Verification::Missing) && ownership.status.missing_since.is_none() {
             self.report_missing(ownership);
         }
@@ -257,6 +288,9 @@ impl Verifier<'_> {
             }
             Ok(outcome) if is_created(ownership) => Some(checked.looked_for(outcome, now)),
             Ok(outcome) => Some(checked.verified(outcome, now)),
+            // Nobody wanted its target, and a namespace that is made anew under another name every night would pile these up.
+            Err(Unavailable::Starting(_)) if is_old_leak(ownership, now) => None,
+            Err(Unavailable::Starting(_)) => return,
             Err(cause) => {
                 return tracing::warn!(ownership = ownership.name(), %cause, "could not check a target");
             }

@@ -134,10 +134,10 @@ fn print_objects(file: &File, text: &str, out: &mut Out) -> std::io::Result<()> 
 }
 
 /// The object's deployment, if the configuration shows that it is not the one at `url`.
-fn other_deployment<'a>(config: &'a Config, url: &str, object: &Object) -> Option<&'a str> {
+fn other_deployment(config: &Config, url: &str, object: &Object) -> Option<String> {
     let deployment = Tenancy::of(config, object, &Labels::new())?.deployment;
     let mut at_url = config.deployments.iter().filter(|(_, it)| it.is_at(url)).peekable();
-    (at_url.peek().is_some() && at_url.all(|(name, _)| name != deployment)).then_some(deployment)
+    (at_url.peek().is_some() && at_url.all(|(name, _)| *name != deployment)).then_some(deployment)
 }
 
 async fn edit(

@@ -63,7 +63,12 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 
     let (deletion, reconcile) =
         (PolicyView::of::<Deletion>(&object.annotations), PolicyView::of::<Reconcile>(&object.annotations));
-    let (declared, deployment) = (object.declared(), evaluator.deployment(&object, Freshness::Fresh).await?);
+    let (declared, deployment) =
+        (object.declared(), evaluator.deployment(&object, Freshness::Fresh).await.unwrap_or_default());
+    // Only its ownership says which control plane a URL leads to, where only Coder knows the access URL.
+    let recorded =
+        ownership.as_ref().ok().and_then(Option::as_ref).map(|it| it.spec.target.deployment.clone());
+    let deployment = deployment.or(recorded);
     let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
     let (owner, (effect, sentence)) = (
         owner(&object, &ownership),
@@ -71,7 +76,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             &object,
             &evaluator.predict_delete(&object, Cascade::Background).await,
             evaluator,
-            object.retains() && evaluator.can_keep(&object).await == Ok(true),
+            object.retains() && evaluator.can_keep(&object).await != Ok(false),
         ),
     );
     // A viewer may not read the registrations, and then they are taken to be there.
@@ -99,7 +104,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         writeln!(table, "Object:\t{object}{place}")?;
         writeln!(table, "Deletion policy:\t{deletion}\nReconcile policy:\t{reconcile}")?;
         let target = declared.map_or("none that the configuration describes".into(), |it| it.to_string());
-        writeln!(table, "Target:\t{target}\nDeployment:\t{}", deployment.unwrap_or("none"))?;
+        writeln!(table, "Target:\t{target}\nDeployment:\t{}", deployment.as_deref().unwrap_or("none"))?;
         writeln!(table, "ID:\t{}\nOwned by:\t{owner}", id.as_deref().unwrap_or("none yet"))?;
         writeln!(table, "Mode:\t{}", evaluator.mode.as_str())?;
         findings.iter().try_for_each(|finding| writeln!(table, "Finding:\t{finding}"))?;
@@ -161,6 +166,7 @@ fn on_delete(
         _ if gets_grace(object) && object.control() != Control::Detached => {
             keeps("because the webhook detaches the object first")
         }
+        _ if object.is_held_by_webhook() => keeps("because it is held"),
         _ if annotations.has_detach() => keeps("because it is detached"),
         _ if verdict.needs_steps => keeps("because its deletion policy is retain"),
         _ if !object.kind.deletes_targets() => (

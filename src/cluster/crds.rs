@@ -84,10 +84,14 @@ pub struct Effective {
 #[derive(Clone, Debug, Default, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TenantSummary {
-    pub deployment: String,
+    /// Absent means the Coder of the control plane that each object names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<String>,
-    pub organizations: Vec<String>,
+    /// Absent means all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub organizations: Option<Vec<String>>,
     /// Whose workspaces. Absent means anybody's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owners: Option<Vec<String>>,

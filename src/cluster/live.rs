@@ -18,8 +18,8 @@ use super::cache::NAMESPACES;
 use super::{Cluster, POST, Stored, discovery, explain, findings_of, has_status, unless};
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, ControlPlane, Crd, Kind, Left, Namespace, Object, ObjectKey, Ownership, Quoted, Requester,
-    Secret, TargetKey, TargetType, Unavailable,
+    Answer, ControlPlane, ControlPlanes, Crd, Kind, Left, Namespace, Object, ObjectKey, Ownership, Quoted,
+    Requester, Secret, TargetKey, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter};
 
@@ -37,6 +37,8 @@ pub struct Live<'a> {
     pub(super) deadline: Instant,
     /// The Namespaces that this request has read fresh already. Several rules may need the same one.
     pub(super) namespaces: Mutex<HashMap<String, Answer<Namespace>>>,
+    /// The same for the control planes of each namespace.
+    pub(super) control_plane_lists: Mutex<HashMap<String, Answer<ControlPlanes>>>,
     /// The kinds that this request has found not to be installed.
     pub(super) absent: Mutex<HashSet<String>>,
 }
@@ -235,6 +237,19 @@ impl ClusterFacts for Live<'_> {
         let api = self.control_plane_api(Some(namespace));
         let stored = self.call("read the CoderControlPlane", unless(404, api.get(name))).await?;
         Ok(stored.map(|it| ControlPlane::from_json(&it.value())))
+    }
+
+    async fn control_planes_in(&self, namespace: &str) -> Answer<ControlPlanes> {
+        if let Some(known) = self.control_plane_lists.lock().get(namespace) {
+            return known.clone();
+        }
+        let answer = if is_name(namespace) {
+            self.control_planes(Some(namespace)).await
+        } else {
+            Ok(ControlPlanes::new())
+        };
+        self.control_plane_lists.lock().insert(namespace.to_owned(), answer.clone());
+        answer
     }
 
     async fn served(&self, namespace: &str) -> Answer<Served> {

@@ -92,7 +92,14 @@ impl Cluster {
 
     /// Returns a client for a request that arrived at `arrived`. Its calls fail once `deadline` has passed.
     pub fn live_for(&self, arrived: Instant, deadline: Instant) -> Live<'_> {
-        Live { cluster: self, arrived, deadline, namespaces: Mutex::default(), absent: Mutex::default() }
+        Live {
+            cluster: self,
+            arrived,
+            deadline,
+            namespaces: Mutex::default(),
+            control_plane_lists: Mutex::default(),
+            absent: Mutex::default(),
+        }
     }
 
     /// Returns a client with a deadline 20 s from now, for work that no admission request is waiting on.

@@ -39,8 +39,8 @@ impl OwnershipKey {
     /// The webhook names an ownership after its target. One with any other name has no key and is ignored, because the
     /// webhook did not create it and its writes would go to a different object.
     fn of_name(name: &str) -> Option<Self> {
-        let (deployment, rest) = name.split_once('.')?;
-        let (target_type, id) = rest.split_once('.')?;
+        let (rest, id) = name.rsplit_once('.')?;
+        let (deployment, target_type) = rest.rsplit_once('.')?;
         let target_type = serde_json::from_value(target_type.into()).ok()?;
         Some(Self { deployment: fingerprint(deployment), target_type, id: TargetId::parse(id)? })
     }
@@ -72,6 +72,18 @@ impl OwnershipCache {
 
     pub fn keys(&self, is_wanted: impl Fn(OwnershipKey, &Ownership) -> bool) -> Vec<OwnershipKey> {
         self.ownerships.read().iter().filter(|(key, it)| is_wanted(**key, it)).map(|(key, _)| *key).collect()
+    }
+
+    /// The ownerships of the deployment with this fingerprint.
+    pub fn in_deployment(&self, deployment: u64) -> Vec<Arc<Ownership>> {
+        let first =
+            OwnershipKey { deployment, target_type: TargetType::Template, id: TargetId(uuid::Uuid::nil()) };
+        let ownerships = self.ownerships.read();
+        ownerships
+            .range(first..)
+            .take_while(|(key, _)| key.deployment == deployment)
+            .map(|(_, it)| Arc::clone(it))
+            .collect()
     }
 
     pub fn of_holder(&self, object: &Object) -> Vec<Arc<Ownership>> {

@@ -102,6 +102,7 @@ impl Live<'_> {
         let doing = match step {
             Step::Blocked(why) => return Err(Unavailable::Failed(why)),
             Step::Store(ownership) => return self.put_ownership(&ownership).await,
+            Step::Remove(ownership) => return self.remove_ownership(&ownership).await,
             Step::SetOwners(secret, owners) => {
                 let patch = Patch::Merge(
                     json!({ "metadata": { "resourceVersion": secret.version, "ownerReferences": owners } }),
@@ -123,6 +124,7 @@ impl Live<'_> {
                     .await;
             }
             Step::Lift => "release it",
+            Step::Mark(_) => "mark it",
             Step::Undo => "undo the detach",
             Step::Release => "remove the webhook's finalizer",
             _ => "detach the object",

@@ -9,13 +9,12 @@ use crate::policy::CoderFacts;
 
 /// Why a token cannot be used. Each cause needs a different fix, and they are in the order in which to mend them: while
 /// there is no token, for example, nothing can be said about its rights.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cause {
     NoToken,
     Unreachable,
     Refused,
     Organization,
-    #[default]
     Rights,
 }
 
@@ -23,7 +22,7 @@ impl Session<'_> {
     /// Fails unless Coder answers, and takes the token.
     pub async fn check_connection(&self, deployment: &str) -> Result<(), (Cause, Unavailable)> {
         let unreachable = |error| (Cause::Unreachable, error);
-        let endpoint = self.endpoint(deployment).map_err(unreachable)?;
+        let endpoint = self.endpoint(deployment).await.map_err(unreachable)?;
         let request =
             endpoint.request(Call::Get(&["organizations", "default"], None)).map_err(unreachable)?;
         let outcome = tokio::time::timeout_at(self.deadline, endpoint.send_once(&request)).await;

@@ -1,6 +1,7 @@
-//! The HTTP client for one Coder deployment. It sends the token to the configured URL and nowhere else.
+//! The HTTP client for one Coder deployment. It sends the token to that deployment's URL and nowhere else.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,13 +12,13 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 use url::Url;
 
-use super::pacing::Pacer;
+use super::pacing::{Allowance, Pacer};
 use super::recent::{Question, RecentAnswers};
 use super::reply::{self, Body, Fault};
 use super::slots::Slots;
 use super::{TenantId, failed, misconfigured, unaskable};
 use crate::metrics::METRICS;
-use crate::model::{Answer, Quoted, Unavailable, describe, fingerprint};
+use crate::model::{Answer, ControlPlane, Quoted, Unavailable, describe, fingerprint};
 use crate::shared_reads::SharedReads;
 
 /// The timeout of one HTTP call. Admission deadlines are always shorter, so it matters only on the command line.
@@ -33,13 +34,24 @@ pub struct Endpoint {
     name: String,
     base: Url,
     token: Token,
-    http: reqwest::Client,
-    shared_reads: SharedReads<Answer<Body>>,
-    waiting: Slots,
-    pacer: Pacer,
-    pub recent: RecentAnswers,
+    client: Arc<Client>,
+    pub traffic: Arc<Traffic>,
     /// If this is set, a rate-limited call waits for as long as Coder asks, and the function is told how long that is.
     pub on_rate_limit: Option<fn(Duration)>,
+}
+
+/// Connections, and the room to wait for them. Each configured deployment has its own, and all control planes share one.
+pub struct Client {
+    http: reqwest::Client,
+    waiting: Slots,
+}
+
+/// What is remembered of the calls to one deployment. It holds no token.
+#[derive(Default)]
+pub struct Traffic {
+    shared_reads: SharedReads<Answer<Body>>,
+    pacer: Pacer,
+    pub recent: RecentAnswers,
 }
 
 /// A call to Coder's API. Its path is given as the segments that follow `/api/v2`.
@@ -56,22 +68,19 @@ pub struct Request {
     body: Option<String>,
 }
 
-impl Endpoint {
-    pub fn new(
-        name: &str,
-        base: &Url,
-        token: Token,
-        ca_file: Option<&Path>,
-        max_waiting: usize,
-    ) -> anyhow::Result<Self> {
+impl Client {
+    /// Calls to an `http` URL and to a control plane's Service never go through a proxy.
+    pub fn new(base: Option<&Url>, ca_file: Option<&Path>, max_waiting: usize) -> anyhow::Result<Arc<Self>> {
         let mut http = reqwest::Client::builder()
             // Following a redirect would send the token to wherever it points.
             .redirect(redirect::Policy::none())
             .timeout(CALL_TIMEOUT)
             .user_agent(concat!("coder-lifecycle/", env!("CARGO_PKG_VERSION")));
-        if base.scheme() == "http" {
+        match base.map(Url::scheme) {
+            None => http = http.no_proxy(),
             // A proxy would see the token in clear text.
-            http = http.no_proxy().tls_certs_only([]);
+            Some("http") => http = http.no_proxy().tls_certs_only([]),
+            Some(_) => {}
         }
         if let Some(path) = ca_file {
             let fix = || format!("caFile: {} holds no certificate; point it at a PEM file", path.display());
@@ -80,19 +89,21 @@ impl Endpoint {
             anyhow::ensure!(!certificates.is_empty(), fix());
             http = http.tls_certs_only(certificates);
         }
+        let http = http.build().context("cannot set up TLS; install CA certificates or set caFile")?;
+        Ok(Arc::new(Self { http, waiting: Slots::new(max_waiting) }))
+    }
+}
+
+impl Endpoint {
+    pub fn new(name: &str, base: Url, token: Token, client: Arc<Client>, traffic: Arc<Traffic>) -> Self {
         // Prometheus's `rate` misses the first increase of a counter that did not exist before it.
         let _ = ["unauthorized", "no-token"].map(|outcome| counter(name, outcome));
-        Ok(Self {
-            name: name.to_owned(),
-            base: base.clone(),
-            token,
-            http: http.build().context("cannot set up TLS; install CA certificates or set caFile")?,
-            shared_reads: SharedReads::default(),
-            waiting: Slots::new(max_waiting),
-            pacer: Pacer::default(),
-            recent: RecentAnswers::default(),
-            on_rate_limit: None,
-        })
+        Self { name: name.to_owned(), base, token, client, traffic, on_rate_limit: None }
+    }
+
+    /// The namespace of the control plane that this deployment is, if it is one.
+    fn namespace(&self) -> Option<&str> {
+        ControlPlane::of_deployment(&self.name).map(|(namespace, _)| namespace)
     }
 
     pub fn request(&self, call: Call<'_>) -> Answer<Request> {
@@ -125,13 +136,18 @@ impl Endpoint {
 
     /// Waits for as long as the rate limit requires, so the caller has to set a deadline.
     pub async fn send(&self, request: &Request, tenant: TenantId, arrived: Instant) -> Answer<Body> {
-        let Some(_slot) = self.waiting.take(tenant) else {
+        // One tenant entry can cover every namespace, and a control plane that hangs must not take the others' room.
+        let occupant = self.namespace().map_or(tenant, |namespace| Some(fingerprint(namespace) as usize));
+        let Some(_slot) = self.client.waiting.take(occupant) else {
             return Err(self.count(Fault::new("overloaded", "has too many look-ups waiting on it")));
         };
         // All POSTs have one path. Sharing one would make a tenant wait for another tenant's place in the line.
         let key = if request.body.is_some() { &format!("{tenant:?} {}", request.key) } else { &request.key };
-        let turn = self.pacer.wait_for_turn(request.url.path(), tenant);
-        self.shared_reads.share_after(key, arrived, turn, self.send_with_retries(request, tenant)).await
+        let turn = self.traffic.pacer.wait_for_turn(request.url.path(), tenant);
+        self.traffic
+            .shared_reads
+            .share_after(key, arrived, turn, self.send_with_retries(request, tenant))
+            .await
     }
 
     async fn send_with_retries(&self, request: &Request, tenant: TenantId) -> Answer<Body> {
@@ -140,7 +156,7 @@ impl Endpoint {
             match (outcome.as_ref().err().and_then(|fault| fault.retry_after), self.on_rate_limit) {
                 (None, _) => break,
                 // Coder always asks for a minute, but its limit frees up gradually, and refused calls do not count.
-                (Some(_), None) => self.pacer.wait_for_turn(request.url.path(), tenant).await,
+                (Some(_), None) => self.traffic.pacer.wait_for_turn(request.url.path(), tenant).await,
                 (Some(wait), Some(announce)) => {
                     announce(wait);
                     tokio::time::sleep(wait).await;
@@ -156,17 +172,21 @@ impl Endpoint {
     pub async fn send_once(&self, request: &Request) -> Result<Body, Fault> {
         let call = match &request.body {
             Some(body) => self
+                .client
                 .http
                 .post(request.url.clone())
                 .header(CONTENT_TYPE, "application/json")
                 .body(body.clone()),
-            None => self.http.get(request.url.clone()),
+            None => self.client.http.get(request.url.clone()),
         };
         let call = call.header(ACCEPT, "application/json").header("Coder-Session-Token", self.token().await?);
         let unreachable =
             |error| Fault::new("unreachable", format!("cannot be reached: {}", describe(&error)));
         let response = call.send().await.map_err(|error| unreachable(error.without_url()))?;
-        self.pacer.observe(request.url.path(), reply::allowance(&response));
+        let allowance = reply::allowance(&response);
+        let allowance =
+            if self.namespace().is_some() { allowance.map(Allowance::leaving_half) } else { allowance };
+        self.traffic.pacer.observe(request.url.path(), allowance);
         reply::read(response).await
     }
 
@@ -188,7 +208,7 @@ impl Endpoint {
     }
 
     pub fn timed_out(&self, request: &Request) -> Unavailable {
-        self.count(match self.pacer.is_pacing(request.url.path()) {
+        self.count(match self.traffic.pacer.is_pacing(request.url.path()) {
             true => Fault::rate_limited(),
             false => Fault::new("timeout", "did not answer in time"),
         })
@@ -196,7 +216,18 @@ impl Endpoint {
 
     pub fn count(&self, fault: Fault) -> Unavailable {
         counter(&self.name, fault.outcome).inc();
-        if fault.is_lasting { misconfigured(&self.name, fault.text) } else { failed(&self.name, fault.text) }
+        let text = match (fault.outcome, self.namespace()) {
+            ("unreachable" | "timeout" | "bad-reply", Some(_)) => format!(
+                "{} (if that lasts, let the webhook's pods reach {}, or write another URL for it under `deployments` and \
+                 `tenants`)",
+                fault.text, self.base
+            ),
+            ("unreachable", None) => {
+                format!("{} (if that lasts, check deployments.{}.url)", fault.text, self.name)
+            }
+            _ => fault.text,
+        };
+        if fault.is_lasting { misconfigured(&self.name, text) } else { failed(&self.name, text) }
     }
 }
 

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use serde_json::json;
+use tokio::time::timeout_at;
 use uuid::Uuid;
 
 use super::endpoint::Call::{Get, Post};
 use super::wire::{PrincipalJson, TargetJson, TargetList};
 use super::{Session, failed, misconfigured, unaskable};
 use crate::model::{
-    Answer, Declared, Principal, Quoted, Reference, Right, Route, Scope, Target, TargetId, TargetType,
+    Answer, BuildInfo, ControlPlane, Declared, Principal, Quoted, Reference, Right, Route, Scope, Target,
+    TargetId, TargetType,
 };
 use crate::policy::CoderFacts;
 
@@ -46,6 +48,20 @@ impl CoderFacts for Session<'_> {
         organizations: &[Reference],
     ) -> Answer<Option<Target>> {
         Lookup { session: self, deployment }.by_id(target_type, id, organizations).await
+    }
+
+    async fn build_info(&self, deployment: &str) -> Answer<BuildInfo> {
+        let info = self.ask_or_recall(deployment, Get(&["buildinfo"], None), |_| true).await?;
+        info.ok_or_else(|| failed(deployment, "does not say which deployment it is"))
+    }
+
+    async fn is_starting(&self, deployment: &str) -> bool {
+        let Some((all, (namespace, name))) =
+            self.coder.control_planes.as_ref().zip(ControlPlane::of_deployment(deployment))
+        else {
+            return false;
+        };
+        timeout_at(self.deadline, all.cluster.is_starting(namespace, name)).await.unwrap_or(false)
     }
 }
 

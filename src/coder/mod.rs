@@ -1,6 +1,7 @@
 //! A read-only client for Coder's REST API. Its one POST, `/authcheck`, only asks what the token may see.
 
 mod access;
+mod control_planes;
 mod endpoint;
 mod lookup;
 mod pacing;
@@ -10,12 +11,14 @@ mod slots;
 mod wire;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Cause;
 use anyhow::Context;
 use bytes::Bytes;
-use endpoint::{Call, Endpoint, Request, Token};
+use control_planes::ControlPlanes;
+use endpoint::{Call, Client, Endpoint, Request, Token};
 use parking_lot::Mutex;
 use reply::Body;
 use secrecy::SecretString;
@@ -24,7 +27,8 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use crate::config::Config;
-use crate::model::{Answer, Unavailable};
+use crate::model::{Answer, ControlPlane, Unavailable};
+use crate::policy::ControlPlaneFacts;
 
 /// How many look-ups may wait on Coder at once, divided among the deployments. It is half of the server's limit on
 /// requests in flight, so that a slow Coder cannot crowd out the requests that do not need it.
@@ -34,7 +38,9 @@ const MAX_WAITING: usize = 256;
 pub type TenantId = Option<usize>;
 
 pub struct Coder {
-    endpoints: BTreeMap<String, Endpoint>,
+    endpoints: BTreeMap<String, Arc<Endpoint>>,
+    /// It is absent where there is no cluster.
+    control_planes: Option<ControlPlanes>,
 }
 
 /// The look-ups of one admission request or one batch of checks. They share a deadline, and their answers are cached
@@ -45,19 +51,32 @@ pub struct Session<'a> {
     arrived: Instant,
     deadline: Instant,
     answers: Mutex<HashMap<String, Answer<Body>>>,
+    /// The control planes that it has read. The lock is held during a read, so that checks side by side make only one.
+    own_endpoints: tokio::sync::Mutex<HashMap<String, Answer<Arc<Endpoint>>>>,
 }
 
 impl Coder {
     /// Builds a client for every configured deployment. It does not read a token or call Coder yet.
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let share = (MAX_WAITING / config.deployments.len().max(1)).max(1);
+    pub fn new(config: &Config, cluster: Option<Arc<dyn ControlPlaneFacts>>) -> anyhow::Result<Self> {
+        let has_control_planes = config.tenants.iter().any(|tenant| tenant.deployment.is_none());
+        let share =
+            (MAX_WAITING / (config.deployments.len() + usize::from(has_control_planes)).max(1)).max(1);
         let endpoints = config.deployments.iter().map(|(name, it)| {
-            let token = Token::File(it.token_file.clone());
-            let endpoint = Endpoint::new(name, &it.url, token, it.ca_file.as_deref(), share)
+            let client = Client::new(Some(&it.url), it.ca_file.as_deref(), share)
                 .with_context(|| format!("deployments.{name}"))?;
-            Ok((name.clone(), endpoint))
+            let endpoint = Endpoint::new(
+                name,
+                it.url.clone(),
+                Token::File(it.token_file.clone()),
+                client,
+                Arc::default(),
+            );
+            Ok((name.clone(), Arc::new(endpoint)))
         });
-        Ok(Self { endpoints: endpoints.collect::<anyhow::Result<_>>()? })
+        Ok(Self {
+            endpoints: endpoints.collect::<anyhow::Result<_>>()?,
+            control_planes: cluster.map(|cluster| ControlPlanes::new(cluster, share)).transpose()?,
+        })
     }
 
     /// Builds a client for one deployment, for use on the command line. When Coder rate-limits a call, it passes the
@@ -68,9 +87,10 @@ impl Coder {
         token: SecretString,
         on_rate_limit: fn(Duration),
     ) -> anyhow::Result<Self> {
-        let mut endpoint = Endpoint::new(name, url, Token::Given(token), None, MAX_WAITING)?;
+        let client = Client::new(Some(url), None, MAX_WAITING)?;
+        let mut endpoint = Endpoint::new(name, url.clone(), Token::Given(token), client, Arc::default());
         endpoint.on_rate_limit = Some(on_rate_limit);
-        Ok(Self { endpoints: BTreeMap::from([(name.to_owned(), endpoint)]) })
+        Ok(Self { endpoints: BTreeMap::from([(name.to_owned(), Arc::new(endpoint))]), control_planes: None })
     }
 
     /// Opens a session in which every answer is fresh.
@@ -81,18 +101,42 @@ impl Coder {
 
     /// Opens a session for a tenant's write, which may use recent answers about organizations and the token's rights.
     pub fn session_for(&self, tenant: TenantId, arrived: Instant, deadline: Instant) -> Session<'_> {
-        Session { coder: self, tenant, arrived, deadline, answers: Mutex::default() }
+        Session {
+            coder: self,
+            tenant,
+            arrived,
+            deadline,
+            answers: Mutex::default(),
+            own_endpoints: Default::default(),
+        }
     }
 }
 
 impl Session<'_> {
-    fn endpoint(&self, deployment: &str) -> Answer<&Endpoint> {
-        self.coder.endpoints.get(deployment).ok_or_else(|| misconfigured(deployment, "is not configured"))
+    async fn endpoint(&self, deployment: &str) -> Answer<Arc<Endpoint>> {
+        let Some((namespace, name)) = ControlPlane::of_deployment(deployment) else {
+            let configured = self.coder.endpoints.get(deployment).cloned();
+            return configured.ok_or_else(|| misconfigured(deployment, "is not configured"));
+        };
+        let control_planes =
+            self.coder.control_planes.as_ref().ok_or(Unavailable::Offline("a control plane's Coder"))?;
+        let mut known = self.own_endpoints.lock().await;
+        if let Some(answer) = known.get(deployment) {
+            return answer.clone();
+        }
+        let late = |_| {
+            Unavailable::Failed(
+                "could not read the control plane: the API server did not answer in time".into(),
+            )
+        };
+        let answer =
+            timeout_at(self.deadline, control_planes.endpoint(namespace, name)).await.map_err(late).flatten();
+        known.entry(deployment.to_owned()).or_insert(answer.map(Arc::new)).clone()
     }
 
     /// Makes a call and decodes its JSON. `None` means "missing or not permitted", which Coder does not tell apart.
     async fn ask<T: DeserializeOwned>(&self, deployment: &str, call: Call<'_>) -> Answer<Option<T>> {
-        let endpoint = self.endpoint(deployment)?;
+        let endpoint = &self.endpoint(deployment).await?;
         decode(deployment, self.body(endpoint, &endpoint.request(call)?).await?.as_ref())
     }
 
@@ -104,10 +148,10 @@ impl Session<'_> {
         call: Call<'_>,
         is_positive: impl Fn(&T) -> bool,
     ) -> Answer<Option<T>> {
-        let endpoint = self.endpoint(deployment)?;
+        let endpoint = &self.endpoint(deployment).await?;
         let request = endpoint.request(call)?;
         let question = endpoint.question(&request).await.filter(|_| self.tenant.is_some());
-        if let Some(recent) = question.as_ref().and_then(|it| endpoint.recent.get(it)) {
+        if let Some(recent) = question.as_ref().and_then(|it| endpoint.traffic.recent.get(it)) {
             return decode(deployment, Some(&recent));
         }
         let body = self.body(endpoint, &request).await?;
@@ -115,7 +159,7 @@ impl Session<'_> {
         if let Some((question, body)) =
             question.zip(body).filter(|_| answer.as_ref().is_some_and(is_positive))
         {
-            endpoint.recent.insert(question, body, self.arrived);
+            endpoint.traffic.recent.insert(question, body, self.arrived);
         }
         Ok(answer)
     }

@@ -32,6 +32,14 @@ pub struct Allowance {
     pub remaining: u32,
 }
 
+impl Allowance {
+    /// For the operator's token, whose user needs the other half of the limit for the operator's own calls.
+    pub fn leaving_half(self) -> Self {
+        let limit = self.limit / 2;
+        Self { limit, remaining: self.remaining.saturating_sub(self.limit - limit) }
+    }
+}
+
 /// The paths that are running out of calls, each with when Coder last said so.
 #[derive(Default)]
 pub struct Pacer(Mutex<HashMap<String, (Arc<Budget>, Instant)>>);
@@ -104,8 +112,8 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn two_saturated_replicas_stay_under_one_limit_and_never_wait_long() {
+    /// Two replicas call for five minutes, and must never have made more than `most` calls within one.
+    async fn saturate(share: fn(Allowance) -> Allowance, most: u32) -> usize {
         let (calls, began) = (Mutex::new(Vec::<Instant>::new()), Instant::now());
         let replica = async || {
             let pacer = Pacer::default();
@@ -115,13 +123,23 @@ mod tests {
                 assert!(arrived.elapsed() <= Duration::from_secs(3));
                 calls.lock().push(Instant::now());
                 let used = calls.lock().iter().filter(|at| at.elapsed() < WINDOW).count() as u32;
-                assert!(used <= 512, "the limit was passed after {:?}", began.elapsed());
-                pacer.observe("/keys", Some(Allowance { limit: 512, remaining: 512 - used }));
+                assert!(used <= most, "the limit was passed after {:?}", began.elapsed());
+                pacer.observe("/keys", Some(share(Allowance { limit: 512, remaining: 512 - used })));
                 sleep(Duration::from_millis(5)).await;
             }
         };
         join(replica(), replica()).await;
-        assert!(calls.lock().len() > 5 * 300, "only {} calls in five minutes", calls.lock().len());
+        calls.lock().len()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn two_saturated_replicas_stay_under_one_limit_and_never_wait_long() {
+        assert!(saturate(|whole| whole, 512).await > 5 * 300);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn with_the_operators_token_they_use_at_most_half_of_it() {
+        assert!(saturate(Allowance::leaving_half, 256).await > 5 * 150);
     }
 
     #[tokio::test(start_paused = true)]

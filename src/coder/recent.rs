@@ -1,5 +1,5 @@
-//! The two answers of Coder that may be used again for a moment: what an organization's name stands for, and what the
-//! token may see. Every look-up needs both, and in a burst they would use up the rate limit.
+//! The answers of Coder that may be used again for a moment: what an organization's name stands for, what the token may
+//! see, and which deployment it is. Most look-ups need them, and in a burst they would use up the rate limit.
 
 use std::collections::HashMap;
 use std::time::Duration;

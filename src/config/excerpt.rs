@@ -16,23 +16,27 @@ impl Config {
         let texts = |references: &Vec<Reference>| references.iter().map(Reference::text).collect::<Value>();
         let (mut json, mut tenants) = (self.public_settings.clone(), Vec::new());
         for tenant in self.tenants_of(namespace, labels) {
-            let urls = self
-                .deployments
-                .get(&tenant.deployment)
-                .map(|it| json!({ "url": it.url, "aliases": it.aliases }));
-            json["deployments"][&tenant.deployment] = urls.into();
+            if let Some((name, deployment)) =
+                tenant.deployment.as_ref().and_then(|name| self.deployments.get_key_value(name))
+            {
+                json["deployments"][name] = json!({ "url": deployment.url, "aliases": deployment.aliases });
+            }
             tenants.push(json!({
                 "namespaces": [namespace], "deployment": tenant.deployment, "controlPlane": tenant.control_plane,
-                "organizations": texts(&tenant.organizations), "owners": tenant.owners.as_ref().map(texts),
+                "organizations": tenant.organizations.as_ref().map(texts), "owners": tenant.owners.as_ref().map(texts),
                 "deploymentWide": tenant.deployment_wide,
             }));
         }
+        // Neither list may be empty, and their real entries are other tenants' business.
+        let elsewhere = json!([if namespace == "other" { "another" } else { "other" }]);
+        if tenants.is_empty() {
+            tenants.push(json!({ "namespaces": elsewhere }));
+        }
+        if !self.may_read_secrets_in(namespace) {
+            json["secretNamespaces"] = elsewhere;
+        }
         json["tenants"] = tenants.into();
         json["mode"] = self.mode_in(namespace, Some(labels)).as_str().into();
-        if !self.may_read_secrets_in(namespace) {
-            // The list may not be empty, and its real entries are other tenants' business.
-            json["secretNamespaces"] = json!([if namespace == "other" { "another" } else { "other" }]);
-        }
         json.to_string()
     }
 }

@@ -104,10 +104,15 @@ fn from_value(value: Value) -> Result<Config, String> {
     });
     let deployments = deployments.collect::<Result<_, String>>()?;
     let mut tenant_index = TenantIndex::default();
-    let tenants = file.tenants.unwrap_or_default().into_iter().enumerate().map(|(index, entry)| {
-        entry.add_to(&mut tenant_index, index);
-        entry.check(&deployments).map_err(|problem| format!("tenants[{index}]{problem}"))
-    });
+    let tenants = file.tenants.filter(|entries| !entries.is_empty());
+    let has_default_tenants = tenants.is_none();
+    let tenants =
+        tenants.unwrap_or_else(|| vec![TenantEntry::for_every_namespace()]).into_iter().enumerate().map(
+            |(index, entry)| {
+                entry.add_to(&mut tenant_index, index);
+                entry.check(&deployments).map_err(|problem| format!("tenants[{index}]{problem}"))
+            },
+        );
     let tenants = tenants.collect::<Result<Vec<_>, _>>()?;
     Ok(Config {
         release: env!("CARGO_PKG_NAME").into(),
@@ -124,6 +129,8 @@ fn from_value(value: Value) -> Result<Config, String> {
             .or_else(|| controllers.iter().find_map(|name| account_namespace(name)).map(str::to_owned)),
         controllers,
         adoption_tolerance: tolerance(file.adoption_tolerance.as_deref().unwrap_or("10m"))?,
+        has_default_tenants,
+        has_configured_tenants: tenants.iter().any(|tenant| tenant.deployment.is_some()),
         tenants,
         tenant_index,
         deployments,

@@ -91,6 +91,10 @@ pub struct Config {
     pub adoption_tolerance: Duration,
     pub deployments: BTreeMap<String, Deployment>,
     pub tenants: Vec<Tenant>,
+    /// Whether `tenants` is not set, so that it has the one default entry.
+    pub has_default_tenants: bool,
+    /// Whether any tenant entry has a `deployment`.
+    has_configured_tenants: bool,
     tenant_index: tenant_index::TenantIndex,
     pub kinds: Vec<Arc<Kind>>,
     /// The keys of the file that say nothing about any tenant, as they were written.

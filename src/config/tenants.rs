@@ -9,17 +9,16 @@ use wildmatch::WildMatch;
 
 use super::tenant_index::TenantIndex;
 use super::{Config, Deployment, Mode};
-use crate::model::{Labels, Namespace, Reference, is_dns_label, is_qualified_name};
+use crate::model::{Kind, Labels, Namespace, Reference, is_dns_label, is_qualified_name};
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct TenantEntry {
     namespaces: Option<Vec<String>>,
     namespace_selector: Option<SelectorEntry>,
-    deployment: String,
+    deployment: Option<String>,
     control_plane: Option<String>,
-    #[serde(default)]
-    organizations: Vec<String>,
+    organizations: Option<Vec<String>>,
     owners: Option<Vec<String>>,
     #[serde(default)]
     deployment_wide: bool,
@@ -41,9 +40,11 @@ pub struct Tenant {
     selector: Option<Selector>,
     /// The keys of the labels that `selector` reads.
     label_keys: Vec<String>,
-    pub deployment: String,
+    /// Absent means the Coder of the control plane that each object names.
+    pub deployment: Option<String>,
     pub control_plane: Option<String>,
-    pub organizations: Vec<Reference>,
+    /// Absent means all, which only an entry without a deployment can have.
+    pub organizations: Option<Vec<Reference>>,
     /// Absent means anybody's.
     pub owners: Option<Vec<Reference>>,
     pub deployment_wide: bool,
@@ -51,6 +52,11 @@ pub struct Tenant {
 }
 
 impl TenantEntry {
+    /// The entry that applies if the configuration has none: each control plane is its own deployment.
+    pub fn for_every_namespace() -> Self {
+        Self { namespaces: Some(vec!["*".into()]), deployment_wide: true, ..Self::default() }
+    }
+
     pub fn add_to(&self, index: &mut TenantIndex, position: usize) {
         let required_label =
             self.namespace_selector.as_ref().and_then(|it| it.match_labels.as_ref()?.first_key_value());
@@ -62,12 +68,9 @@ impl TenantEntry {
     }
 
     pub fn check(self, deployments: &BTreeMap<String, Deployment>) -> Result<Tenant, String> {
-        if !deployments.contains_key(&self.deployment) {
+        if let Some(unknown) = self.deployment.as_ref().filter(|name| !deployments.contains_key(*name)) {
             let known: Vec<_> = deployments.keys().collect();
-            return Err(format!(
-                ".deployment: {:?} is not under deployments; use one of {known:?}",
-                self.deployment
-            ));
+            return Err(format!(".deployment: {unknown:?} is not under deployments; use one of {known:?}"));
         }
         if self.namespaces.as_ref().map_or(self.namespace_selector.is_none(), Vec::is_empty) {
             return Err(".namespaces: name a namespace or a pattern such as team-a-*, or write only a namespaceSelector".into());
@@ -79,13 +82,16 @@ impl TenantEntry {
                 ".namespaces: {bad:?} matches no namespace; use lower case, digits, - and *"
             ));
         }
-        if self.organizations.is_empty() && !self.deployment_wide {
+        let organizations = self.organizations.or(self.deployment.as_ref().map(|_| Vec::new()));
+        if organizations.as_ref().is_some_and(Vec::is_empty) && !self.deployment_wide {
             return Err(
                 ".organizations: the entry covers nothing; list one, or set deploymentWide: true".into()
             );
         }
         let owners = self.owners.as_deref().unwrap_or_default();
-        for (key, names) in [("organizations", self.organizations.as_slice()), ("owners", owners)] {
+        for (key, names) in
+            [("organizations", organizations.as_deref().unwrap_or_default()), ("owners", owners)]
+        {
             if let Some(bad) =
                 names.iter().find(|name| !is_principal(name) || (key == "owners" && *name == "me"))
             {
@@ -102,7 +108,8 @@ impl TenantEntry {
             selector: self.namespace_selector.map(SelectorEntry::check).transpose()?,
             deployment: self.deployment,
             control_plane: self.control_plane,
-            organizations: self.organizations.iter().map(|name| Reference::organization(name)).collect(),
+            organizations: organizations
+                .map(|names| names.iter().map(|name| Reference::organization(name)).collect()),
             owners: self.owners.map(|owners| owners.iter().map(|name| Reference::user(name)).collect()),
             deployment_wide: self.deployment_wide,
             mode: self.mode,
@@ -166,6 +173,12 @@ impl Config {
 
     pub fn tenants_of<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Tenant> {
         self.tenant_positions(namespace, labels).into_iter().map(|position| &self.tenants[position])
+    }
+
+    /// Whether a kind's names are checked against tenants. One that names neither a control plane nor a URL can only be
+    /// placed in a configured deployment, so while no entry has one, nothing is known of its Coder.
+    pub fn checks_names_of(&self, kind: &Kind) -> bool {
+        kind.control_plane.is_some() || kind.url.is_some() || self.has_configured_tenants
     }
 
     /// The mode that is in force in a namespace. Where that depends on labels which are unknown, it is the strictest.

@@ -9,7 +9,7 @@ fn with_no_file_the_built_in_kinds_and_defaults_apply() {
         (config.defaults.deletion_policy, config.defaults.reconcile_policy),
         (Deletion::Delete, Reconcile::Manage)
     );
-    assert_eq!((config.kinds.len(), config.tenants.len()), (9, 0));
+    assert_eq!((config.kinds.len(), config.tenants.len()), (9, 1));
     assert_eq!(config.controllers, ["system:serviceaccount:coder-system:coder-k8s"]);
     assert_eq!(config.operator_namespace.as_deref(), Some("coder-system"));
 }

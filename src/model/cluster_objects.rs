@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::{Annotations, Key, Kind};
+use super::{Annotations, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Namespace {
@@ -15,58 +13,8 @@ pub struct Namespace {
     pub terminating: bool,
 }
 
-/// coder-k8s's CoderControlPlane, which runs the Coder deployment that the objects in its namespace refer to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ControlPlane {
-    pub uid: String,
-    /// Where the operator calls Coder. It is empty until the control plane runs.
-    pub url: String,
-    /// Where people reach Coder, if the spec says so.
-    pub access_url: Option<String>,
-    /// Whether the operator has a token for it, with which the aggregated API can serve its namespace.
-    pub is_ready: bool,
-    /// `spec.templateTests.allowRetain`.
-    pub allows_retain: bool,
-    /// `spec.mcpServers.organizations`, in which it lets MCP servers be managed.
-    pub mcp_organizations: Vec<String>,
-    /// The scheme and the port that its spec will give `url`.
-    pub endpoint: (&'static str, u64),
-    /// Only `allow-loss` means anything here.
-    pub annotations: Annotations,
-}
-
-impl ControlPlane {
-    pub const GROUP: &str = "coder.com";
-    pub const KIND: &str = "CoderControlPlane";
-
-    pub fn from_json(json: &Value) -> Self {
-        let mut variables = json["spec"]["extraEnv"].as_array().into_iter().flatten();
-        let access_url =
-            variables.rfind(|it| it["name"] == "CODER_ACCESS_URL").and_then(|it| it["value"].as_str());
-        let (port, mut annotations) = (json["spec"]["service"]["port"].as_u64(), Annotations::default());
-        annotations.set(Key::AllowLoss, json["metadata"]["annotations"][Key::AllowLoss.as_str()].as_str());
-        Self {
-            annotations,
-            mcp_organizations: serde_json::from_value(json["spec"]["mcpServers"]["organizations"].clone())
-                .unwrap_or_default(),
-            uid: json["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
-            endpoint: match json["spec"]["tls"]["secretNames"][0].is_null() {
-                true => ("http", port.filter(|it| *it != 0).unwrap_or(80)),
-                false => ("https", 443),
-            },
-            url: json["status"]["url"].as_str().unwrap_or_default().to_owned(),
-            access_url: access_url.map(str::to_owned),
-            is_ready: json["status"]["operatorAccessReady"] == true,
-            allows_retain: json["spec"]["templateTests"]["allowRetain"] == true,
-        }
-    }
-}
-
 /// A Namespace's labels, by which tenant entries can select it.
 pub type Labels = BTreeMap<String, String>;
-
-/// Control planes by namespace and name.
-pub type ControlPlanes = BTreeMap<(String, String), ControlPlane>;
 
 /// The CustomResourceDefinition of a governed kind.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -119,6 +119,9 @@ pub enum Unavailable {
     /// It will fail again until an administrator has mended the webhook's token, rights or configuration.
     #[error("{0}")]
     Misconfigured(String),
+    /// The control plane that runs the Coder is not there, or not ready.
+    #[error("{0}")]
+    Starting(String),
     /// Coder cannot be asked about this name.
     #[error("{0}")]
     Unaskable(String),
@@ -147,6 +150,7 @@ impl From<Unavailable> for Finding {
     fn from(cause: Unavailable) -> Self {
         let advice = match cause {
             Unavailable::Unaskable(_) => "so choose another name",
+            Unavailable::Starting(_) => "so try again once it is ready",
             Unavailable::Misconfigured(_)
             | Unavailable::UnreadableOwnership(_)
             | Unavailable::Refused(_, 403, _) => "and only an administrator can mend this",

@@ -4,6 +4,7 @@ pub mod aggregated;
 mod annotations;
 mod base_url;
 mod cluster_objects;
+mod control_plane;
 pub mod deployers;
 mod finding;
 mod key;
@@ -22,7 +23,8 @@ mod target_type;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
-pub use cluster_objects::{ControlPlane, ControlPlanes, Crd, Labels, Namespace};
+pub use cluster_objects::{Crd, Labels, Namespace};
+pub use control_plane::{ControlPlane, ControlPlanes};
 pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe, first_few};
 pub use key::{Key, Lookalike};
 pub use kind::{Honor, Kind, Mirror, Pointer};
@@ -34,10 +36,10 @@ pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
 pub use secret::Secret;
 pub use state::{
     AUTO_DETACHED, AutoDetach, Cascade, Control, DETACHED_AT, Finalizer, HELD, Hold, LINGER_FINALIZER, MARKS,
-    RECORD_REMOVED, RESUMING, Retention, STRICT_MANAGER,
+    RECORD_REMOVED, RESUMING, Retention, STRICT_MANAGER, Wait,
 };
 pub use syntax::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
-pub use target::{Declared, Principal, Reference, Scope, Target, TargetId};
+pub use target::{BuildInfo, Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};
 pub use target_type::{Right, Route, SystemTarget, TargetType};
 

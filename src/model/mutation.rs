@@ -1,6 +1,6 @@
 //! The changes that the mutating webhook makes to an object.
 
-use super::{Finalizer, Key, Object, TargetId};
+use super::{AUTO_DETACHED, Finalizer, HELD, Key, Object, TargetId, Wait};
 
 /// What the manifest behind an UPDATE says. The object alone does not show that, since it also has our stamps.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,8 +28,10 @@ pub struct Mutation {
     pub annotations: Vec<(Key, String)>,
     /// The positions in `metadata.finalizers` from which the controller's finalizer is removed.
     pub finalizers: Vec<usize>,
-    /// The mark of the webhook's own detach is removed, because somebody has made the detach theirs.
-    pub ends_auto_detach: bool,
+    /// The annotations that are removed. The object has each of them.
+    pub removed: Vec<&'static str>,
+    /// The object gets the mark that says that it waits for its name to be checked.
+    pub wait: Option<Wait>,
     /// The object gets the mark that says that it resumes this target.
     pub resumes: Option<TargetId>,
     pub warnings: Vec<String>,
@@ -42,6 +44,10 @@ impl Mutation {
         }
         object.finalizers.retain(|it| *it != Finalizer::Controller || self.finalizers.is_empty());
         object.resumes = self.resumes.or(object.resumes);
-        object.auto_detach.take_if(|_| self.ends_auto_detach);
+        object.wait = self.wait.or(object.wait).filter(|_| !self.removed.contains(&HELD));
+        object.auto_detach.take_if(|_| self.removed.contains(&AUTO_DETACHED));
+        if self.removed.contains(&Key::Detach.as_str()) {
+            object.annotations.set(Key::Detach, None);
+        }
     }
 }

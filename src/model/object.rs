@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Annotations, AutoDetach, Declared, Finalizer, Hold, Key, Kind, Mirror, Pointer, Quoted, Reference,
-    TargetId,
+    TargetId, Wait,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,6 +73,7 @@ pub struct Object {
     pub grace_from: Option<Timestamp>,
     /// The ID in the annotation by which the webhook marks an object that has come back.
     pub resumes: Option<TargetId>,
+    pub wait: Option<Wait>,
     pub hold: Option<Hold>,
     pub terminating: bool,
     pub identity: Identity,
@@ -101,6 +102,7 @@ impl Object {
             auto_detach: None,
             grace_from: None,
             resumes: None,
+            wait: None,
             hold: None,
             terminating: false,
             identity: Identity::default(),

@@ -87,6 +87,7 @@ impl Ownership {
         let declared = object.declared()?;
         let target = OwnedTarget {
             deployment: deployment.to_owned(),
+            deployment_id: None,
             target_type: declared.target_type,
             id,
             name: declared.name,
@@ -109,6 +110,7 @@ impl Ownership {
     ) -> Self {
         let target = OwnedTarget {
             deployment: deployment.to_owned(),
+            deployment_id: None,
             target_type,
             id: target.id,
             name: target.name.clone(),
@@ -126,11 +128,19 @@ impl Ownership {
     /// Makes this new ownership the next version of `current`. The Secret stays kept, and the same object stays resumable.
     pub fn replacing(mut self, current: &Self) -> Self {
         (self.version, self.uid) = (current.version.clone(), current.uid);
+        self.spec.target.deployment_id = self.spec.target.deployment_id.or(current.spec.target.deployment_id);
         self.status.kept_secret.clone_from(&current.status.kept_secret);
         if (Holder { uid: self.spec.holder.uid.clone(), ..current.spec.holder.clone() }) == self.spec.holder {
             self.spec.last_holder.clone_from(&current.spec.last_holder);
         }
         self
+    }
+
+    /// A new ownership that says the same under another deployment's name, and keeps no Secret yet.
+    pub fn moved_to(&self, deployment: &str) -> Self {
+        let mut moved = Self { version: None, uid: uuid::Uuid::nil(), ..self.clone() };
+        (moved.spec.target.deployment, moved.status.kept_secret) = (deployment.to_owned(), None);
+        moved
     }
 
     /// Turns this new ownership into a claim that replaces `current`, and keeps what is needed to restore the previous

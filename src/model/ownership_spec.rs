@@ -51,7 +51,11 @@ pub struct Deleted {
 /// The Coder object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OwnedTarget {
+    /// A configured deployment's name, or NAME.NAMESPACE of a control plane.
     pub deployment: String,
+    /// The ID of the Coder database that had it. Only that one can say that it has gone.
+    #[serde(default, rename = "deploymentID", skip_serializing_if = "Option::is_none")]
+    pub deployment_id: Option<TargetId>,
     #[serde(rename = "type")]
     pub target_type: TargetType,
     pub id: TargetId,

@@ -1,7 +1,7 @@
 //! The state of a governed object, as far as it decides what a deletion does: who controls the object, whether it is
 //! retained, and what keeps it once it is terminating.
 
-use super::{Deletion, Honor, Object};
+use super::{Deletion, Honor, Key, Object};
 
 /// Keeps a deleted object for a few seconds, so that its controller sees the detach before the object has gone.
 pub const LINGER_FINALIZER: &str = "lifecycle.coder.com/linger";
@@ -16,7 +16,8 @@ pub const MARKS: [&str; 3] = [AUTO_DETACHED, DETACHED_AT, RECORD_REMOVED];
 /// Marks an object that has come back after a deletion, until it has resumed the target with this ID.
 pub const RESUMING: &str = "lifecycle.coder.com/resuming";
 
-/// Marks an object that `restore` or `move` holds, so that `audit` can tell it from one that was detached.
+/// Marks an object that is held with no target to resume, to tell it from one that was detached. `restore` and `move` write
+/// "true", and the webhook writes a [`Wait`].
 pub const HELD: &str = "lifecycle.coder.com/held";
 /// The field manager of those two commands. The webhook reviews their writes as in enforce mode.
 pub const STRICT_MANAGER: &str = "coder-lifecycle-restore";
@@ -29,8 +30,8 @@ pub enum Control {
     Observes,
     /// The webhook has stopped the controller for a DELETE that may yet fail, so the object has given nothing up.
     AutoDetached,
-    /// The webhook holds its controller off until the object has its status and its Secret back.
-    Resuming,
+    /// The webhook holds its controller off until the object has its old target back, or until its name has been checked.
+    Held,
     /// Its controller is stopped, and it has no name and no ownership. A kind without a finalizer cannot be detached.
     Detached,
 }
@@ -63,10 +64,31 @@ pub enum Finalizer {
 /// Why an object that has `detach` is waiting for its target rather than letting it go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
-    /// It has the mark [`HELD`].
+    /// `restore` or `move` has given it the mark [`HELD`], or has taken it over from the webhook.
     ByCommand,
     /// It was created at this time, and has come back or has no ID yet.
     Since(jiff::Timestamp),
+}
+
+/// Why the webhook holds a new object that was created before its control plane was ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Its name has not been checked yet.
+    Unchecked,
+    NameTaken,
+}
+
+impl Wait {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unchecked => "waiting",
+            Self::NameTaken => "name-taken",
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Unchecked, Self::NameTaken].into_iter().find(|wait| wait.as_str() == text)
+    }
 }
 
 /// What the webhook's own detach found on the object.
@@ -92,7 +114,7 @@ pub enum Cascade {
 impl Object {
     pub fn control(&self) -> Control {
         match (self.is_detached(), self.auto_detach) {
-            (true, _) if self.resumes.is_some() && !self.terminating => Control::Resuming,
+            (true, _) if self.is_held_by_webhook() && !self.terminating => Control::Held,
             (true, Some(_)) if !self.terminating => Control::AutoDetached,
             (true, _) => Control::Detached,
             (false, _) if self.observes() => Control::Observes,
@@ -109,6 +131,19 @@ impl Object {
             (false, _) if is_misread() => Retention::Misread,
             (false, _) => Retention::Off,
         }
+    }
+
+    /// Whether it is held until its name is known to be free. The webhook releases such an object with its own right to
+    /// adopt, so the mark does not count on one that has or asks for a target.
+    pub fn is_waiting(&self) -> bool {
+        let wants_a_target =
+            self.has_recorded_target() || self.attempt.is_some() || self.annotations.has(Key::Adopt);
+        self.wait.is_some() && self.is_detached() && !wants_a_target
+    }
+
+    /// Whether the webhook has kept its controller off since it was created.
+    pub fn is_held_by_webhook(&self) -> bool {
+        self.resumes.is_some() || self.is_waiting()
     }
 
     pub fn has(&self, finalizer: Finalizer) -> bool {

@@ -148,3 +148,12 @@ pub struct Target {
     /// Whether its deletion has begun. Its name stays taken until the deletion ends.
     pub deleting: bool,
 }
+
+/// What a Coder says about itself.
+#[derive(Clone, Debug, Deserialize)]
+pub struct BuildInfo {
+    /// It is new with a new database, and the same in a copy of one.
+    pub deployment_id: TargetId,
+    #[serde(rename = "dashboard_url")]
+    pub access_url: String,
+}

@@ -11,7 +11,7 @@ use super::{
 use crate::config::Config;
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finalizer, Finding, Hold, Key, Object, Ownership, Place, Policy,
-    Quoted, Reconcile, Source,
+    Quoted, Reconcile, Source, Wait,
 };
 
 /// The result of looking for the CoderOwnership of an object's ID.
@@ -101,13 +101,13 @@ impl Evaluator<'_> {
         inheritance.implies_retain |= object.annotations.observes();
         findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance, advice).await);
 
-        if let Some(declared) = object.declared().filter(|_| !self.config.tenants.is_empty())
+        if let Some(declared) = object.declared().filter(|_| self.config.checks_names_of(&object.kind))
             && !object.is_detached()
         {
             let outcome = async {
                 self.check_control_plane(
                     object,
-                    self.check_tenant_offline(object, &declared).await?.0.deployment,
+                    &self.check_tenant_offline(object, &declared).await?.0.deployment,
                 )
                 .await
             };
@@ -177,6 +177,13 @@ impl Evaluator<'_> {
 fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
     let is_long_ago = |time: Timestamp| now.duration_since(time) > SignedDuration::from_mins(2);
     let is_being_deleted = object.auto_detach.is_some() || object.has(Finalizer::Linger);
+    if object.is_waiting() && object.wait == Some(Wait::NameTaken) {
+        let text = format!(
+            "it is held, because {} is taken; choose another name, or bring the target back with `coder-lifecycle restore`",
+            object.target_name()
+        );
+        return Some(Code::Exists.because(text));
+    }
     Some(Code::Stuck.because(match object.hold {
         _ if is_being_deleted && object.grace_from.is_none_or(is_long_ago) => {
             "the webhook has neither finished nor undone its deletion; run `coder-lifecycle doctor`, and read the webhook's log"
@@ -185,6 +192,10 @@ fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
         Some(Hold::ByCommand) => "`restore` or `move` has left it held, so no controller manages it; run that again to see why",
         Some(Hold::Since(time)) if is_long_ago(time) && object.resumes.is_some() => {
             "it is held until it can be resumed; `kubectl describe` shows why"
+        }
+        Some(Hold::Since(time)) if is_long_ago(time) && object.is_waiting() => {
+            "it is held until its control plane is ready, its organization exists and its name has been checked; \
+             `kubectl describe` shows which is missing"
         }
         Some(Hold::Since(time)) if is_long_ago(time) => {
             "it is held and has no status, so no controller manages it; run `coder-lifecycle restore`, or delete it"

@@ -43,7 +43,7 @@ impl Effect {
     /// What the controller does if the object is deleted as it stands. Where [`gets_grace`](super::steps::gets_grace)
     /// says so, the webhook first takes the steps of [`next_step`](super::steps::next_step), and the target stays.
     pub fn of_delete(object: &Object, cascade: Cascade) -> Self {
-        use Control::{AutoDetached, Detached, Manages, Observes, Resuming};
+        use Control::{AutoDetached, Detached, Held, Manages, Observes};
         use Retention::{Ignored, Misread, Off};
 
         let kind = &object.kind;
@@ -54,9 +54,9 @@ impl Effect {
         // The first row that fits decides. Its third column says whether the controller runs its cleanup.
         match (object.control(), object.retention(), is_cleaned_up(object, cascade)) {
             _ if !object.has_target() => Self::None,
-            (_, Ignored | Misread, true) | (Detached | AutoDetached | Resuming, Off, true) => Self::Delete,
+            (_, Ignored | Misread, true) | (Detached | AutoDetached | Held, Off, true) => Self::Delete,
             (Observes, Off, true) => Self::Keep,
-            (Observes | Detached | AutoDetached | Resuming, _, _) => Self::None,
+            (Observes | Detached | AutoDetached | Held, _, _) => Self::None,
             (Manages, Off, _) if kind.deletes_targets() => Self::Delete,
             (Manages, Off | Misread, false) if loses_secret_first => Self::Replace(Replacement::SecretFirst),
             (Manages, _, _) => Self::Keep,
@@ -81,7 +81,11 @@ impl Effect {
             {
                 return Self::Replace(field);
             }
-            if new.control() == Control::Detached && old.holds_target() && old.has_target() {
+            if new.control() == Control::Detached
+                && old.holds_target()
+                && old.has_target()
+                && !old.is_waiting()
+            {
                 return Self::Keep;
             }
             // The deletion is already under way, and this write decides how it ends.
@@ -91,6 +95,7 @@ impl Effect {
         }
         match (old, adoption) {
             (_, Some(adoption)) => adoption,
+            (None, _) if new.is_waiting() => Self::Create,
             _ if !manages => Self::None,
             (None, _) => Self::Create,
             // A controller that finds its target by a recorded ID goes on with the same one.

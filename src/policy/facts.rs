@@ -4,11 +4,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use secrecy::SecretString;
+use url::Url;
 
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, ControlPlane, Crd, Declared, Kind, Labels, Left, Namespace, Object, Ownership, Reference,
-    Requester, Scope, Secret, Target, TargetId, TargetKey, TargetType, Unavailable,
+    Answer, BuildInfo, ControlPlane, ControlPlanes, Crd, Declared, Kind, Labels, Left, Namespace, Object,
+    Ownership, Reference, Requester, Scope, Secret, Target, TargetId, TargetKey, TargetType, Unavailable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +92,9 @@ pub trait ClusterFacts: Sync {
     /// Read fresh. `None` also means that its kind is not installed.
     async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>>;
 
+    /// Every control plane in a namespace, read fresh.
+    async fn control_planes_in(&self, namespace: &str) -> Answer<ControlPlanes>;
+
     /// Whether coder-k8s's aggregated API serves the namespace.
     async fn served(&self, namespace: &str) -> Answer<Served>;
 
@@ -121,7 +126,30 @@ pub trait CoderFacts: Sync {
         id: TargetId,
         organizations: &[Reference],
     ) -> Answer<Option<Target>>;
+
+    async fn build_info(&self, deployment: &str) -> Answer<BuildInfo>;
+
+    /// Whether it is known that the deployment is a control plane which is not there or not ready.
+    async fn is_starting(&self, _deployment: &str) -> bool {
+        false
+    }
 }
+
+/// How the operator reaches a control plane's Coder.
+pub struct OperatorAccess {
+    pub url: Url,
+    pub token: SecretString,
+}
+
+/// What the client for Coder asks the cluster about a deployment that is a control plane. Both are read fresh.
+#[async_trait]
+pub trait ControlPlaneFacts: Send + Sync {
+    async fn is_starting(&self, namespace: &str, name: &str) -> bool;
+
+    async fn operator_access(&self, namespace: &str, name: &str) -> Answer<OperatorAccess>;
+}
+
+pub const WHICH_CONTROL_PLANE: &str = "which control plane a URL leads to (tenant)";
 
 /// For the offline check and the audit, which never ask Coder.
 pub struct NoCoder;
@@ -144,5 +172,9 @@ impl CoderFacts for NoCoder {
         _: &[Reference],
     ) -> Answer<Option<Target>> {
         Err(Unavailable::Offline("the adopted targets (not-found, identity, already-owned)"))
+    }
+
+    async fn build_info(&self, _: &str) -> Answer<BuildInfo> {
+        Err(Unavailable::Offline(WHICH_CONTROL_PLANE))
     }
 }

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use super::CoderFacts;
 use crate::model::{
-    Answer, Declared, Principal, Reference, Scope, Target, TargetId, TargetType, Unavailable,
+    Answer, BuildInfo, Declared, Principal, Reference, Scope, Target, TargetId, TargetType, Unavailable,
 };
 
 pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
@@ -14,6 +14,10 @@ pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
 pub struct FakeCoder {
     pub targets: Vec<(TargetType, Target)>,
     pub is_down: bool,
+    /// Its control plane is not ready.
+    pub is_starting: bool,
+    /// The number of its database.
+    pub database: u128,
     made: u128,
 }
 
@@ -53,6 +57,9 @@ impl FakeCoder {
     }
 
     fn answer<T>(&self, answer: T) -> Answer<T> {
+        if self.is_starting {
+            return Err(Unavailable::Starting("its control plane is not ready".into()));
+        }
         if self.is_down { Err(Unavailable::Failed("Coder is down".into())) } else { Ok(answer) }
     }
 
@@ -98,5 +105,14 @@ impl CoderFacts for FakeCoder {
         _: &[Reference],
     ) -> Answer<Option<Target>> {
         self.find(target_type, |target| target.id == id)
+    }
+
+    async fn build_info(&self, _: &str) -> Answer<BuildInfo> {
+        let deployment_id = TargetId(uuid::Uuid::from_u128(0xdb00 + self.database));
+        self.answer(BuildInfo { deployment_id, access_url: "https://coder.example.com".into() })
+    }
+
+    async fn is_starting(&self, _: &str) -> bool {
+        self.is_starting
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::facts::WHICH_CONTROL_PLANE;
 use super::{Access, ClusterFacts, Freshness, OwnershipFilter};
 use crate::model::aggregated::Served;
 use crate::model::{
@@ -23,6 +24,8 @@ pub struct InMemoryCluster {
     pub owners: BTreeMap<ObjectKey, Arc<Object>>,
     pub ownerships: BTreeMap<String, Ownership>,
     pub control_planes: ControlPlanes,
+    /// It is false for manifests, which may leave a control plane to another repository.
+    pub has_every_control_plane: bool,
     /// The aggregated API serves no other namespace.
     pub served: BTreeMap<String, Served>,
     /// The names of the ConfigMaps in the operator's namespace, or why they are not known.
@@ -44,6 +47,7 @@ impl Default for InMemoryCluster {
             owners: BTreeMap::new(),
             ownerships: BTreeMap::new(),
             control_planes: ControlPlanes::new(),
+            has_every_control_plane: false,
             served: BTreeMap::new(),
             config_maps: Err(Unavailable::Offline("cleanup records (would-delete)")),
             secrets: Err(Unavailable::Offline("kept Secrets (would-delete)")),
@@ -126,6 +130,18 @@ impl ClusterFacts for InMemoryCluster {
 
     async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>> {
         Ok(self.control_planes.get(&(namespace.to_owned(), name.to_owned())).cloned())
+    }
+
+    async fn control_planes_in(&self, namespace: &str) -> Answer<ControlPlanes> {
+        let from_here = self.control_planes.range((namespace.to_owned(), String::new())..);
+        let here: ControlPlanes = from_here
+            .take_while(|((its, _), _)| its == namespace)
+            .map(|(key, plane)| (key.clone(), plane.clone()))
+            .collect();
+        match here.is_empty() && !self.has_every_control_plane {
+            true => Err(Unavailable::Offline(WHICH_CONTROL_PLANE)),
+            false => Ok(here),
+        }
     }
 
     async fn served(&self, namespace: &str) -> Answer<Served> {

@@ -35,7 +35,9 @@ pub use annotations::honors::{check_ungoverned, is_secret_out_of_reach};
 pub use deletion::guards::check_replacing_adoption;
 pub use deletion::steps;
 pub use effect::{Effect, Replacement};
-pub use facts::{Access, ClusterFacts, CoderFacts, Freshness, NoCoder, OwnershipFilter};
+pub use facts::{
+    Access, ClusterFacts, CoderFacts, ControlPlaneFacts, Freshness, NoCoder, OperatorAccess, OwnershipFilter,
+};
 pub use in_memory::InMemoryCluster;
 use jiff::Timestamp;
 pub use keeping::{needs, resumption};

@@ -9,7 +9,7 @@ use crate::model::{Applied, Carrier, Finding, Key, Object, Requester};
 impl Evaluator<'_> {
     pub async fn validate(self, write: Write<'_>) -> Verdict {
         // The webhook's own steps follow from a CREATE that was checked, and the chart's policy limits them.
-        if write.old.is_some_and(|it| it.resumes.is_some())
+        if write.old.is_some_and(Object::is_held_by_webhook)
             && self.config.is_webhook(&write.requester.username)
         {
             return Effect::None.into();

@@ -10,7 +10,7 @@ use super::lazy::{LAST_APPLIED, Members, Skippable, Str, child, elements, text};
 use crate::model::{
     AUTO_DETACHED, Annotations, Applied, AutoDetach, ControlPlane, DETACHED_AT, Finalizer, HELD, Hold,
     Identity, Key, Kind, LINGER_FINALIZER, Namespace, Object, OwnerRef, Pointer, RECORD_REMOVED, RESUMING,
-    Secret, TargetId, fingerprint,
+    Secret, TargetId, Wait, fingerprint,
 };
 
 /// An object whose parts still point into its JSON text. `RawObject<false>` is a faster variant for the mutator: it
@@ -145,6 +145,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             }),
             grace_from: times.into_iter().filter_map(|time| text(time?).parse().ok()).max(),
             resumes: annotation(RESUMING).and_then(|id| TargetId::parse(&text(id))),
+            wait: annotation(HELD).and_then(|mark| Wait::parse(&text(mark))),
             terminating: self.is_terminating(),
             ..Object::blank(Arc::clone(kind), namespace)
         }
@@ -172,18 +173,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
                 .map(String::into_boxed_str)
         };
         let optional = |pointer: &Option<Pointer>| pointer.as_ref().and_then(read);
-        let has_mark = self.metadata.annotations.as_ref().is_some_and(|it| it.get(HELD).is_some());
-        let is_waiting =
-            || metadata_only.resumes.is_some() || (kind.id.is_some() && optional(&kind.id).is_none());
-        let hold = match metadata_only.is_detached() {
-            true if has_mark => Some(Hold::ByCommand),
-            true if is_waiting() => {
-                self.metadata.creation_timestamp.and_then(|it| text(it).parse().ok()).map(Hold::Since)
-            }
-            _ => None,
-        };
-        Object {
-            hold,
+        let mut object = Object {
             identity: Identity {
                 name: kind.target_name.iter().find_map(read).unwrap_or_default(),
                 organization: optional(&kind.organization)
@@ -200,7 +190,22 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             recorded_secret: optional(&kind.secret),
             chosen_secret: optional(&kind.secret_name_field),
             ..metadata_only
+        };
+        object.hold = self.hold(&object);
+        object
+    }
+
+    fn hold(&self, object: &Object) -> Option<Hold> {
+        let has_mark = self.metadata.annotations.as_ref().is_some_and(|all| all.get(HELD).is_some());
+        if !object.is_detached() {
+            return None;
         }
+        if has_mark && !object.is_waiting() {
+            return Some(Hold::ByCommand);
+        }
+        let lacks_id = object.kind.id.is_some() && object.recorded_id.is_none();
+        let created = self.metadata.creation_timestamp.filter(|_| object.is_held_by_webhook() || lacks_id)?;
+        text(created).parse().ok().map(Hold::Since)
     }
 
     /// Works out what the applied manifest says, from the field managers and the last-applied annotation. Our

@@ -7,7 +7,7 @@ use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::{AUTO_DETACHED, Code, Finding, GROUP, Mutation, Place, RESUMING};
+use crate::model::{Code, Finding, GROUP, HELD, Mutation, Place, RESUMING};
 
 #[derive(Debug, Default)]
 pub struct Reply {
@@ -101,13 +101,15 @@ fn cause(finding: &Finding) -> Value {
 
 /// `None` if nothing changes.
 pub fn patch(
-    Mutation { annotations, finalizers, ends_auto_detach, resumes, .. }: Mutation,
+    Mutation { annotations, finalizers, removed, resumes, wait, .. }: Mutation,
     has_annotations: bool,
 ) -> Option<Patch> {
     let path = |tokens: &[&str]| PointerBuf::from_tokens(["metadata"].iter().chain(tokens).copied());
     let add = |path, value| PatchOperation::Add(AddOperation { path, value });
     let annotations = annotations.into_iter().map(|(key, value)| (key.as_str(), value));
-    let mut annotations = annotations.chain(resumes.map(|id| (RESUMING, id.to_string()))).peekable();
+    let marks =
+        [resumes.map(|id| (RESUMING, id.to_string())), wait.map(|wait| (HELD, wait.as_str().to_owned()))];
+    let mut annotations = annotations.chain(marks.into_iter().flatten()).peekable();
     let mut operations = Vec::new();
     if has_annotations {
         operations.extend(annotations.map(|(key, value)| add(path(&["annotations", key]), value.into())));
@@ -116,7 +118,7 @@ pub fn patch(
     }
     // From the back, so that one removal does not move the next.
     let removals = finalizers.iter().rev().map(|position| path(&["finalizers", &position.to_string()]));
-    let removals = removals.chain(ends_auto_detach.then(|| path(&["annotations", AUTO_DETACHED])));
+    let removals = removals.chain(removed.into_iter().map(|key| path(&["annotations", key])));
     operations.extend(removals.map(|path| PatchOperation::Remove(RemoveOperation { path })));
     (!operations.is_empty()).then_some(Patch(operations))
 }

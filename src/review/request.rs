@@ -164,7 +164,7 @@ impl Review {
             let review = Self::read::<false>(config, hook, json)?;
             match &review.subject {
                 Subject::Stamp { old: Some(old), new, .. } if needs_manifest(old, new) => {}
-                // It may be an object that comes back, which its identity fields decide.
+                // Its identity fields decide whether it is held.
                 Subject::Stamp { old: None, .. } => {}
                 _ => return Ok(review),
             }
@@ -238,6 +238,7 @@ impl Review {
 /// Only then does the mutator need to know what the applied manifest says, which takes the whole object.
 fn needs_manifest(old: &Object, new: &Object) -> bool {
     old.control() == Control::AutoDetached
+        || old.wait.is_some()
         || [Key::Adopt, Key::Reconcile, Key::Deletion]
             .into_iter()
             .any(|key| old.annotations.get(key) != new.annotations.get(key))
@@ -299,9 +300,11 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
         Ok(match (hook, self.operation, self.sub_resource.as_deref().unwrap_or_default()) {
             (Hook::Mutate, Operation::Create | Operation::Update, "") => {
                 let raw = self.new_object()?;
-                let old = self.old_if_updating()?.map(|old| old.metadata_only(kind, namespace));
-                let new =
-                    if WHOLE { raw.reduce(kind, namespace) } else { raw.metadata_only(kind, namespace) };
+                let read = |raw: &RawObject<'a, WHOLE>| match WHOLE {
+                    true => raw.reduce(kind, namespace),
+                    false => raw.metadata_only(kind, namespace),
+                };
+                let (old, new) = (self.old_if_updating()?.map(read), read(raw));
                 let applied = if WHOLE && old.is_some() {
                     raw.applied(self.changes_nothing)
                 } else {

@@ -87,8 +87,8 @@ fn each_namespace_with_a_ready_control_plane_is_guarded_and_retain_fails_closed(
     let world = &operator_world(json!({}), 1);
     let server = Aggregated::start(&world.admin, None);
     let [served, unready, retaining] = [&[], &[], RETAINING].map(|it| world.namespace("team-a", it));
-    [&served, &unready].iter().for_each(|it| add_control_plane(it, &world.coder));
-    served.set_status("CoderControlPlane", "coder", json!({ "operatorAccessReady": true })).ok();
+    add_control_plane(&served, &world.coder);
+    unready.create(&control_plane()).ok();
     for outage in [None, Some(Outage::Coder(400)), Some(Outage::Down), Some(Outage::Hanging)] {
         server.state().outage = outage;
         served.by_admin().delete("Namespace", &served.namespace).refused("would-delete").says(HARM);
@@ -119,10 +119,7 @@ fn an_empty_list_shows_neither_that_a_namespace_is_served_nor_that_it_is_not() {
 
     server.state().pinned = None;
     add_control_plane(&served, &world.coder);
-    served
-        .by(CONTROLLER)
-        .set_status("CoderControlPlane", "coder", json!({ "operatorAccessReady": true }))
-        .ok();
+
     try_delete(&served).refused("would-delete").says("serves this Namespace");
     world.admin.kubectl(&format!("delete namespace {}", other.namespace)).ok();
     assert_eq!(server.total(), 1);

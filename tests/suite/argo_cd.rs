@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use crate::keeping::{Kept, locked_site};
 use crate::prelude::*;
 use crate::support::argo_cd::{ArgoCd, Repository};
+use crate::support::manager::Manager;
 
 static ARGO: LazyLock<ArgoCd> = LazyLock::new(|| ArgoCd::start(&OPERATOR_WORLD.plane));
 
@@ -236,4 +237,28 @@ fn an_app_of_apps_deploys_the_webhook_before_the_keys_and_its_deletion_is_undone
     deploy();
     kept.assert_resumed(&mut site);
     argo.await_sync("root").ok();
+}
+
+#[test]
+#[ignore = "`make test-gitops` runs it"]
+fn a_first_sync_with_no_values_succeeds_before_coder_is_up() {
+    let world = &plain_world(1);
+    let (argo, git, team) = (ArgoCd::start(&world.plane), Repository::new(), world.admin.within("coder"));
+    let taken = world.coder.add("provisioner-key", "taken", "acme");
+    let wanted = [namespace("coder", RETAINING), control_plane(), provisioner("key")];
+    git.commit("coder", &[&wanted[0], &wanted[1], &wanted[2], &provisioner("taken")]);
+    argo.admin.create(&git.application("coder", "coder", "coder")).ok();
+    argo.sync("coder", &git).ok();
+    argo.await_health("coder", "Progressing");
+
+    let mut site = Site { operator: Manager::new(Generation::February, &[&team]), team: team.clone() };
+    bring_up_control_plane(&team, &world.coder);
+    argo.await_health("coder", "Degraded");
+    git.commit("coder", &wanted.each_ref());
+    argo.sync("coder", &git).ok();
+    eventually("the key is released", || team.get(KEY, "key").annotation(DETACH) == "-");
+    site.operator.settle();
+    argo.await_health("coder", "Healthy");
+    Kept::of(world, &team, provisioner("key")).await_keeping();
+    assert!(world.coder.has(&taken));
 }

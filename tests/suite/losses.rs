@@ -203,7 +203,10 @@ fn a_name_is_not_checked_in_another_coder_than_the_control_planes() {
     survives(site, &WORLD, &id);
     created.refused("tenant").says("wrong Coder");
 
-    site.team.set_status("CoderControlPlane", "coder", json!({ "url": "http://coder.unknown.svc:80" })).ok();
+    site.team
+        .by(CONTROLLER)
+        .set_status("CoderControlPlane", "coder", json!({ "url": "http://coder.unknown.svc:80" }))
+        .ok();
     site.team.apply(provisioner(&name)).ok().says("Warning").says("deployments.lab.aliases");
     WORLD.cli(&format!("audit -n {}", site.team.namespace)).exits(1).says("deployments.lab.aliases");
     eventually("LifecycleStatus has it", || {

@@ -35,6 +35,7 @@ mod losses;
 mod modes;
 mod moves;
 mod needless_refusals;
+mod no_values;
 mod odd_files;
 mod outage;
 mod ownership;

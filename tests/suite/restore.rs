@@ -101,7 +101,7 @@ pub fn empty(team: &Api) {
         for ownership in ownerships.iter().filter(|it| it.text("spec/holder/namespace") == team.namespace) {
             let _ = Api::delete(&admin, "CoderOwnership", ownership.text("metadata/name"));
         }
-        admin.list("Secret", &team.namespace).is_empty()
+        admin.list("Secret", &team.namespace).iter().all(|it| it["metadata"]["name"] == OPERATOR_SECRET)
     });
 }
 
@@ -296,7 +296,7 @@ fn an_object_that_is_already_there_gets_its_secret_back_and_another_target_is_re
     let (mut site, name, backup) = backed_up(world, Generation::Today);
     let before = (credentials(&site.team), coder_items_named(&world.coder, &name));
     site.team.by_admin().kubectl(&format!("annotate secrets --all {ALLOW_LOSS}=test")).ok();
-    site.team.by_admin().kubectl("delete secrets --all").ok();
+    site.team.by_admin().kubectl(&format!("delete secrets {name}-provisioner-key {name}-proxy-token")).ok();
     // Its first write makes the Secret, and its second makes the object that Secret's owner.
     let path = world.plane.folder.write(&unique("backup"), &backup);
     assert!(Interrupter::watch(&[&site.team]).kill_at(
@@ -346,7 +346,7 @@ fn an_object_stays_held_until_its_control_plane_says_which_of_coders_urls_it_has
     let world = &operator_world(values, 1);
     let (site, name, backup) = backed_up(world, Generation::February);
     let set_url = |team: &Api, url: Value| {
-        _ = team.set_status("CoderControlPlane", "coder", json!({ "url": url })).ok()
+        _ = team.by(CONTROLLER).set_status("CoderControlPlane", "coder", json!({ "url": url })).ok()
     };
     empty(&site.team);
     set_url(&site.team, Value::Null);

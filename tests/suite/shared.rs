@@ -12,7 +12,9 @@ use crate::support::manager::Manager;
 use crate::support::objects::{DELETION, Manifest, recorded_id};
 use crate::support::operator::{Environment, Generation, is_controlled_by};
 use crate::support::process::free_port;
-pub use crate::support::stand_ins::{add_control_plane, crd};
+pub use crate::support::stand_ins::{
+    OPERATOR_SECRET, add_control_plane, bring_up_control_plane, control_plane, crd,
+};
 use crate::support::world::World;
 
 /// A second Coder, for tests that break it or count its calls.
@@ -50,6 +52,19 @@ pub static WARN_WORLD: LazyLock<World> = LazyLock::new(|| {
 
 /// An installation in which the namespaces `team-a-*` may hold all of coder-k8s's kinds.
 pub static OPERATOR_WORLD: LazyLock<World> = LazyLock::new(|| operator_world(json!({}), 2));
+
+/// The chart with no values, and so with no token and no tenants. Each control plane is its own deployment.
+pub static PLAIN_WORLD: LazyLock<World> = LazyLock::new(|| plain_world(2));
+
+pub fn plain_world(replicas: usize) -> World {
+    let world = World::prepare(json!({ "config": null }));
+    install_operator_crds(&world);
+    world.coder.state().rate_limit = None;
+    world.install();
+    world.add_replicas(replicas);
+    world.wait_until_enforced();
+    world
+}
 
 /// An installation of its own with all of coder-k8s's kinds, in which the namespaces `team-a-*` may hold them all.
 pub fn operator_world(values: Value, replicas: usize) -> World {

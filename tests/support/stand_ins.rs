@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::coder::Coder;
-use super::objects::{object, plural};
+use super::objects::{CONTROLLER, Manifest, object, plural};
+
+pub const OPERATOR_SECRET: &str = "coder-operator-token";
 
 /// A CRD that takes any fields.
 pub fn crd(kind: &str) -> Value {
@@ -23,12 +25,29 @@ pub fn crd(kind: &str) -> Value {
     })
 }
 
+pub fn control_plane() -> Value {
+    object("CoderControlPlane", "coder", json!({ "mcpServers": { "organizations": ["acme"] } }))
+}
+
 pub fn add_control_plane(team: &Api, coder: &Coder) {
-    team.create(&object(
-        "CoderControlPlane",
-        "coder",
-        json!({ "mcpServers": { "organizations": ["acme"] } }),
-    ))
-    .ok();
-    team.set_status("CoderControlPlane", "coder", json!({ "url": coder.url })).ok();
+    team.create(&control_plane()).ok();
+    bring_up_control_plane(team, coder);
+}
+
+/// Does what the control plane's controller does once Coder runs. The token that it leaves is the one to which the
+/// double's faults and its rate limit apply, so that they hit the webhook and not the operator double.
+pub fn bring_up_control_plane(team: &Api, coder: &Coder) {
+    let (controller, plane) = (team.by(CONTROLLER), team.get("CoderControlPlane", "coder"));
+    let mut secret = json!({ "kind": "Secret", "metadata": { "name": OPERATOR_SECRET } })
+        .set("stringData/token", coder.state().webhook_token.as_str())
+        .owned_by(&[&plane]);
+    secret["metadata"]["ownerReferences"][0]["controller"] = true.into();
+    // The garbage collector may not have taken an earlier control plane's yet.
+    let _ = controller.delete("Secret", OPERATOR_SECRET);
+    controller.create(&secret).ok();
+    let status = json!({
+        "url": coder.url, "phase": "Ready", "operatorAccessReady": true,
+        "operatorTokenSecretRef": { "name": OPERATOR_SECRET, "key": "token" },
+    });
+    controller.set_status("CoderControlPlane", "coder", status).ok();
 }

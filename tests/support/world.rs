@@ -242,8 +242,9 @@ impl World {
 
     /// Until the API server has picked up both registrations and their caBundle.
     pub fn wait_until_enforced(&self) {
-        let typo =
-            objects::template("typo").with(objects::DELETION, "Retain").with(objects::RECONCILE, "observe");
+        let typo = objects::provisioner("typo")
+            .with(objects::DELETION, "Retain")
+            .with(objects::RECONCILE, "observe");
         eventually("the webhook is called", || {
             let run = self.admin.dry_run(&typo);
             run.err.contains("[invalid-value]") && !run.err.contains("[unavailable]")

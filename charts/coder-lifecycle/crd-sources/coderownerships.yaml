@@ -106,6 +106,13 @@ spec:
                 description: The Coder object.
                 properties:
                   deployment:
+                    description: A configured deployment's name, or NAME.NAMESPACE of a control plane.
+                    type: string
+                  deploymentID:
+                    description: >-
+                      The ID of the Coder database that had it. Only that one can say that it has
+                      gone.
+                    nullable: true
                     type: string
                   id:
                     type: string
@@ -214,6 +221,13 @@ spec:
                         description: The Coder object.
                         properties:
                           deployment:
+                            description: A configured deployment's name, or NAME.NAMESPACE of a control plane.
+                            type: string
+                          deploymentID:
+                            description: >-
+                              The ID of the Coder database that had it. Only that one can say that it has
+                              gone.
+                            nullable: true
                             type: string
                           id:
                             type: string

@@ -117,15 +117,17 @@ spec:
                       nullable: true
                       type: string
                     deployment:
-                      default: ""
+                      description: Absent means the Coder of the control plane that each object names.
+                      nullable: true
                       type: string
                     deploymentWide:
                       default: false
                       type: boolean
                     organizations:
-                      default: []
+                      description: Absent means all.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     owners:
                       description: Whose workspaces. Absent means anybody's.

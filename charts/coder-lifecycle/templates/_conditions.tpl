@@ -31,6 +31,7 @@ may pass. Both kinds reach the same rules, so a condition never decides a verdic
 {{- define "cel.keysChanged" -}}
 {{ include "cel.changed" "/metadata/annotations/lifecycle.coder.com~1auto-detached" }} && object.metadata.?annotations[?"lifecycle.coder.com/auto-detached"].hasValue() ||
 {{ include "cel.changed" "/metadata/annotations/lifecycle.coder.com~1resuming" }} ||
+{{ include "cel.changed" "/metadata/annotations/lifecycle.coder.com~1held" }} ||
 ["deletion-policy", "reconcile-policy", "adopt", "detach", "locked-policies", "policy-source", "allow-loss"].exists(k,
   object.metadata.?annotations[?"coder.com/" + k] != oldObject.metadata.?annotations[?"coder.com/" + k])
 {{- end }}
@@ -223,10 +224,11 @@ oldObject.metadata.?ownerReferences.orValue([]).exists(o,
       && (object.?data != oldObject.?data || !object.metadata.?ownerReferences.orValue([]).exists(n, n.uid == o.uid))))
 {{- end }}
 
-{{/* Whether a write to a CoderControlPlane can give it another URL or UID. */}}
+{{/* Whether a write to a CoderControlPlane can give it another URL or UID, or names another token behind the controller's back. */}}
 {{- define "cel.controlPlaneMoves" -}}
 request.operation == "CREATE"
 {{- range list "/spec/service/port" "/spec/tls/secretNames/0" "/status/url" }}
 || {{ include "cel.changed" . }}
 {{- end }}
+|| {{ include "cel.changed" "/status/operatorTokenSecretRef" }} && !(request.userInfo.username in {{ include "lifecycle.controllers" . }})
 {{- end }}

@@ -47,7 +47,7 @@ spec:
     - name: finalizers
       expression: {{ compact $finalizers | uniq | toJson | quote }}
     - name: marks
-      expression: '["auto-detached", "detached-at", "record-removed", "resuming"].map(k, "lifecycle.coder.com/" + k) + ["coder.com/detach"]'
+      expression: '["auto-detached", "detached-at", "record-removed", "resuming", "held"].map(k, "lifecycle.coder.com/" + k) + ["coder.com/detach"]'
     - name: takesAStep
       expression: |-
         variables.after.metadata.?finalizers != variables.before.metadata.?finalizers

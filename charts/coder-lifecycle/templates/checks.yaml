@@ -4,7 +4,7 @@
   {{- fail (printf "%q cannot be the name of a Service; give the release or fullnameOverride a name of at most 63 lower-case letters, digits and -, which starts with a letter" $name) }}
 {{- end }}
 {{- range $index, $tenant := .Values.config.tenants }}
-  {{- if not (hasKey ($.Values.config.deployments | default dict) $tenant.deployment) }}
+  {{- if and $tenant.deployment (not (hasKey ($.Values.config.deployments | default dict) $tenant.deployment)) }}
     {{- fail (printf "config.tenants[%d].deployment: %q is not under config.deployments" $index $tenant.deployment) }}
   {{- end }}
 {{- end }}

@@ -17,7 +17,7 @@ const PROBED: &str = "lifecyclestatuses";
 async fn start_election() -> FakeApi {
     let (api, config, cluster) =
         start(json!({ "deployments": { "prod": { "url": "http://127.0.0.1:1" } } })).await;
-    let coder = Arc::new(Coder::new(&config).unwrap());
+    let coder = Arc::new(Coder::new(&config, None).unwrap());
     let installation = Installation { name: "release".into(), namespace: "ours".into() };
     let background = Background { config, cluster, coder, installation };
     tokio::spawn(async move {

@@ -28,7 +28,7 @@ use crate::model::{
     Answer, Cascade, Declared, Object, Ownership, OwnershipSpec, TargetKey, Unavailable, fingerprint,
 };
 use crate::policy::audit::{self, OwnershipLookup};
-use crate::policy::{ClusterFacts, Evaluator, InMemoryCluster, Tenancy};
+use crate::policy::{ClusterFacts, Evaluator, Freshness, InMemoryCluster, Tenancy};
 use crate::reader::RawObject;
 
 #[derive(clap::Args)]
@@ -108,7 +108,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             "namespace {name} does not exist, and no ownership names it"
         );
     }
-    audit.report_ownerships(ownerships, &mut report)?;
+    audit.report_ownerships(ownerships, &mut report).await?;
     for (name, it) in audit.context.namespaces.iter().filter(|(name, _)| audit.covers(name)) {
         audit::namespace_findings(&it.annotations)
             .iter()
@@ -126,9 +126,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     Ok(Outcome::from_findings(report.finish(&fix_command)? > 0))
 }
 
-impl<'a> Audit<'a> {
-    fn tenancy(&self, object: &Object) -> Option<Tenancy<'a>> {
-        Tenancy::of(self.config, object, &self.context.namespaces.get(&object.namespace)?.labels)
+impl Audit<'_> {
+    /// An error means that only Coder knows which control plane the object's URL leads to.
+    async fn tenancy(&self, object: &Object) -> Answer<Option<Tenancy<'_>>> {
+        Evaluator::without_coder(self.config, &self.context).tenancy(object, Freshness::Cached).await
     }
 
     fn covers(&self, namespace: &str) -> bool {
@@ -191,7 +192,7 @@ impl<'a> Audit<'a> {
             all => all,
         };
         match control_planes {
-            Ok(control_planes) => self.context.control_planes = control_planes,
+            Ok(all) => (self.context.control_planes, self.context.has_every_control_plane) = (all, true),
             Err(cause) => notice(&format!("control planes were not audited: {cause}")),
         }
         // Only the count of refused deletions depends on these, and a viewer may not read them.
@@ -241,9 +242,12 @@ impl<'a> Audit<'a> {
     }
 
     /// Reports the retained targets, and then starts the findings with the stuck ownerships and the lost targets.
-    fn report_ownerships(&mut self, all: Ownerships, report: &mut Report<'_>) -> anyhow::Result<()> {
+    async fn report_ownerships(&mut self, all: Ownerships, report: &mut Report<'_>) -> anyhow::Result<()> {
         let records = || all.notable.iter().filter_map(|(_, it)| it.as_ref());
-        for record in records().filter(|it| it.retains_target() && !self.is_in_use(it)) {
+        for record in records().filter(|it| it.retains_target()) {
+            if self.is_in_use(record).await {
+                continue;
+            }
             let holder = &record.spec.holder;
             let kind = self.config.kind_by_name(&holder.group, &holder.kind);
             report.retained(
@@ -270,7 +274,10 @@ impl<'a> Audit<'a> {
     }
 
     /// Whether a stored object has the target of a released ownership, by its ID or, if it records none, by its name.
-    fn is_in_use(&self, Ownership { spec: OwnershipSpec { target, .. }, .. }: &Ownership) -> bool {
+    async fn is_in_use(
+        &self,
+        Ownership { spec: OwnershipSpec { target, holder, .. }, .. }: &Ownership,
+    ) -> bool {
         let declared = Declared {
             target_type: target.target_type,
             name: target.name.clone(),
@@ -279,17 +286,26 @@ impl<'a> Audit<'a> {
         };
         let keys = [TargetKey::of_id(target.target_type, target.id), TargetKey::of_name(&declared)];
         let objects = keys.iter().filter_map(|key| self.context.by_target.get(key)).flatten();
-        objects.filter_map(|key| self.context.objects.get(key)).any(|it| {
-            self.tenancy(it).is_some_and(|tenancy| tenancy.deployment == target.deployment)
-                && (it.kind.id.is_none() || it.id() == Some(target.id))
-        })
+        for object in objects.filter_map(|key| self.context.objects.get(key)) {
+            let is_there = match self.tenancy(object).await {
+                Ok(tenancy) => tenancy.is_some_and(|it| it.deployment == target.deployment),
+                Err(_) => object.namespace == holder.namespace,
+            };
+            if is_there && (object.kind.id.is_none() || object.id() == Some(target.id)) {
+                return true;
+            }
+        }
+        false
     }
 
     async fn audit_object(&self, object: &Object, report: &mut Report<'_>) -> anyhow::Result<()> {
         let stored;
-        let name = self.tenancy(object).and_then(|it| it.ownership_name(object)).filter(|_| object.manages());
+        let tenancy = self.tenancy(object).await;
+        let name =
+            tenancy.iter().flatten().find_map(|it| it.ownership_name(object)).filter(|_| object.manages());
         let lookup = match (&self.verified_ownerships, name) {
             (None, _) => OwnershipLookup::Skipped,
+            _ if tenancy.is_err() => OwnershipLookup::Skipped,
             (Some(verified), Some(name)) if verified.contains(&fingerprint((&name, &object.uid))) => {
                 OwnershipLookup::Skipped
             }

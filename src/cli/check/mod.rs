@@ -19,7 +19,7 @@ use crate::policy::{self, Evaluator, InMemoryCluster, Verdict};
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
-    /// The webhook's configuration, or the chart's values [default: the built-in kinds, and no tenants]
+    /// The webhook's configuration, or the chart's values [default: the built-in kinds and defaults]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The namespace of objects that name none

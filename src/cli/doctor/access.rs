@@ -11,7 +11,7 @@ use crate::admission::Diagnosis;
 use crate::cli::controllers;
 use crate::coder::Cause;
 use crate::config::TOKEN_FOLDER;
-use crate::model::{Answer, Object, first_few};
+use crate::model::{Answer, Object, count, first_few};
 use crate::policy::{Evaluator, has_controller};
 
 impl Doctor {
@@ -87,8 +87,8 @@ impl Doctor {
         let (mut seen, mut problems) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for access in diagnosis.tokens.iter().filter(|it| it.deployment == deployment) {
             match &access.problem {
-                Some(problem) => {
-                    problems.entry((access.cause, problem)).or_default().push(access.target_type.as_str())
+                Some((cause, problem)) => {
+                    problems.entry((*cause, problem)).or_default().push(access.target_type.as_str())
                 }
                 None => seen.push(access.target_type.as_str()),
             }
@@ -108,6 +108,26 @@ impl Doctor {
             problems.iter().map(describe).collect::<Vec<_>>().join("; "),
             self.token_fix(deployment, *cause),
         ))
+    }
+
+    /// A control plane that is still starting, or that no object uses, only gets advice. The flag says that it has passed.
+    pub fn control_planes(&self, diagnosis: &Diagnosis) -> (CheckResult, bool) {
+        let all = &diagnosis.control_planes;
+        let problems: Vec<String> = all
+            .iter()
+            .filter_map(|it| Some(format!("{}: {}", it.deployment, it.problem.as_ref()?)))
+            .collect();
+        if problems.is_empty() {
+            return (
+                Ok(format!("the operator's token works for {}", count(all.len(), "control plane"))),
+                true,
+            );
+        }
+        let fix = "mend that, or make its Coder a configured deployment under config.deployments and config.tenants";
+        (
+            Err(Failure::new(first_few(&problems), fix)),
+            !all.iter().any(|it| it.is_in_use && it.problem.is_some()),
+        )
     }
 
     fn token_fix(&self, deployment: &str, cause: Cause) -> String {

@@ -19,7 +19,7 @@ impl Doctor {
     pub async fn retain_guards(&self) -> CheckResult {
         let (cluster, release) = (&self.cluster, &self.installation.name);
         let [_, validating] = both(cluster, release).await?;
-        for (group, plural) in [("", "secrets"), (ControlPlane::GROUP, "codercontrolplanes")] {
+        for (group, plural) in [("", "secrets"), (ControlPlane::GROUP, ControlPlane::PLURAL)] {
             if !validating.webhooks.iter().any(|hook| fails_closed_for(hook, group, plural)) {
                 return Err(Failure::new(
                     format!("no validating webhook fails closed for {plural}"),
@@ -59,8 +59,8 @@ impl Doctor {
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page.iter().filter(|it| !it.terminating) {
-                if object.resumes.is_some() {
-                    problems.push(format!("{} is held until it can be resumed", label(object)));
+                if object.is_held_by_webhook() {
+                    problems.push(format!("{} is held", label(object)));
                 } else if object.manages() && object.retains_credential() && !holders.contains(&object.uid) {
                     let obstacle = evaluator.obstacle_to_keeping(object).await.unwrap_or_default();
                     let why = obstacle.map(|it| format!(", because {it}")).unwrap_or_default();
@@ -69,9 +69,7 @@ impl Doctor {
             }
         }
         match problems.is_empty() {
-            true => {
-                Ok(format!("{} kept, and no object is waiting to be resumed", count(holders.len(), "Secret")))
-            }
+            true => Ok(format!("{} kept, and no object is held", count(holders.len(), "Secret"))),
             false => Err(Failure::new(
                 format!("{}: {}", count(problems.len(), "object"), first_few(&problems)),
                 "read each object's Events with `kubectl describe`, and see that `tenants` and `secretNamespaces` cover it",

@@ -104,6 +104,9 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         // Keeping a new Secret takes a moment, so this only advises too.
         Check { passed: true, ..check("secrets", doctor.kept_secrets().await) },
     ];
+    if let Some((result, passed)) = diagnosis.as_ref().ok().map(|it| doctor.control_planes(it)) {
+        checks.push(Check { passed, ..check("control planes", result) });
+    }
     for name in doctor.config.deployments.keys() {
         checks.push(check(format!("token {name}"), doctor.token(name, &diagnosis)));
     }

@@ -40,7 +40,7 @@ impl Recreation {
         let effect = match deletion.effect {
             "delete" | "replace" => self.loss(),
             _ if update.effect == "replace" || !new.manages() || !new.has_target() => return update,
-            _ if old.retains() && evaluator.can_keep(old).await == Ok(true) => Effect::Resume,
+            _ if old.retains() && evaluator.can_keep(old).await != Ok(false) => Effect::Resume,
             _ if new.annotations.has(Key::Adopt) => Effect::of_adoption(None, new),
             _ => {
                 let text = format!(

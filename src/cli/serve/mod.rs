@@ -26,7 +26,7 @@ use crate::tls::{Lifetimes, Managed, Serving};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The configuration [default: the built-in kinds, and no tenants]
+    /// The configuration [default: the built-in kinds and defaults]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to serve /mutate and /validate over HTTPS
@@ -88,9 +88,6 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
     config.release.clone_from(&args.release);
     config.account = Some(format!("system:serviceaccount:{}:{}", args.namespace, args.release));
     let config = Arc::new(config);
-    let coder =
-        Coder::new(&config).with_context(|| args.config.clone().unwrap_or_default().display().to_string());
-    let coder = Arc::new(coder?);
     anyhow::ensure!(
         args.ca_overlap * 4 <= args.ca_lifetime,
         "--ca-overlap must be at most a quarter of --ca-lifetime"
@@ -107,6 +104,9 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
             (Some(Arc::clone(&cluster)), Backend::Cluster(cluster))
         }
     };
+    let coder = Coder::new(&config, cluster.clone().map(|cluster| cluster as _));
+    let coder =
+        Arc::new(coder.with_context(|| args.config.clone().unwrap_or_default().display().to_string())?);
     let listener = server::bind("--listen", args.listen, cluster.is_none()).await?;
     let admin_listener = server::bind("--admin-listen", args.admin_listen, cluster.is_none()).await?;
     let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);

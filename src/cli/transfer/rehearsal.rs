@@ -135,7 +135,7 @@ impl Transfer {
                     .await?
                     .0
                     .object;
-                let is_looked_up = !self.config.tenants.is_empty();
+                let is_looked_up = self.config.checks_names_of(&object.kind);
                 ensure!(
                     created.id().is_some()
                         || object.kind.id.is_some()

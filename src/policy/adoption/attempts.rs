@@ -32,7 +32,7 @@ impl Evaluator<'_> {
         else {
             return Ok(());
         };
-        let Some(target) = self.coder.target_by_name(tenancy.deployment, &declared).await? else {
+        let Some(target) = self.coder.target_by_name(&tenancy.deployment, &declared).await? else {
             return Ok(());
         };
         let remedy = match &old.kind.id {
@@ -69,7 +69,7 @@ impl Evaluator<'_> {
         }
         let ownership =
             self.tenancy(new, Freshness::Fresh).await?.filter(|_| new.manages()).and_then(|tenancy| {
-                Ownership::recorded(new, tenancy.deployment, &write.requester.username, self.now)
+                Ownership::recorded(new, &tenancy.deployment, &write.requester.username, self.now)
             });
         match ownership {
             Some(ownership) => self.exclusive(write, ownership, &[By::Id]).await,

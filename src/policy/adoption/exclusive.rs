@@ -66,7 +66,10 @@ impl Evaluator<'_> {
         Ok(match current {
             // The holder has this name, so it is this object, or a stored one that will make this create fail.
             Some((Phase::Bound, _)) => None,
-            current => Some(ownership.claiming(current, write.old.is_none(), self.now)),
+            current => {
+                let ownership = self.with_deployment_id(ownership).await;
+                Some(ownership.claiming(current, write.old.is_none(), self.now))
+            }
         })
     }
 

@@ -1,8 +1,8 @@
 //! Bringing an object back. It is created with `detach`, which holds its controller off, and an adopter then writes
 //! its status. That write must not aim the controller at anything but the target that it was checked for.
 
-use crate::model::{Code, Finding, Mirror, Object, Principal, Quoted, Reference, Target};
-use crate::policy::{Evaluator, Write};
+use crate::model::{Code, ControlPlane, Mirror, Object, Principal, Quoted, Reference, Target};
+use crate::policy::{Checked, Evaluator, Write};
 
 /// Whether the object is detached before and after the write, so that no controller acts on it in between.
 pub fn is_held(write: Write<'_>) -> bool {
@@ -11,7 +11,13 @@ pub fn is_held(write: Write<'_>) -> bool {
 
 impl Evaluator<'_> {
     /// Checks every `mirrors` field of a held object against the verified target.
-    pub fn check_mirrors(self, object: &Object, deployment: &str, target: &Target) -> Result<(), Finding> {
+    pub async fn check_mirrors(self, object: &Object, deployment: &str, target: &Target) -> Checked {
+        let own_url = match ControlPlane::of_deployment(deployment) {
+            Some((namespace, name)) => {
+                self.cluster.control_plane(namespace, name).await?.map(|plane| plane.url)
+            }
+            None => None,
+        };
         let names = |reference: Reference, actual: &Option<Principal>| {
             actual.as_ref().is_some_and(|it| reference.names(it))
         };
@@ -29,6 +35,9 @@ impl Evaluator<'_> {
                 Mirror::Owner => {
                     (names(Reference::user(value), &target.scope.owner), "the target's owner".into())
                 }
+                Mirror::Url if own_url.is_some() => {
+                    (own_url.as_deref() == Some(value), "its control plane's URL".into())
+                }
                 Mirror::Url => (
                     self.config.deployments.get(deployment).is_some_and(|it| it.is_at(value)),
                     format!("deployments.{deployment}.url or one of its aliases"),
@@ -37,7 +46,8 @@ impl Evaluator<'_> {
             };
             if !agrees {
                 return Err(Code::StatusForbidden
-                    .because(format!("{field} is {}, but it must be {expected}", Quoted(value))));
+                    .because(format!("{field} is {}, but it must be {expected}", Quoted(value)))
+                    .into());
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ pub mod plain_names;
 pub mod retained;
 pub mod status;
 pub mod twins;
+pub mod waiting;
 
 use twins::By;
 
@@ -29,7 +30,7 @@ impl Evaluator<'_> {
     async fn resumes_own_target(self, write: Write<'_>) -> Answer<bool> {
         let Some(old) = write.old else { return Ok(false) };
         // Here no ownership can exist and nothing can be adopted, so a recorded ID is the controller's own.
-        if old.kind.target_type.is_none() || self.config.tenants.is_empty() {
+        if old.kind.target_type.is_none() || !self.config.checks_names_of(&old.kind) {
             return Ok(!write.new.has_pending_adoption());
         }
         Ok(!old.is_detached() && self.ownership(write.new).await?.is_some_and(|it| it.is_bound_to(old)))
@@ -90,13 +91,13 @@ impl Evaluator<'_> {
         }
         let is_restoring = status::is_restoring(write);
         if is_restoring {
-            self.check_mirrors(new, tenancy.deployment, &target)?;
+            self.check_mirrors(new, &tenancy.deployment, &target).await?;
         }
         let verdict = Verdict::warning(held::release_warning(new).filter(|_| undoes_detach(write)));
         if !new.manages() && !is_restoring {
             return Ok(verdict);
         }
-        let place = (tenancy.deployment, declared.target_type);
+        let place = (&*tenancy.deployment, declared.target_type);
         let ownership = Ownership::adopted(new, place, &target, &write.requester.username, self.now);
         let ownership = self.exclusive(write, ownership, &[By::Name, By::Id]).await?;
         // A held object owns nothing until it is released.
@@ -119,7 +120,7 @@ impl Evaluator<'_> {
             Verdict::warning(held::release_warning(new).filter(|_| new.missing_mirrors().next().is_some()));
         let deployment = self.deployment(new, Freshness::Fresh).await?;
         let ownership =
-            deployment.and_then(|it| Ownership::recorded(new, it, &write.requester.username, self.now));
+            deployment.and_then(|it| Ownership::recorded(new, &it, &write.requester.username, self.now));
         let Some(ownership) = ownership else { return Ok(verdict) };
         let ownership = self.exclusive(write, ownership, &[By::Name, By::Id]).await?;
         Ok(verdict.and(Verdict::claiming(ownership, true)))

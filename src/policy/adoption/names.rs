@@ -4,17 +4,25 @@ use super::twins::By;
 use crate::model::{
     Answer, Code, Declared, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable,
 };
-use crate::policy::{Checked, Effect, Evaluator, Tenancy, Verdict, Write, check_identity, deletion::guards};
+use crate::policy::{
+    Checked, Effect, Evaluator, Failure, Tenancy, Verdict, Write, check_identity, deletion::guards,
+};
 
 impl Evaluator<'_> {
     pub async fn check_name(self, write: Write<'_>) -> Verdict {
         let new = write.new;
         let is_checked =
-            !self.config.tenants.is_empty() && write.takes_a_name() && !new.has_pending_adoption();
+            self.config.checks_names_of(&new.kind) && write.takes_a_name() && !new.has_pending_adoption();
         let Some(declared) = is_checked.then(|| new.declared()).flatten() else { return Verdict::default() };
-        let conclude = |outcome| write.forgive_on_dry_run(outcome);
+        let conclude = |outcome| match outcome {
+            // The webhook checks the name again before it releases the object.
+            Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_waiting() => {
+                Verdict::warning([format!("it is held until its name can be checked, because {cause}")])
+            }
+            outcome => write.forgive_on_dry_run(outcome),
+        };
         match self.check_tenant(new, &declared).await {
-            Ok((tenancy, verdict)) if new.manages() => {
+            Ok((tenancy, verdict)) if new.manages() || new.is_waiting() => {
                 verdict.and(conclude(self.check_name_is_free(write, &tenancy, declared).await))
             }
             outcome => conclude(outcome.map(|(_, verdict)| verdict)),
@@ -28,7 +36,7 @@ impl Evaluator<'_> {
         declared: Declared,
     ) -> Checked<Verdict> {
         let new = write.new;
-        let target = self.coder.target_by_name(tenancy.deployment, &declared).await;
+        let target = self.coder.target_by_name(&tenancy.deployment, &declared).await;
         let target = self.or_offline_twin(target, new, Code::Exists).await?;
         if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
             return Ok(Verdict::default());
@@ -39,7 +47,7 @@ impl Evaluator<'_> {
 
         let ownership = match (&target, &twin, write.old) {
             (Some(it), None, None) => {
-                self.cluster.ownership(&Ownership::name_for(tenancy.deployment, target_type, it.id)).await?
+                self.cluster.ownership(&Ownership::name_for(&tenancy.deployment, target_type, it.id)).await?
             }
             _ => None,
         };
@@ -71,8 +79,8 @@ impl Evaluator<'_> {
 
     /// Without Coder, a twin that spells the name in the same way is the only reason that can be found to refuse it.
     pub async fn or_offline_twin<T>(self, answer: Answer<T>, object: &Object, code: Code) -> Checked<T> {
-        if matches!(answer, Err(Unavailable::Offline(_)))
-            && let Ok(Some(twin)) = self.twin(object, By::Name, |_| object.manages()).await
+        if matches!(answer, Err(Unavailable::Offline(_) | Unavailable::Starting(_)))
+            && let Ok(Some(twin)) = self.twin(object, By::Name, |_| object.holds_target()).await
         {
             let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
             let text = format!("{} is already declared by {twin}; choose another name", object.target_name());

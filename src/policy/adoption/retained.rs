@@ -3,7 +3,8 @@
 
 use super::twins::By;
 use crate::model::{
-    Answer, Code, Finding, Holder, Identity, Left, Mirror, Object, Ownership, Reference, TargetId,
+    Answer, Code, ControlPlane, Finding, Holder, Identity, Left, Mirror, Object, Ownership, Reference,
+    TargetId,
 };
 use crate::policy::{Evaluator, Freshness, Verdict, Write};
 
@@ -59,12 +60,17 @@ impl Evaluator<'_> {
         };
         let retains_an_aim = |it: &Ownership| {
             it.spec.holder.uid != new.uid
-                && deployment.is_none_or(|ours| ours == it.spec.target.deployment)
+                && deployment.as_ref().is_none_or(|ours| may_be_one_coder(ours, &it.spec.target.deployment))
                 && aims.iter().any(|(by, aim)| is_for(it, *by, aim))
                 && is_left_retained(it)
         };
         Ok(!self.cluster.ownerships(&retains_an_aim).await?.is_empty())
     }
+}
+
+/// A configured deployment may be a control plane's Coder, whose ownerships were written before it was configured.
+fn may_be_one_coder(a: &str, b: &str) -> bool {
+    a == b || ControlPlane::of_deployment(a).is_some() != ControlPlane::of_deployment(b).is_some()
 }
 
 /// The targets that a controller could reach for an object: the one that it declares, the one that its status names,

@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 
-use crate::model::{Answer, Mirror, Object, TargetId, TargetKey, TargetKeys, base_url};
-use crate::policy::{Evaluator, Freshness};
+use crate::model::{
+    Answer, ControlPlane, Mirror, Object, TargetId, TargetKey, TargetKeys, Unavailable, base_url,
+};
+use crate::policy::facts::WHICH_CONTROL_PLANE;
+use crate::policy::{Evaluator, Freshness, NoCoder};
 
 /// How two objects are compared.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +72,13 @@ impl Evaluator<'_> {
             candidates.extend(self.cluster.candidates(target_type, keys).await?);
         }
         candidates.retain(|other| !other.has_same_key(object));
+        // A control plane is a deployment for its own namespace alone, and thousands of namespaces may use one name.
+        if candidates.iter().any(|other| other.namespace != object.namespace)
+            && let Ok(Some(deployment)) = self.deployment(object, Freshness::Fresh).await
+            && ControlPlane::of_deployment(&deployment).is_some()
+        {
+            candidates.retain(|other| other.namespace == object.namespace);
+        }
         Ok(candidates)
     }
 
@@ -80,8 +90,20 @@ impl Evaluator<'_> {
         other: &Object,
         freshness: Freshness,
     ) -> Answer<Option<bool>> {
+        if has_same_references(object, other)
+            && object.namespace == other.namespace
+            && same_scope(object, other) == Some(true)
+        {
+            return Ok(Some(true));
+        }
         let ours = self.deployment(object, freshness).await?;
-        let share_a_coder = match (ours, self.deployment(other, Freshness::Cached).await?) {
+        // No request may wait for another namespace's control plane, or use its token.
+        let theirs = match (Evaluator { coder: &NoCoder, ..self }).deployment(other, Freshness::Cached).await
+        {
+            Err(Unavailable::Offline(WHICH_CONTROL_PLANE)) => None,
+            answer => answer?,
+        };
+        let share_a_coder = match (ours.as_deref(), theirs.as_deref()) {
             (Some(ours), Some(theirs)) => ours == theirs,
             _ if by == By::Id || has_same_references(object, other) => true,
             (ours, theirs) => {
@@ -94,7 +116,7 @@ impl Evaluator<'_> {
             // Coder is asked last, so that a DELETE depends on it as rarely as possible.
             (None, Some((deployment, declared))) => {
                 let spellings =
-                    TargetKey::spellings(&declared, &self.coder.scope(deployment, &declared).await?);
+                    TargetKey::spellings(&declared, &self.coder.scope(&deployment, &declared).await?);
                 Ok(Some(TargetKeys::of(other).name.is_some_and(|key| spellings.contains(&key))))
             }
             (answer, _) => Ok(answer),

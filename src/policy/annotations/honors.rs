@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::model::{
-    AUTO_DETACHED, Code, Deletion, Finalizer, Finding, Honor, Key, Object, Quoted, Reconcile, Source,
+    AUTO_DETACHED, Code, Deletion, Finalizer, Finding, HELD, Honor, Key, Object, Quoted, Reconcile, Source,
 };
 use crate::policy::keeping::comeback::forged_mark;
 use crate::policy::{Advice, Verdict, Write};
@@ -19,6 +19,10 @@ pub fn check_detached(Write { old, new, .. }: Write<'_>) -> Verdict {
     if old.is_some_and(|old| new.resumes.is_some() && new.resumes != old.resumes) {
         findings.push(forged_mark());
     }
+    if old.is_some_and(|old| new.wait.is_some() && old.wait.is_none()) {
+        let text = format!("only the webhook writes {HELD}; remove it and {} from the manifest", Key::Detach);
+        findings.push(Code::InvalidKey.because(text).firm());
+    }
     if !new.annotations.has_detach() {
         return findings.into_iter().collect();
     }
@@ -28,7 +32,7 @@ pub fn check_detached(Write { old, new, .. }: Write<'_>) -> Verdict {
         findings.push(Code::Conflict.at(Key::Detach, why));
     }
     if !new.annotations.retains()
-        && new.resumes.is_none()
+        && !new.is_held_by_webhook()
         && old.is_some_and(|old| !old.annotations.has_detach() || old.annotations.retains())
     {
         let text = format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);

@@ -18,7 +18,7 @@ impl Evaluator<'_> {
     /// Refuses to let a retained object go if its record could be in a namespace in which the webhook does not look.
     pub async fn guard_unseen_record(self, object: &Object) -> Checked {
         // An object that is held has never had its controller's finalizer, and so no record either.
-        let may_have_one = object.kind.cleanup_record.is_some() && object.resumes.is_none();
+        let may_have_one = object.kind.cleanup_record.is_some() && !object.is_held_by_webhook();
         if !may_have_one || !object.means_to_keep() || self.knows_operator_namespace(object).await? {
             return Ok(());
         }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     AUTO_DETACHED, Answer, AutoDetach, Control, DETACHED_AT, Finalizer, HELD, Key, LINGER_FINALIZER, MARKS,
-    Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret,
+    Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret, Wait,
 };
 use crate::policy::Evaluator;
 
@@ -63,7 +63,11 @@ pub enum Step {
     Store(Box<Ownership>),
     SetOwners(Box<Secret>, Vec<OwnerRef>),
     WriteStatus(Value),
-    /// Remove the hold from an object that has come back, so that its controller takes it up.
+    /// Delete an ownership whose successor under another deployment's name has taken over.
+    Remove(Box<Ownership>),
+    /// Say on a held object what it waits for.
+    Mark(Wait),
+    /// Remove the hold from an object, so that its controller takes it up.
     Lift,
     /// Nothing can be done until somebody mends what this says.
     Blocked(String),
@@ -88,7 +92,7 @@ pub fn gets_grace(object: &Object) -> bool {
     let (kind, lingers) = (&object.kind, object.has(Finalizer::Linger));
     let is_possible = kind.finalizer.is_some()
         // Its controller has never taken it up.
-        && object.resumes.is_none()
+        && !object.is_held_by_webhook()
         && !kind.cleans_up_without_finalizer()
         // The API server lets nobody add a finalizer to a terminating object.
         && (lingers || !object.terminating);
@@ -112,14 +116,22 @@ impl Evaluator<'_> {
             // Nothing in a terminating Namespace can be kept or come back.
             true => {
                 object.retains()
-                    && object.control() != Control::Resuming
+                    && object.control() != Control::Held
                     && !self.cluster.is_terminating(&object.namespace)
             }
-            false => is_at_rest && object.manages() && object.kind.secret.is_some(),
+            false => is_at_rest && object.manages(),
         };
         if is_at_rest && object.resumes.is_some() && !object.terminating {
             around.due = Some(self.next_step_of_comeback(object, stored).await?);
-        } else if is_keeping && !object.terminating && self.can_keep(object).await? {
+        } else if is_at_rest && object.is_waiting() && !object.terminating {
+            around.due = Some(self.next_step_of_wait(object).await?);
+        } else if is_keeping
+            && !object.terminating
+            && self
+                .can_keep(object)
+                .await
+                .or_else(|cause| object.annotations.consent().map(|_| false).ok_or(cause))?
+        {
             let keeping = self.keeping(object, is_leaving.then_some(stored)).await?;
             (around.due, around.secret) = (keeping.next_step(object), keeping.secret_fate(object));
         }
@@ -223,6 +235,7 @@ impl Step {
                 finalizers.retain(|it| *it != LINGER_FINALIZER);
                 annotations = MARKS.into_iter().map(|mark| (mark, Value::Null)).collect();
             }
+            Self::Mark(wait) => annotations[HELD] = wait.as_str().into(),
             Self::Lift => annotations = json!({ detach: null, RESUMING: null, HELD: null }),
             _ => {}
         }

@@ -6,24 +6,30 @@ use serde_json::Value;
 use super::needs::{Handover, secret_obstacle};
 use super::resumption::Remains;
 use crate::model::{
-    Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, Verification,
+    Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, Unavailable,
+    Verification,
 };
-use crate::policy::adoption::twins::By;
+use crate::policy::adoption::{twins::By, waiting};
 use crate::policy::annotations::honors::is_secret_out_of_reach;
 use crate::policy::steps::Step;
 use crate::policy::{
-    Checked, Effect, Evaluator, Freshness, Replacement, Verdict, Write, advice, check_identity,
+    Checked, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, advice, check_identity,
 };
 
 impl Evaluator<'_> {
-    /// The annotations that hold an object which comes back. They return on every write until the webhook lifts them.
+    /// The annotations that hold an object which comes back, or whose name cannot be checked yet. They return on every
+    /// write until the webhook lifts them.
     pub async fn hold(self, old: Option<&Object>, new: &Object) -> Mutation {
+        if let Some(wait) = old.filter(|old| old.is_waiting() && !old.terminating).and_then(|old| old.wait) {
+            return waiting::keep_holding(new, wait);
+        }
         let (id, adopted) = match old {
             Some(old) => (old.resumes.filter(|_| !old.terminating), None),
             None => match self.resumable(new).await {
                 Ok(Some((it, remains))) => (Some(it.spec.target.id), remains.object.annotations.adopt()),
+                Ok(None) => return self.hold_until_checked(new).await,
                 // Without an answer it is not held, and the validator refuses it.
-                Ok(None) | Err(_) => (None, None),
+                Err(_) => (None, None),
             },
         };
         let needs_detach = id.is_some() && new.kind.finalizer.is_some() && !new.annotations.has_detach();
@@ -79,38 +85,21 @@ impl Evaluator<'_> {
 
     /// Checks a CREATE that has the mark. It needs no right to adopt, because it takes nothing that was not its own.
     pub async fn check_comeback(self, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
-        let declared = new.declared().ok_or_else(forged_mark)?;
-        let (tenancy, verdict) = self.check_tenant(new, &declared).await?;
         let is_held = new.is_detached() || new.kind.finalizer.is_none();
-        let name = tenancy.ownership_name(new).filter(|_| is_held).ok_or_else(forged_mark)?;
-        let current = self.cluster.ownership(&name).await?.ok_or_else(forged_mark)?;
+        let current = self.ownership(new).await?.filter(|_| is_held).ok_or_else(forged_mark)?;
         let last = self.remains_for(new, &current).await?.map_err(|_| forged_mark())?.object;
         if current.spec.origin == Origin::Adopted && !new.annotations.retains() {
             self.check_requester(write, "end the \"retain\" of an adopted object").await?;
         }
-        let (target, or_give_up) = (new.target_name_and_id(), advice::free_ownership(&name));
-        let found = self.find(&tenancy, &declared, current.spec.target.id).await?;
-        let is_gone = match found.filter(|it| tenancy.covers(declared.target_type, &it.scope)) {
-            Some(found) => {
-                let with_fix = |it: Finding| {
-                    it.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", it.text))
-                };
-                check_identity(&declared, &found).map_err(with_fix)?;
-                false
+        let (verification, (verdict, is_gone)) = match self.find_resumed_target(new, &last, &current).await {
+            // A revert brings a control plane back together with its keys. The target is looked for before the hold ends.
+            Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_detached() => {
+                let warning = format!("it is held until its target can be checked, because {cause}");
+                (Verification::NotChecked, (Verdict::warning([warning]), false))
             }
-            // A controller that finds its target gone makes another, but not while it has a Secret.
-            None if last.secret().is_none()
-                && self.coder.target_by_name(tenancy.deployment, &declared).await?.is_none() =>
-            {
-                true
-            }
-            None => {
-                let text = format!(
-                    "it cannot be resumed, because this namespace's tenant no longer has {target}; {or_give_up}"
-                );
-                return Err(Code::NotFound.because(text).into());
-            }
+            outcome => (Verification::Checked, outcome?),
         };
+        let target = new.target_name_and_id();
         let effect = match last.replaced_field(new) {
             _ if is_gone => Effect::Create.into(),
             Some(field) if new.annotations.says_delete() => {
@@ -124,10 +113,40 @@ impl Evaluator<'_> {
         let mut ownership = Ownership { status: Default::default(), ..current };
         (ownership.spec.holder, ownership.spec.requested_by) =
             (Holder::of(new), write.requester.username.clone());
-        let ownership = self
-            .exclusive(write, ownership.verified(Verification::Checked, self.now), &[By::Name, By::Id])
-            .await?;
+        let ownership =
+            self.exclusive(write, ownership.verified(verification, self.now), &[By::Name, By::Id]).await?;
         Ok(verdict.and(effect).and(Verdict::claiming(ownership, true)))
+    }
+
+    /// Checks that the target is still the object's to resume. Returns `true` if it has gone and a new one will do.
+    async fn find_resumed_target(
+        self,
+        new: &Object,
+        last: &Object,
+        ownership: &Ownership,
+    ) -> Checked<(Verdict, bool)> {
+        let declared = new.declared().ok_or_else(forged_mark)?;
+        let (tenancy, verdict) = self.check_tenant(new, &declared).await?;
+        let or_give_up = advice::free_ownership(&ownership.name());
+        let found = self.find(&tenancy, &declared, ownership.spec.target.id).await?;
+        if let Some(found) = found.filter(|it| tenancy.covers(declared.target_type, &it.scope)) {
+            let with_fix =
+                |it: Finding| it.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", it.text));
+            check_identity(&declared, &found).map_err(with_fix)?;
+            return Ok((verdict, false));
+        }
+        // A controller that finds its target gone makes another, but not while it has a Secret.
+        if last.secret().is_none()
+            && self.coder.target_by_name(&tenancy.deployment, &declared).await?.is_none()
+        {
+            return Ok((verdict, true));
+        }
+        let text = format!(
+            "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \
+             the old one back; {or_give_up}",
+            new.target_name_and_id()
+        );
+        Err(Code::NotFound.because(text).into())
     }
 
     /// For a deletion without a review, in which nothing can be stored for resuming.
@@ -152,6 +171,13 @@ impl Evaluator<'_> {
                 "its target's ownership has gone or is another's; delete this object".into(),
             ));
         };
+        if ownership.unverified_reason().is_some() && held.is_detached() {
+            return match self.find_resumed_target(held, &remains.object, &ownership).await {
+                Ok(_) => Ok(Step::Store(ownership.verified(Verification::Checked, self.now).into())),
+                Err(Failure::Denied(finding)) => Ok(Step::Blocked(finding.text)),
+                Err(Failure::Unknown(cause)) => Err(cause),
+            };
+        }
         let secret = self.secret_of(&remains.object).await?;
         let step =
             remains.next_step(held, stored, secret.as_ref().filter(|it| it.is_kept_by(&ownership)), None);

@@ -175,8 +175,13 @@ impl Evaluator<'_> {
         {
             return Ok(Verdict::default());
         }
-        let Some(obstacle) = self.obstacle_to_keeping(object).await? else { return Ok(Verdict::default()) };
         let target = object.target_name();
+        let obstacle = match self.obstacle_to_keeping(object).await {
+            Ok(None) => return Ok(Verdict::default()),
+            Ok(Some(obstacle)) => obstacle,
+            Err(_) if object.annotations.consent().is_some() => "its Coder is unknown",
+            Err(cause) => return Err(cause.into()),
+        };
         let harm = format!(
             "its Secret cannot be kept, because {obstacle}, so deleting it would lose the credential of {target}"
         );

@@ -29,12 +29,17 @@ impl Evaluator<'_> {
         let Some(declared) = object.declared() else {
             return Ok(Some("the webhook cannot look its target up"));
         };
-        let tenancy = self.tenancy(object, Freshness::Fresh).await?;
         // A recorded ID gets an ownership in any case, but a name is looked up only inside the tenant.
-        let is_covered = tenancy.is_some_and(|tenancy| {
-            object.kind.id.is_some() || tenancy.covers_declared(&declared) != Some(false)
+        let is_covered = self.tenancy(object, Freshness::Fresh).await.map(|tenancy| {
+            tenancy.is_some_and(|it| object.kind.id.is_some() || it.covers_declared(&declared) != Some(false))
         });
-        Ok((!is_covered).then_some("no tenant entry covers it"))
+        // An ownership outlasts the control plane or the tenant entry under which it was written.
+        if is_covered == Ok(true)
+            || self.ownership(object).await?.is_some_and(|it| it.spec.holder.uid == object.uid)
+        {
+            return Ok(None);
+        }
+        is_covered.map(|_| Some("no tenant entry or control plane covers it"))
     }
 
     pub async fn can_keep(self, object: &Object) -> Answer<bool> {

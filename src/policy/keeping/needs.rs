@@ -74,7 +74,7 @@ impl Evaluator<'_> {
             return Ok(Some(format!("its control plane {name} has no URL yet; bring the control plane up")));
         }
         let (url, deployment) = (Quoted(&plane.url), self.deployment(object, Freshness::Fresh).await?);
-        let deployment = deployment.and_then(|it| self.config.deployments.get(it));
+        let deployment = deployment.and_then(|it| self.config.deployments.get(&it));
         Ok(match is_restore {
             true => deployment.is_some_and(|it| !it.is_at(&plane.url)).then(|| {
                 format!("its control plane {name} is at {url}, which is not its deployment's; if it is, add it to that deployment's aliases")

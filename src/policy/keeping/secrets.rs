@@ -17,6 +17,8 @@ pub struct Keeping {
     pub secret: Option<Secret>,
     /// Another Secret that the ownership still keeps, as after a move.
     pub former: Option<Secret>,
+    /// The ownership that it had before the tenant entries gave it another deployment.
+    pub superseded: Option<Ownership>,
     /// The consent on the object's control plane, or on its last one.
     pub control_plane_consent: Option<String>,
     /// What the ownership must say before the object is deleted. It is absent if that is not being asked for.
@@ -37,6 +39,7 @@ impl Evaluator<'_> {
             unstored: None,
             secret,
             former: None,
+            superseded: None,
             control_plane_consent: None,
             last_holder: None,
         };
@@ -44,15 +47,10 @@ impl Evaluator<'_> {
         if is_unreadable {
             return Ok(keeping);
         }
-        let may_be_outdated = |it: &Ownership| object.kind.id.is_none() && it.status.missing_since.is_some();
-        // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
-        if object.retains()
-            && (keeping.secret.is_some() || (leaving.is_some() && object.kind.secret.is_none()))
-            && keeping.ownership.as_ref().is_none_or(may_be_outdated)
-            // With consent, an object can go even if Coder has gone first.
-            && let Some(new) = self.new_ownership(object).await.or_else(|cause| object.annotations.consent().map(|_| None).ok_or(cause))?
-        {
-            let outdated = keeping.ownership.take().filter(|it| it.name() != new.name() && !it.is_released());
+        if let Some(new) = self.successor(object, &keeping, leaving.is_some()).await? {
+            let found = keeping.ownership.take();
+            let outdated =
+                found.clone().filter(|it| it.spec.target.id != new.spec.target.id && !it.is_released());
             match self.cluster.ownership(&new.name()).await? {
                 _ if outdated.is_some() => {
                     keeping.unstored = outdated.map(|it| it.released(Left::Retained, self.now))
@@ -60,11 +58,13 @@ impl Evaluator<'_> {
                 None => keeping.unstored = Some(new),
                 Some(current) if is_own(&current) => keeping.ownership = Some(current),
                 // A detached object takes no ownership from another.
-                Some(_) if !object.holds_target() => {}
-                Some(current) if current.is_released() || current.spec.holder.has_name_of(object) => {
+                Some(current)
+                    if object.holds_target()
+                        && (current.is_released() || current.spec.holder.has_name_of(object)) =>
+                {
                     keeping.unstored = Some(new.replacing(&current));
                 }
-                Some(_) => {}
+                Some(_) => keeping.ownership = found.filter(|it| it.spec.target.id == new.spec.target.id),
             }
         }
         let Some(ownership) = &keeping.ownership else { return Ok(keeping) };
@@ -77,6 +77,7 @@ impl Evaluator<'_> {
             keeping.former =
                 former.filter(|it| it.is_kept_by(ownership) && Some(&it.uid) != secret_uid.as_ref());
         }
+        keeping.superseded = self.superseded(object, ownership, secret_uid.as_deref()).await?;
         let known = ownership.status.kept_secret.as_ref().and_then(|it| it.control_plane_consent.clone());
         keeping.control_plane_consent = match leaving {
             None => {
@@ -90,6 +91,49 @@ impl Evaluator<'_> {
                 Some(LastHolder { object: Remains::of(object, json), namespace_uid, secret_uid });
         }
         Ok(keeping)
+    }
+
+    /// The ownership that the object should have in place of the one that was found, if any.
+    async fn successor(
+        self,
+        object: &Object,
+        found: &Keeping,
+        is_leaving: bool,
+    ) -> Answer<Option<Ownership>> {
+        if let Some(ownership) = found.ownership.as_ref().filter(|it| it.is_bound_to(object))
+            && let Ok(Some(deployment)) = self.deployment(object, Freshness::Fresh).await
+            && deployment != ownership.spec.target.deployment
+        {
+            return Ok(Some(ownership.moved_to(&deployment).bound_to(object, self.now)));
+        }
+        let may_be_outdated = |it: &Ownership| object.kind.id.is_none() && it.status.missing_since.is_some();
+        // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
+        let is_worth_one = found.secret.is_some() || (is_leaving && object.kind.secret.is_none());
+        if !(object.retains() && is_worth_one && found.ownership.as_ref().is_none_or(may_be_outdated)) {
+            return Ok(None);
+        }
+        // With consent, an object can go even if Coder has gone first.
+        self.new_ownership(object)
+            .await
+            .or_else(|cause| object.annotations.consent().map(|_| None).ok_or(cause))
+    }
+
+    /// The object's ownership of the same target under an earlier deployment's name, unless that keeps another Secret.
+    async fn superseded(
+        self,
+        object: &Object,
+        current: &Ownership,
+        secret_uid: Option<&str>,
+    ) -> Answer<Option<Ownership>> {
+        let is_superseded = |it: &Ownership| {
+            (it.spec.target.id, &it.spec.holder) == (current.spec.target.id, &current.spec.holder)
+                && it.spec.target.deployment != current.spec.target.deployment
+                && it.status.kept_secret.as_ref().is_none_or(|kept| Some(&*kept.uid) == secret_uid)
+        };
+        match self.cluster.ownerships_of(object).await?.iter().find(|it| is_superseded(it)) {
+            Some(cached) => Ok(self.cluster.ownership(&cached.name()).await?.filter(is_superseded)),
+            None => Ok(None),
+        }
     }
 
     pub async fn secret_of(self, object: &Object) -> Answer<Option<Secret>> {
@@ -106,12 +150,14 @@ impl Evaluator<'_> {
         let id = match object.kind.id {
             Some(_) => object.recorded_id.as_ref().and(object.id()),
             None => {
-                let target = self.coder.target_by_name(tenancy.deployment, &declared).await?;
+                let target = self.coder.target_by_name(&tenancy.deployment, &declared).await?;
                 target.filter(|it| tenancy.covers(declared.target_type, &it.scope)).map(|it| it.id)
             }
         };
-        let new = id.and_then(|id| Ownership::of_target(object, (tenancy.deployment, id), "", self.now));
-        Ok(new.map(|it| it.bound_to(object, self.now)))
+        let new = id.and_then(|id| Ownership::of_target(object, (&tenancy.deployment, id), "", self.now));
+        let Some(new) = new.map(|it| it.bound_to(object, self.now)) else { return Ok(None) };
+        // Coder has just been asked about a name. A recorded ID must get its ownership without waiting for Coder.
+        Ok(Some(if object.kind.id.is_none() { self.with_deployment_id(new).await } else { new }))
     }
 }
 
@@ -149,7 +195,12 @@ impl Keeping {
                 .into()
         });
         next.spec.last_holder = self.last_holder.clone().map(Box::new).or(next.spec.last_holder);
-        (next != *ownership).then(|| Step::Store(next.into()))
+        if next != *ownership {
+            return Some(Step::Store(next.into()));
+        }
+        let superseded =
+            self.superseded.clone().filter(|it| !own.is_some_and(|secret| secret.is_kept_by(it)));
+        superseded.map(|it| Step::Remove(it.into()))
     }
 
     pub fn secret_fate(&self, object: &Object) -> SecretFate {

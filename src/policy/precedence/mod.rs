@@ -4,8 +4,8 @@ pub mod inheritance;
 pub mod namespaces;
 
 use crate::model::{
-    Annotations, Applied, Code, Control, Deletion, Finalizer, Key, Mutation, Object, Policy, Quoted,
-    Reconcile, Source, Sources,
+    AUTO_DETACHED, Annotations, Applied, Code, Control, Deletion, Finalizer, Key, Mutation, Object, Policy,
+    Quoted, Reconcile, Source, Sources,
 };
 use crate::policy::{Advice, Checked, Evaluator, Freshness, Verdict, Write};
 use inheritance::{Inheritable, Inheritance, Stamp};
@@ -16,14 +16,12 @@ type Wanted<P> = Checked<Option<Stamp<P>>>;
 impl Evaluator<'_> {
     pub async fn mutate(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
         let mut hold = if applied.is_ours { Mutation::default() } else { self.hold(old, new).await };
-        if hold.annotations.is_empty() && hold.resumes.is_none() {
-            return self.stamp_policies(old, new, applied).await;
-        }
         let mut held = new.clone();
         hold.apply(&mut held);
         let mut mutation = self.stamp_policies(old, &held, applied).await;
         mutation.annotations.append(&mut hold.annotations);
-        Mutation { resumes: hold.resumes, ..mutation }
+        mutation.removed.append(&mut hold.removed);
+        Mutation { resumes: hold.resumes, wait: hold.wait, ..mutation }
     }
 
     async fn stamp_policies(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
@@ -34,9 +32,9 @@ impl Evaluator<'_> {
         let (old, annotations) = (old.map(|old| &old.annotations), &new.annotations);
         let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
 
-        let mut mutation =
-            Mutation { ends_auto_detach, warnings: inheritance.warnings, ..Mutation::default() };
+        let mut mutation = Mutation { warnings: inheritance.warnings, ..Mutation::default() };
         if ends_auto_detach {
+            mutation.removed.push(AUTO_DETACHED);
             mutation
                 .warnings
                 .push(format!("this counts as setting {}, so the object stays detached", Key::Detach));

@@ -1,17 +1,19 @@
 //! The tenant check, and finding a target by ID inside a tenant.
 
-use crate::model::{
-    Answer, Code, Declared, Labels, Object, Ownership, Quoted, Reference, Target, TargetId, Verification,
-};
+use std::iter::once;
+
+use serde_json::json;
+
+use crate::model::{Answer, Code, Declared, Labels, Object, Quoted, Reference, Target, TargetId, base_url};
 use crate::policy::{Checked, Evaluator, Failure, Freshness, Tenancy, Verdict};
 
 impl<'a> Evaluator<'a> {
     /// A check that passes may still have a warning, which is the verdict that comes with the tenancy.
     pub async fn check_tenant(self, object: &Object, declared: &Declared) -> Checked<(Tenancy<'a>, Verdict)> {
         let (tenancy, surely) = self.check_tenant_offline(object, declared).await?;
-        let unknown_url = self.check_control_plane(object, tenancy.deployment).await?;
+        let unknown_url = self.check_control_plane(object, &tenancy.deployment).await?;
         if surely
-            || tenancy.covers(declared.target_type, &self.coder.scope(tenancy.deployment, declared).await?)
+            || tenancy.covers(declared.target_type, &self.coder.scope(&tenancy.deployment, declared).await?)
         {
             return Ok((tenancy, Verdict::warning(unknown_url.map(|finding| finding.text))));
         }
@@ -24,9 +26,9 @@ impl<'a> Evaluator<'a> {
         object: &Object,
         declared: &Declared,
     ) -> Checked<(Tenancy<'a>, bool)> {
-        let labels = self.labels(&object.namespace, Freshness::Fresh).await?;
-        let tenancy =
-            Tenancy::of(self.config, object, &labels).ok_or_else(|| self.no_tenancy(object, &labels))?;
+        let Some(tenancy) = self.tenancy(object, Freshness::Fresh).await? else {
+            return Err(self.no_tenancy(object, &*self.labels(&object.namespace, Freshness::Fresh).await?));
+        };
         if declared.target_type.has_owner() && declared.owner.is_none() {
             let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
                         used; write a username or a UUID";
@@ -49,6 +51,27 @@ impl<'a> Evaluator<'a> {
             format!(
                 "no tenant entry covers namespace {namespace}; ask an administrator to {label}add one under `tenants`"
             )
+        } else if self.config.tenants_of(&object.namespace, labels).all(|tenant| tenant.deployment.is_none())
+        {
+            let kind = &object.kind;
+            match (&kind.url, &kind.control_plane) {
+                (Some(_), _) => format!(
+                    "{} leads to no control plane that this namespace may use, and the webhook calls no address that an \
+                     object names. Correct the URL, or {}",
+                    Quoted(&identity.url),
+                    self.values_that_cover(object, &identity.url, None)
+                ),
+                (None, Some(field)) => format!(
+                    "{field} is {}, which is no control plane that this namespace may use; correct it, or ask an \
+                     administrator to change `tenants`",
+                    Quoted(&identity.control_plane)
+                ),
+                (None, None) => format!(
+                    "a {} names no control plane, so its Coder is unknown; {}",
+                    kind.name,
+                    self.values_that_cover(object, "", None)
+                ),
+            }
         } else {
             let place = match object.kind.url {
                 Some(_) => format!("the URL {}", Quoted(&identity.url)),
@@ -62,6 +85,27 @@ impl<'a> Evaluator<'a> {
         Code::Tenant.because(text).into()
     }
 
+    /// The end of a sentence, with the chart values that put the object into a configured deployment at `url`.
+    pub fn values_that_cover(self, object: &Object, url: &str, control_plane: Option<&str>) -> String {
+        let (name, url) =
+            (&object.namespace, base_url(url).map_or("https://coder.example.com/".into(), String::from));
+        let mut entry = json!({ "namespaces": [name], "deployment": name });
+        match object.declared().and_then(|declared| declared.organization) {
+            Some(organization) => entry["organizations"] = json!([organization.text()]),
+            None => entry["deploymentWide"] = true.into(),
+        }
+        control_plane.into_iter().for_each(|plane| entry["controlPlane"] = plane.into());
+        // Setting `tenants` ends the default entry, which the other namespaces still need.
+        let default =
+            self.config.has_default_tenants.then(|| json!({ "namespaces": ["*"], "deploymentWide": true }));
+        let config = json!({ "deployments": { name: { "url": url } }, "tenants": Vec::from_iter(once(entry).chain(default)) });
+        let values =
+            json!({ "config": config, "tokens": { name: { "secretName": format!("{name}-token") } } });
+        format!(
+            "ask an administrator to put a Coder token into a Secret, and to add this to the chart's values: {values}"
+        )
+    }
+
     /// The live target with this ID, which may be another tenant's.
     pub async fn find(
         self,
@@ -72,22 +116,8 @@ impl<'a> Evaluator<'a> {
         let organizations: Vec<Reference> =
             declared.organization.iter().chain(tenancy.organizations()).cloned().collect();
         let target =
-            self.coder.target_by_id(tenancy.deployment, declared.target_type, id, &organizations).await?;
+            self.coder.target_by_id(&tenancy.deployment, declared.target_type, id, &organizations).await?;
         Ok(target.filter(|target| !target.deleting))
-    }
-
-    /// Checks a recorded target again. Without a holder, only whether it is still there.
-    pub async fn verify(self, ownership: &Ownership, holder: Option<&Object>) -> Answer<Verification> {
-        let owned = &ownership.spec.target;
-        let organization = owned.organization.as_deref().map(Reference::organization);
-        let found =
-            self.coder.target_by_id(&owned.deployment, owned.target_type, owned.id, organization.as_slice());
-        let Some(target) = found.await? else { return Ok(Verification::Missing) };
-        let Some(holder) = holder else { return Ok(Verification::Checked) };
-        let is_inside = self.tenancy(holder, Freshness::Cached).await?.is_some_and(|tenancy| {
-            tenancy.deployment == owned.deployment && tenancy.covers(owned.target_type, &target.scope)
-        });
-        Ok(if is_inside { Verification::Checked } else { Verification::LeftTenant })
     }
 }
 

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Key, Kind, Object, Quoted};
+use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Key, Kind, Object, Quoted, Requester};
+use crate::policy::adoption::status::has_controller;
 use crate::policy::{Checked, Evaluator, Verdict, Write};
 
 impl Evaluator<'_> {
@@ -17,6 +18,17 @@ impl Evaluator<'_> {
     /// Checks that the controller will call the deployment in which we check names. The URL is never called.
     /// One that belongs to no deployment cannot be decided, so its finding is returned for the caller to report.
     pub async fn check_control_plane(self, object: &Object, deployment: &str) -> Checked<Option<Finding>> {
+        if let Some((namespace, name)) = ControlPlane::of_deployment(deployment) {
+            let plane = self.cluster.control_plane(namespace, name).await?.unwrap_or_default();
+            let Some(why) = self.why_no_token(namespace, &plane) else { return Ok(None) };
+            let url = if object.identity.url.is_empty() { &*plane.url } else { &object.identity.url };
+            let text = format!(
+                "the webhook cannot check names in the Coder of control plane {}, because {why}. Change that, or {}",
+                Quoted(name),
+                self.values_that_cover(object, url, Some(name))
+            );
+            return Err(Code::Tenant.because(text).into());
+        }
         let Some(ControlPlane { url, .. }) =
             self.control_plane(object).await?.filter(|it| !it.url.is_empty())
         else {
@@ -39,6 +51,37 @@ impl Evaluator<'_> {
             );
             Err(Code::Tenant.because(text).into())
         }
+    }
+
+    /// Why the webhook will not have the operator's token for a control plane, however long it waits.
+    pub fn why_no_token(self, namespace: &str, plane: &ControlPlane) -> Option<&'static str> {
+        if !self.config.may_read_secrets_in(namespace) {
+            return Some("its namespace is not in `secretNamespaces`");
+        }
+        plane.is_access_disabled.then_some("it has spec.operatorAccess disabled")
+    }
+
+    /// The webhook calls the URL in a control plane's status with the token that the status names, so only a controller
+    /// may write either. While `controllers` is wrong, whoever may write that status counts as one.
+    pub async fn guard_access_fields(
+        self,
+        namespace: &str,
+        (old, new): (Option<&ControlPlane>, Option<&ControlPlane>),
+        requester: &Requester,
+    ) -> Checked {
+        let none = ControlPlane::default();
+        let (Some(new), old) = (new, old.unwrap_or(&none)) else { return Ok(()) };
+        if (&old.url, &old.token) == (&new.url, &new.token) || self.config.is_controller(&requester.username)
+        {
+            return Ok(());
+        }
+        let kind = Kind::unconfigured(ControlPlane::GROUP, ControlPlane::PLURAL, ControlPlane::KIND);
+        if !has_controller(self.config, self.cluster, &kind, namespace).await? {
+            return Ok(());
+        }
+        let text = "only the controller may change /status/url and /status/operatorTokenSecretRef, which decide where a \
+                    Coder token is sent; leave them out of the write, or add a controller's username to `controllers`";
+        Err(Code::StatusForbidden.because(text).into())
     }
 
     /// The object, with a kind that says whether its controller really honours `retain` under its control plane.

@@ -2,16 +2,21 @@
 
 pub mod check;
 pub mod control_plane;
+mod verification;
 
 use std::sync::Arc;
 
 use crate::config::{Config, Tenant};
-use crate::model::{Answer, Declared, Labels, Object, Ownership, Principal, Reference, Scope, TargetType};
+use crate::model::{
+    Answer, ControlPlane, Declared, Labels, Object, Ownership, Principal, Reference, Scope, TargetType,
+    base_url, is_dns_label,
+};
 use crate::policy::{Evaluator, Freshness};
 
-/// The entries that apply to one object. They all name the same deployment.
+/// The entries that apply to one object. They all stand for the same deployment.
 pub struct Tenancy<'a> {
-    pub deployment: &'a str,
+    /// A configured deployment's name, or that of a control plane as a deployment.
+    pub deployment: String,
     entries: Vec<&'a Tenant>,
 }
 
@@ -25,54 +30,108 @@ impl<'a> Evaluator<'a> {
     }
 
     pub async fn tenancy(self, object: &Object, freshness: Freshness) -> Answer<Option<Tenancy<'a>>> {
-        Ok(Tenancy::of(self.config, object, &*self.labels(&object.namespace, freshness).await?))
+        let labels = self.labels(&object.namespace, freshness).await?;
+        let tenancy = Tenancy::of(self.config, object, &labels);
+        if tenancy.is_some() || object.identity.url.is_empty() {
+            return Ok(tenancy);
+        }
+        let mut entries = self.config.tenants_of(&object.namespace, &labels);
+        if entries.all(|entry| entry.deployment.is_some() && entry.control_plane.is_none()) {
+            return Ok(None);
+        }
+        let name = self.control_plane_at(&object.namespace, &object.identity.url).await?;
+        Ok(name.and_then(|name| Tenancy::under(self.config, object, &labels, &name)))
+    }
+
+    /// The name of the control plane in a namespace to which a URL leads. The URL itself is never called.
+    async fn control_plane_at(self, namespace: &str, url: &str) -> Answer<Option<String>> {
+        let all = self.cluster.control_planes_in(namespace).await?;
+        if let Some(((_, name), _)) =
+            all.iter().find(|((_, name), plane)| plane.is_at((namespace, name), url))
+        {
+            return Ok(Some(name.clone()));
+        }
+        // The access URL may come from a Secret or a ConfigMap, and then only Coder knows it.
+        let mut outcome = Ok(None);
+        for ((_, name), plane) in &all {
+            if plane.access_url.is_some() || self.why_no_token(namespace, plane).is_some() {
+                continue;
+            }
+            match self.coder.build_info(&ControlPlane::deployment(namespace, name)).await {
+                Ok(info) if base_url(&info.access_url).is_ok_and(|own| base_url(url) == Ok(own)) => {
+                    return Ok(Some(name.clone()));
+                }
+                Ok(_) => {}
+                Err(cause) => outcome = Err(cause),
+            }
+        }
+        outcome
     }
 
     /// The deployment in which an object's target keys count.
-    pub async fn deployment(self, object: &Object, freshness: Freshness) -> Answer<Option<&'a str>> {
+    pub async fn deployment(self, object: &Object, freshness: Freshness) -> Answer<Option<String>> {
         Ok(self.tenancy(object, freshness).await?.map(|tenancy| tenancy.deployment))
     }
 
-    /// The CoderOwnership of the object's target, read fresh.
+    /// The CoderOwnership of the object's target, read fresh. If the object's deployment has none for its ID, one that
+    /// names the object will do: it may have been written under other tenant entries, or for a kind that records no ID.
     pub async fn ownership(self, object: &Object) -> Answer<Option<Ownership>> {
-        let Some(tenancy) = self.tenancy(object, Freshness::Fresh).await? else { return Ok(None) };
-        let mut names = Vec::from_iter(tenancy.ownership_name(object));
-        if object.kind.id.is_none() && object.kind.secret.is_some() {
-            let named_after_it = self.cluster.ownerships_of(object).await?;
-            names.extend(named_after_it.iter().filter(|it| it.is_bound_to(object)).map(|it| it.name()));
+        if object.kind.target_type.is_none() {
+            return Ok(None);
         }
-        for name in names {
-            if let Some(ownership) = self.cluster.ownership(&name).await? {
+        let tenancy = self.tenancy(object, Freshness::Fresh).await;
+        let known = tenancy.as_ref().ok().and_then(Option::as_ref);
+        if let Some(name) = known.and_then(|tenancy| tenancy.ownership_name(object))
+            && let Some(ownership) = self.cluster.ownership(&name).await?
+        {
+            return Ok(Some(ownership));
+        }
+        let mut own = self.cluster.ownerships_of(object).await?;
+        own.retain(|it| object.id() == Some(it.spec.target.id) || it.is_bound_to(object));
+        own.sort_by_key(|it| known.is_none_or(|tenancy| tenancy.deployment != it.spec.target.deployment));
+        for cached in own {
+            if let Some(ownership) = self.cluster.ownership(&cached.name()).await? {
                 return Ok(Some(ownership));
             }
         }
-        Ok(None)
+        tenancy.map(|_| None)
     }
 }
 
 impl<'a> Tenancy<'a> {
-    /// Returns `None` if no entry matches the object, or if those that match name two deployments. `labels` are
-    /// those of its Namespace.
+    /// As much as the configuration decides, which leaves out an object that reaches a control plane by a URL. `labels`
+    /// are those of its Namespace.
     pub fn of(config: &'a Config, object: &Object, labels: &Labels) -> Option<Self> {
-        let identity = &object.identity;
-        let is_at_url = |tenant: &Tenant| {
-            object.kind.url.is_none()
-                || config.deployments.get(&tenant.deployment).is_some_and(|it| it.is_at(&identity.url))
-        };
-        let entries: Vec<&Tenant> = config
+        Self::under(config, object, labels, &object.identity.control_plane)
+    }
+
+    /// Returns `None` if no entry matches the object, or if those that match name two deployments.
+    pub fn under(config: &'a Config, object: &Object, labels: &Labels, control_plane: &str) -> Option<Self> {
+        let (mut entries, own): (Vec<&Tenant>, Vec<&Tenant>) = config
             .tenants_of(&object.namespace, labels)
-            .filter(|tenant| {
-                tenant.control_plane.as_ref().is_none_or(|name| **name == *identity.control_plane)
-            })
-            .filter(|tenant| is_at_url(tenant))
-            .collect();
-        let deployment = entries.first()?.deployment.as_str();
-        entries.iter().all(|entry| entry.deployment == deployment).then_some(Self { deployment, entries })
+            .filter(|tenant| tenant.control_plane.as_ref().is_none_or(|name| name == control_plane))
+            .partition(|tenant| tenant.deployment.is_some());
+        // An entry with a deployment wins over one without.
+        if entries.is_empty() {
+            // Both names go into an ownership's, and a control plane with any other name gets no Service.
+            let is_possible =
+                !own.is_empty() && is_dns_label(control_plane) && is_dns_label(&object.namespace);
+            let deployment =
+                is_possible.then(|| ControlPlane::deployment(&object.namespace, control_plane))?;
+            return Some(Self { deployment, entries: own });
+        }
+        entries.retain(|tenant| {
+            let deployment = tenant.deployment.as_ref().and_then(|name| config.deployments.get(name));
+            object.kind.url.is_none() || deployment.is_some_and(|it| it.is_at(&object.identity.url))
+        });
+        let deployment = entries.first()?.deployment.clone()?;
+        let agree = entries.iter().all(|entry| entry.deployment.as_ref() == Some(&deployment));
+        agree.then_some(Self { deployment, entries })
     }
 
     /// The name of the CoderOwnership for the object's ID, whether or not one exists.
     pub fn ownership_name(&self, object: &Object) -> Option<String> {
-        Some(Ownership::name_for(self.deployment, object.kind.target_type?, object.id()?))
+        Some(Ownership::name_for(&self.deployment, object.kind.target_type?, object.id()?))
     }
 
     /// Whether an entry covers what is declared, or `None` if that depends on what the names resolve to.
@@ -109,12 +168,12 @@ impl<'a> Tenancy<'a> {
                 return entry.deployment_wide;
             }
             let owners = entry.owners.as_ref().filter(|_| target_type.has_owner());
-            entry.organizations.iter().any(&is_organization)
+            entry.organizations.as_ref().is_none_or(|listed| listed.iter().any(&is_organization))
                 && owners.is_none_or(|it| it.iter().any(&is_owner))
         })
     }
 
     pub fn organizations(&self) -> impl Iterator<Item = &Reference> {
-        self.entries.iter().flat_map(|entry| &entry.organizations)
+        self.entries.iter().flat_map(|entry| entry.organizations.iter().flatten())
     }
 }

@@ -140,7 +140,9 @@ fn the_hold_stays_through_every_write_until_the_control_plane_is_back_at_its_url
         site.team.apply(&kept.manifest).ok();
         await_event(&site.team, &["is not resumed yet", "has no URL yet"]);
         site.team.create(&object("CoderControlPlane", "coder", json!({}))).ok();
-        let set_url = |url: &str| kept.admin.set_status("CoderControlPlane", "coder", json!({ "url": url }));
+        let set_url = |url: &str| {
+            kept.admin.by(CONTROLLER).set_status("CoderControlPlane", "coder", json!({ "url": url }))
+        };
         set_url(&format!("{}/", world.coder.url)).ok();
         await_event(&site.team, &["is not resumed yet", "would replace the target"]);
 

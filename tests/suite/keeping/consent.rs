@@ -157,36 +157,30 @@ fn a_namespace_with_a_kept_secret_goes_only_with_consent_and_then_by_itself() {
 
 #[test]
 fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
-    for world in [&*OPERATOR_WORLD, &*WORLD] {
-        for generation in Generation::BOTH {
-            let (mut site, name) = (Site::new(world, generation, LOCKED), unique("key"));
-            let id = world.coder.add("provisioner-key", &name, "acme");
-            site.team.create(&provisioner(&name)).refused("exists").says(&id).says(ALLOW_LOSS);
-            let adopting = provisioner(&name).with(ADOPT, &id);
-            site.team
-                .create(&adopting)
-                .refused("would-delete")
-                .says(ALLOW_LOSS)
-                .says("delete the key in Coder");
-            site.team
-                .by(EDITOR)
-                .create(&adopting.clone().with(ALLOW_LOSS, "no backup"))
-                .refused("adopt-forbidden");
+    under_both_generations(|world, generation| {
+        let (mut site, name) = (Site::new(world, generation, LOCKED), unique("key"));
+        let id = world.coder.add("provisioner-key", &name, "acme");
+        site.team.create(&provisioner(&name)).refused("exists").says(&id).says(ALLOW_LOSS);
+        let adopting = provisioner(&name).with(ADOPT, &id);
+        site.team.create(&adopting).refused("would-delete").says(ALLOW_LOSS).says("delete the key in Coder");
+        site.team
+            .by(EDITOR)
+            .create(&adopting.clone().with(ALLOW_LOSS, "no backup"))
+            .refused("adopt-forbidden");
 
-            let file = world.plane.folder.write(&format!("{name}.json"), provisioner(&name).to_string());
-            let adopt = format!("adopt {} --allow-loss lost", file.display());
-            site.team.apply(&world.cli(&adopt).ok().out).ok().says("this replaces");
+        let file = world.plane.folder.write(&format!("{name}.json"), provisioner(&name).to_string());
+        let adopt = format!("adopt {} --allow-loss lost", file.display());
+        site.team.apply(&world.cli(&adopt).ok().out).ok().says("this replaces");
+        site.operator.settle();
+        if generation == Generation::Today {
+            world.coder.change(&id, |it| it.deleted = true);
             site.operator.settle();
-            if generation == Generation::Today {
-                world.coder.change(&id, |it| it.deleted = true);
-                site.operator.settle();
-            }
-            let stored = site.team.get(KEY, &name);
-            assert!(!world.coder.has(&id) && world.coder.has(recorded_id(&stored)));
-            assert_eq!(stored.annotation(DELETION), "retain");
-            assert!(site.team.get("Secret", stored.text("status/secretRef/name"))["data"].is_object());
         }
-    }
+        let stored = site.team.get(KEY, &name);
+        assert!(!world.coder.has(&id) && world.coder.has(recorded_id(&stored)));
+        assert_eq!(stored.annotation(DELETION), "retain");
+        assert!(site.team.get("Secret", stored.text("status/secretRef/name"))["data"].is_object());
+    });
 }
 
 #[test]

@@ -70,7 +70,11 @@ impl<'a> Kept<'a> {
     }
 
     pub fn ownership(&self) -> Value {
-        self.world.ownership(if self.kind == KEY { "provisioner-key" } else { "workspace-proxy" }, &self.id)
+        let of = if self.kind == KEY { "provisioner-key" } else { "workspace-proxy" };
+        let is_configured = self.world.values.lock()["config"]["tenants"].is_array();
+        let deployment =
+            if is_configured { "prod".to_owned() } else { format!("coder.{}", self.admin.namespace) };
+        self.admin.get("CoderOwnership", &format!("{deployment}.{of}.{}", self.id))
     }
 
     pub fn keepers(&self) -> Vec<String> {

@@ -68,7 +68,7 @@ fn play(world: &World, generation: Generation, damages: &[Damage]) -> bool {
             }
             Damage::Url(suffix) => {
                 let url = suffix.map(|it| format!("{}{it}", world.coder.url));
-                site.team.set_status("CoderControlPlane", "coder", json!({ "url": url })).ok();
+                site.team.by(CONTROLLER).set_status("CoderControlPlane", "coder", json!({ "url": url })).ok();
             }
             Damage::Held(size) => {
                 let tags = size.map(|it| json!({ "size": it }));

@@ -99,6 +99,7 @@ fn a_key_waits_for_its_control_plane_and_then_gets_its_url() {
     assert_stays_held(world, &mut site, &kept.name, &backup, "has no URL yet");
     add_control_plane(&site.team, &world.coder);
     site.team
+        .by(CONTROLLER)
         .set_status("CoderControlPlane", "coder", json!({ "url": format!("{}/", world.coder.url) }))
         .ok();
     site.operator.settle();

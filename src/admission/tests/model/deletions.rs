@@ -86,6 +86,7 @@ impl Model<'_> {
             match step {
                 Step::Done => return true,
                 Step::Blocked(_) => return false,
+                Step::Remove(ownership) => drop(sim.cluster.ownerships.remove(&ownership.name())),
                 Step::Store(ownership) => sim.store_ownership(*ownership),
                 Step::SetOwners(secret, owners) => {
                     let secret = self.stage.others.get_mut(&("Secret".into(), secret.name)).unwrap();

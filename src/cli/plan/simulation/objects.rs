@@ -33,7 +33,7 @@ impl<'a> Simulation<'a> {
             && let Ok(Some(deployment)) =
                 self.evaluator(self.config.mode).deployment(&object, Freshness::Cached).await
         {
-            let ownership = Ownership::recorded(&object, deployment, "", Timestamp::now());
+            let ownership = Ownership::recorded(&object, &deployment, "", Timestamp::now());
             self.cluster.ownerships.extend(ownership.map(|it| (it.name(), it)));
         }
         self.cluster.store(object);

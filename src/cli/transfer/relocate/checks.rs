@@ -1,6 +1,6 @@
 //! What `move` makes sure of before it changes anything.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::TryStreamExt;
 
 use super::{Journal, Move};
@@ -22,13 +22,11 @@ impl Move<'_> {
             self.to.namespace,
             self.to
         );
-        let evaluator = Evaluator::without_coder(config, &live);
-        let deployment = evaluator.deployment(&source, Freshness::Fresh).await?.context(
-            "no tenant entry covers it, so the copy could not adopt its target; add one under `tenants`",
-        )?;
+        // Whether the destination's Coder has the target is for the webhook to say, in the rehearsal.
+        let deployment = Evaluator::without_coder(config, &live).deployment(object, Freshness::Fresh).await;
         ensure!(
-            evaluator.deployment(object, Freshness::Fresh).await? == Some(deployment),
-            "namespace {} is not in its deployment, {deployment}",
+            deployment != Ok(None),
+            "no tenant entry or control plane covers it in namespace {}, so the copy could not adopt its target",
             object.namespace
         );
         let siblings =

@@ -4,6 +4,7 @@ mod checks;
 mod journal;
 
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use journal::Journal;
@@ -15,11 +16,11 @@ use super::dump::{Dump, without};
 use super::resume::Backup;
 use crate::cli::connect::{self, Release};
 use crate::cli::kubeconfig::Kubeconfig;
-use crate::cli::output::progress;
+use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
-use crate::cluster::{WriteOutcome, is_name};
+use crate::cluster::{MAX_STEPS, WriteOutcome, is_name};
 use crate::model::deployers::{DEPLOYERS, HELM_NAMESPACE, HELM_RELEASE};
-use crate::model::{Key, MARKS, Object, Quoted};
+use crate::model::{Answer, Key, MARKS, Object, Ownership, Quoted, Unavailable};
 use crate::policy::steps::{Occasion, Step};
 use crate::policy::{ClusterFacts, Evaluator, is_secret_out_of_reach, resumption};
 
@@ -202,7 +203,34 @@ impl Move<'_> {
         );
         step();
         self.delete_source(&source, &journal).await?;
+        if let Err(cause) = self.remove_old_ownership(&source).await {
+            notice(&format!(
+                "the old namespace may still keep a copy of the Secret; have an administrator delete the old object's \
+                 CoderOwnership: {cause}"
+            ));
+        }
         self.delete_journal().await
+    }
+
+    /// After a move to another control plane the target has an ownership under each. The old one would keep a copy of the
+    /// Secret, and let the old object come back as a second manager of the target.
+    async fn remove_old_ownership(&self, source: &Object) -> Answer<()> {
+        let live = self.transfer.cluster.live();
+        if self.from.namespace == self.to.namespace {
+            return Ok(());
+        }
+        for _ in 0..MAX_STEPS {
+            let ownerships = live
+                .ownerships(&|it| it.spec.holder.uid == source.uid || it.spec.holder.has_name_of(&self.to))
+                .await?;
+            let (old, new): (Vec<_>, Vec<_>) =
+                ownerships.iter().partition(|it| it.spec.holder.uid == source.uid);
+            let is_taken_over =
+                |old: &&Arc<Ownership>| new.iter().any(|new| new.spec.target.id == old.spec.target.id);
+            let Some(ownership) = old.into_iter().find(is_taken_over) else { return Ok(()) };
+            live.remove_ownership(ownership).await?;
+        }
+        Err(Unavailable::Failed("other writes keep changing it".into()))
     }
 
     /// Waits until the old object's controller has stopped and has left no cleanup record.

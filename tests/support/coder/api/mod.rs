@@ -29,13 +29,22 @@ pub struct Data {
     /// RBAC resources that the webhook's token may not read, whatever its roles.
     pub hidden: Vec<&'static str>,
     pub version: &'static str,
+    /// A new database has another.
+    pub deployment_id: String,
+    pub access_url: String,
 }
 
 impl Data {
     /// With the organizations `coder` (the default), `acme` and `globex`, and the users `alice` and `bob`.
     pub fn new() -> Self {
-        let mut data =
-            Self { items: Vec::new(), rights: Rights::OWNER, hidden: Vec::new(), version: "v2.35.1" };
+        let mut data = Self {
+            items: Vec::new(),
+            rights: Rights::OWNER,
+            hidden: Vec::new(),
+            version: "v2.35.1",
+            deployment_id: uuid::Uuid::new_v4().to_string(),
+            access_url: "https://coder.example.com".into(),
+        };
         data.add("organization", "coder", "").extra = json!({ "is_default": true });
         for (of, name) in
             [("organization", "acme"), ("organization", "globex"), ("user", "alice"), ("user", "bob")]

@@ -99,6 +99,11 @@ impl<'a> View<'a> {
         };
         let item = match *path {
             ["organizations", organization] => Some(self.organization(organization)?),
+            ["buildinfo"] => {
+                return Ok(
+                    json!({ "deployment_id": self.state.deployment_id, "dashboard_url": self.state.access_url }),
+                );
+            }
             ["users", user] => Some(self.user(user)?),
             ["templates", id] => Some(self.by_id("template", id)?),
             ["groups", id] => Some(self.by_id("group", id)?),

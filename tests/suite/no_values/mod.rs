@@ -1,0 +1,31 @@
+//! The chart with no values, in which each control plane is its own deployment. Each test ends by looking at Coder.
+
+mod commands;
+mod first_sync;
+mod isolation;
+mod promise;
+mod records;
+
+use crate::keeping::{Kept, await_event, locked_site};
+use crate::prelude::*;
+use crate::support::coder::Coder;
+use crate::support::manager::Manager;
+
+const CONTROL_PLANE: &str = "CoderControlPlane";
+const HELD: &str = "lifecycle.coder.com/held";
+
+fn under_both_generations(test: impl Fn(&'static World, Generation) + Sync) {
+    at_once(2, |n| test(&PLAIN_WORLD, Generation::BOTH[n]));
+}
+
+/// A locked namespace whose control plane is yet to be created.
+fn bare_site(world: &World, generation: Generation) -> Site {
+    let team = world.namespace("team", LOCKED).by(EDITOR);
+    Site { operator: Manager::new(generation, &[&team]), team }
+}
+
+/// A locked namespace whose control plane runs a Coder of its own.
+fn site_with_own_coder(world: &World, generation: Generation) -> (Site, Coder) {
+    let coder = Coder::start();
+    (Site::at(world.namespace("team", LOCKED), &coder, generation), coder)
+}
