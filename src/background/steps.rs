@@ -1,11 +1,12 @@
 //! Takes the steps that no review is waiting for. It finishes a deletion that is under way, undoes one that was refused,
-//! and prepares the objects of a terminating Namespace. It also keeps Secrets, and releases held objects.
+//! and prepares the objects of a terminating Namespace. It also raises objects to `retain`, keeps Secrets,
+//! and releases held objects.
 //! Every replica runs this, because none of it can wait for an election, and each write is conditional on what was read.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join5;
+use futures::future::{join, join5};
 use jiff::Timestamp;
 
 use super::queue::Queue;
@@ -14,7 +15,7 @@ use crate::coder::Coder;
 use crate::config::Config;
 use crate::model::{Hold, Holder, Object, ObjectKey};
 use crate::policy::steps::{Occasion, Step, Surroundings, next_step};
-use crate::policy::{Evaluator, Tenancy};
+use crate::policy::{Evaluator, Freshness, Tenancy, may_be_raised};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// An object that records no ID does not change when its controller makes its Secret anew, so it is looked at this often.
@@ -54,9 +55,14 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
         }
         take_steps(object).await.or(is_polled.then_some(RECHECK))
     };
+    let raise = |key: ObjectKey| async move {
+        let (object, live) = (cache.object(&key)?, cluster.live());
+        Evaluator::without_coder(config, &live).due_retain(&object, Freshness::Cached).await?;
+        take_steps(object).await
+    };
     // The review of an undo may wait for Coder, so those have a queue of their own.
     let ((leaving, due_leaving), (staying, due_staying)) = (Queue::new(), Queue::new());
-    let (keeping, due_keeping) = Queue::new();
+    let ((keeping, due_keeping), (raising, due_raising)) = (Queue::new(), Queue::new());
     // Deletions must not wait for the ownerships to be read, so the first look for these comes separately.
     let moved = async {
         cache.wait_until_synced(None).await;
@@ -68,6 +74,9 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
         let (mut changes, mut objects, mut has_changed) = (cache.changes(), cache.all_objects(), false);
         loop {
             for object in objects {
+                if may_be_raised(config, &object) {
+                    raising.add(object.key());
+                }
                 if is_being_deleted(&object) {
                     if object.terminating || is_doomed(&object) { &leaving } else { &staying }
                         .add(object.key());
@@ -76,15 +85,25 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
                 }
             }
             (objects, has_changed) = match changes.recv().await {
-                Ok(Change::Object { old, new }) => (Vec::from_iter(new), old.is_some()),
+                Ok(Change::Object { old, new }) => {
+                    if let Some((old, owner)) = old.as_ref().zip(new.as_ref())
+                        && owner.retains()
+                        && !old.retains()
+                    {
+                        let owned = cache.objects_in(&owner.namespace).into_iter();
+                        let owned = owned.filter(|it| it.owners.iter().any(|it| it.uid == owner.uid));
+                        owned.for_each(|it| raising.add(it.key()));
+                    }
+                    (Vec::from_iter(new), old.is_some())
+                }
                 Ok(Change::Namespace(name)) => (cache.objects_in(&name), false),
                 Err(_lagged) => (cache.all_objects(), false),
             };
         }
     };
     join5(
-        watch,
-        moved,
+        join(watch, moved),
+        raising.run(due_raising, CONCURRENCY, raise),
         leaving.run(due_leaving, CONCURRENCY, delete),
         staying.run(due_staying, CONCURRENCY, delete),
         keeping.run(due_keeping, CONCURRENCY, keep),

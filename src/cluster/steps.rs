@@ -123,6 +123,7 @@ impl Live<'_> {
                     .write("write its status", api.patch_status(&object.name, &self.cluster.patch, &patch))
                     .await;
             }
+            Step::Raise => "raise its deletion policy",
             Step::Lift => "release it",
             Step::Mark(_) => "mark it",
             Step::Undo => "undo the detach",

@@ -43,6 +43,7 @@ use jiff::Timestamp;
 pub use keeping::{needs, resumption};
 pub use precedence::inheritance::Stamp;
 pub use precedence::namespaces::check_namespace_annotations;
+pub use precedence::raising::may_be_raised;
 pub use tenancy::Tenancy;
 pub use verdict::Verdict;
 use verdict::{Checked, Failure};

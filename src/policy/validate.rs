@@ -14,6 +14,8 @@ impl Evaluator<'_> {
         {
             return Effect::None.into();
         }
+        let raised = self.raised_for_replacement(write).await;
+        let write = raised.as_ref().map_or(write, |[old, new]| Write { old: Some(old), new, ..write });
         // If the control plane cannot be read, the object's DELETE is still guarded.
         let actual = if write.status_only { None } else { self.with_actual_honors(write.new).await.ok() };
         let verdict = self.run_checks(Write { new: actual.as_deref().unwrap_or(write.new), ..write }).await;

@@ -163,7 +163,8 @@ impl Review {
         if hook == Hook::Mutate {
             let review = Self::read::<false>(config, hook, json)?;
             match &review.subject {
-                Subject::Stamp { old: Some(old), new, .. } if needs_manifest(old, new) => {}
+                Subject::Stamp { old: Some(old), new, applied, .. }
+                    if applied.is_ours || needs_manifest(old, new) => {}
                 // Its identity fields decide whether it is held.
                 Subject::Stamp { old: None, .. } => {}
                 _ => return Ok(review),

@@ -65,12 +65,15 @@ fn audit_pages_through_a_namespace_and_lists_what_was_retained() {
     team.delete("Template", "gone").ok();
     WORLD.await_condition(("template", &id), "Bound", "False");
     for n in 0..260 {
-        team.create(&object("CoderWorkspaceProxy", &format!("proxy-{n}"), json!({}))).ok();
+        team.create(
+            &object("CoderWorkspaceProxy", &format!("proxy-{n}"), json!({})).with(DELETION, "delete"),
+        )
+        .ok();
     }
     let audit = format!("audit -n {}", team.namespace);
     WORLD.cli(&audit).ok().says(&id).says("260 governed objects: 0 findings, 1 retained target");
 
-    WORLD.admin.annotate("Namespace", &team.namespace, DELETION, "retain").ok();
+    WORLD.admin.patch("Namespace", &team.namespace, namespace(&team.namespace, LOCKED)).ok();
     WORLD
         .cli(&audit)
         .exits(1)
@@ -140,8 +143,8 @@ fn a_viewer_runs_explain_and_audit_and_learns_nothing_of_another_tenant() {
     let (ours, elsewhere, name) =
         (world.namespace("team-a", &[]), world.namespace("team-a", &[]), unique("viewed"));
     ours.create(&finalized_provisioner(&name).with(DELETION, "retain")).ok();
-    ours.create(&template("lax").set("spec/name", unique("lax"))).ok();
-    world.admin.annotate("Namespace", &ours.namespace, DELETION, "retain").ok();
+    ours.create(&template("lax").set("spec/name", unique("lax")).with(DELETION, "delete")).ok();
+    world.admin.patch("Namespace", &ours.namespace, namespace(&ours.namespace, LOCKED)).ok();
     ours.by_admin().kubectl("create rolebinding view --clusterrole=view --user=viewer").ok();
     eventually("the status is there", || ours.by("viewer").kubectl("get lifecyclestatus default").is_ok());
     let kubeconfig = world.plane.kubeconfig_of("viewer");
@@ -184,13 +187,16 @@ fn fix_raises_what_can_be_raised_and_lowers_nothing() {
     };
     let audit = |flags: &str| WORLD.cli(&format!("audit -n {} {flags}", team.namespace));
     WORLD.admin.annotate("Namespace", &team.namespace, DELETION, "retain").ok();
-    audit("--fix --dry-run").exits(1).says("Template/inherits: would get coder.com/deletion-policy=retain");
-    assert_eq!(stamps(), ["delete", "delete", "retain"]);
-    assert_eq!(audit("--fix -o json").ok().json()["fixes"].as_array().unwrap().len(), 2);
+    eventually("the webhook has raised what is inherited", || audit("-o json").is_ok());
     assert_eq!(stamps(), ["retain", "delete", "retain"]);
-    WORLD.admin.annotate("Namespace", &team.namespace, DELETION, "delete").ok();
+    WORLD.admin.annotate("Namespace", &team.namespace, LOCKS, "deletion-policy").ok();
+    audit("--fix --dry-run").exits(1).says("Template/chose: would get coder.com/deletion-policy=retain");
+    assert_eq!(stamps(), ["retain", "delete", "retain"]);
+    assert_eq!(audit("--fix -o json").ok().json()["fixes"].as_array().unwrap().len(), 1);
+    assert_eq!(stamps(), ["retain"; 3]);
+    WORLD.admin.patch("Namespace", &team.namespace, json!({}).with(DELETION, "delete")).ok();
     audit("--fix").ok().never_says("got");
-    assert_eq!(stamps(), ["retain", "delete", "retain"]);
+    assert_eq!(stamps(), ["retain"; 3]);
 
     // A provisioner's controller ignores `observe`, so its finding has to stay.
     let locked = namespace(

@@ -108,7 +108,8 @@ fn deleting_one_twin_does_not_take_the_key_that_the_other_retains() {
 fn a_lock_covers_the_objects_that_were_there_before_it() {
     for generation in Generation::BOTH {
         let (site, name) = (&mut Site::new(&WORLD, generation, &[]), unique("key"));
-        let (id, space) = (site.provision(&provisioner(&name)), site.team.namespace.clone());
+        let (id, space) =
+            (site.provision(&provisioner(&name).with(DELETION, "delete")), site.team.namespace.clone());
         let locked = WORLD
             .admin
             .kubectl(&format!("annotate namespace {space} {DELETION}=retain {LOCKS}=deletion-policy"));

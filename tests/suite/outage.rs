@@ -108,13 +108,13 @@ fn with_no_replica_only_what_needs_a_guard_is_blocked_and_uninstalling_ends_that
     });
     team.create(&adopter("rival", &target, &id)).refused("already-owned");
     admin.within("default").create(&object("Workspace", "a", json!({}))).refused("invalid-namespace");
+    eventually("it is raised", || team.get("Template", "unstamped").annotation(DELETION) == "retain");
     let audit = world.cli("audit -A -o json").exits(1).json();
     let found: Vec<_> =
         audit["findings"].as_array().unwrap().iter().map(|it| (it.text("name"), it.text("code"))).collect();
     for expected in [
         ("default", "invalid-value"),
         ("typo", "invalid-value"),
-        ("unstamped", "less-safe"),
         ("twin-1", "exists"),
         ("unchecked", "unverified"),
     ] {

@@ -270,18 +270,6 @@ fn a_change_to_a_charts_values_is_a_blind_spot_and_a_base_inside_the_head_is_kep
 }
 
 #[test]
-fn a_retain_that_is_only_inherited_is_not_taken_for_granted() {
-    let plan = |annotations, key: Value| {
-        let space = namespace("team-a", annotations);
-        plan_offline(&documents([space.clone(), key]), &documents([space]), &[])
-    };
-    let doubt = "if it is older than that default";
-    plan(RETAINING, template("a")).ok().says("1 to keep").says(doubt);
-    plan(LOCKED, template("a")).ok().says("1 to keep").never_says(doubt);
-    plan(RETAINING, template("a").with(DELETION, "retain")).ok().says("1 to keep").never_says(doubt);
-}
-
-#[test]
 fn an_annotated_object_of_another_kind_gets_the_same_answer_as_from_check() {
     let retained = |it: Value| it.with(DELETION, "retain").to_string();
     let unknown = retained(template("a").set("kind", "Widget"));

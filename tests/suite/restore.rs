@@ -227,7 +227,9 @@ fn restore_as_velero(team: &Api, item: &Value) {
         manifest = manifest.with(DETACH, "true");
     }
     if team.create(&manifest).is_ok() && item["status"].is_object() {
-        let _ = team.set_status(item.text("kind"), item.text("metadata/name"), item["status"].clone());
+        // The recipe leaves a control plane's status to its controller.
+        let writer = if item["kind"] == "CoderControlPlane" { &team.by(CONTROLLER) } else { team };
+        let _ = writer.set_status(item.text("kind"), item.text("metadata/name"), item["status"].clone());
     }
 }
 

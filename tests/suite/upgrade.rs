@@ -68,7 +68,8 @@ fn what_the_first_release_stored_and_accepted_still_works() {
                 it["data"],
                 it["status"],
                 it["spec"]["holder"],
-                it["spec"]["target"]
+                // The leader notes which database has the target.
+                it["spec"]["target"].clone().set("deploymentID", Value::Null)
             ])
         };
         assert_eq!(parts(&now(&object)), parts(&object));

@@ -47,7 +47,9 @@ spec:
     - name: finalizers
       expression: {{ compact $finalizers | uniq | toJson | quote }}
     - name: marks
-      expression: '["auto-detached", "detached-at", "record-removed", "resuming", "held"].map(k, "lifecycle.coder.com/" + k) + ["coder.com/detach"]'
+      expression: |-
+        ["auto-detached", "detached-at", "record-removed", "resuming", "held"].map(k, "lifecycle.coder.com/" + k) + ["coder.com/detach", "coder.com/policy-source"]
+        + (variables.after.metadata.?annotations[?"coder.com/deletion-policy"].orValue("") == "retain" ? ["coder.com/deletion-policy"] : [])
     - name: takesAStep
       expression: |-
         variables.after.metadata.?finalizers != variables.before.metadata.?finalizers
@@ -57,8 +59,8 @@ spec:
     - name: ownerKinds
       expression: {{ append $names "CoderOwnership" | toJson | quote }}
   validations:
-    # A policy sees the object after every mutating webhook. Ours may correct policy-source during any write, and another
-    # may add an annotation or a label such as "modified-by". So a step may bring those too, unless they mean something to Coder.
+    # A policy sees the object after every mutating webhook, and another may add an annotation or a label such as
+    # "modified-by". So a step may bring those too, unless they mean something to Coder.
     - reason: Forbidden
       message: the webhook may change only its own annotations and the finalizers that it manages
       expression: |-
@@ -66,7 +68,7 @@ spec:
           it.all(k, k == "metadata" || variables.after[?k] == variables.before[?k])
           && ["annotations", "labels"].all(field, dyn(it.metadata[?field].orValue({})).all(k,
             variables.after.metadata[?field][?k] == variables.before.metadata[?field][?k]
-            || field == "annotations" && (k in variables.marks || k == "coder.com/policy-source")
+            || field == "annotations" && k in variables.marks
             || variables.takesAStep && !k.contains("coder.com/") && !(k in {{ uniq $identity | toJson }}))))
         && variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences
         && variables.after.metadata.?finalizers.orValue([]).filter(f, !(f in variables.finalizers))

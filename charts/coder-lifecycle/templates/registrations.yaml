@@ -59,6 +59,9 @@ webhooks:
           {{- /* Setting `detach` on an object that the webhook has detached changes no value, but makes the detach the writer's. */}}
           || object.metadata.?annotations[?"lifecycle.coder.com/auto-detached"].hasValue() && !has(object.metadata.deletionTimestamp)
             && object.metadata.?finalizers == oldObject.metadata.?finalizers
+          {{- /* The webhook raises an object to `retain` with an empty patch. */}}
+          || request.userInfo.username == {{ include "lifecycle.username" . | toJson }} && !has(object.metadata.deletionTimestamp)
+            && {{ include "cel.annotation" (list "object" "deletion-policy" "") }} != "retain"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

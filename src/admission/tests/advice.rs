@@ -113,7 +113,7 @@ fn loss_cases() -> Vec<Case> {
             vec![First(ALLOW_LOSS, CONSENT)]),
         Case("would-delete", plain, Edit(kept().set("status/provisionerKeyID", ID), |it| it.set("spec/tags/a", "b")),
             vec![Instead(ALLOW_LOSS, CONSENT)]),
-        Case("would-delete", plain, Delete(OBSERVE(live())), vec![
+        Case("would-delete", plain, Delete(OBSERVE(DELETE(live()))), vec![
             First("first set coder.com/deletion-policy: \"retain\"", RETAIN),
             First("\"delete\" and coder.com/reconcile-policy: \"manage\"", |it| MANAGE(DELETE(it)))]),
         Case("would-delete", plain, Delete(template("a").with(DELETION, "Retain").set("metadata/finalizers", json!([CLEANUP]))),

@@ -69,7 +69,7 @@ fn an_ignored_retain_is_guarded_in_both_modes() {
 fn a_stored_typo_or_an_ignored_observe_does_not_mean_delete() {
     let sim = &mut Sim::new();
     sim.preexisting(template("typo").with(DELETION, "Retain").set("metadata/finalizers", json!([CLEANUP])));
-    sim.preexisting(retained_key("observer").without(DELETION).with(RECONCILE, "observe"));
+    sim.preexisting(retained_key("observer").with(DELETION, "delete").with(RECONCILE, "observe"));
     sim.delete("typo").refused("would-delete").says("\"Retain\"");
     sim.delete("observer").refused("would-delete");
 }

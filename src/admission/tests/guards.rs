@@ -94,9 +94,9 @@ fn a_search_for_twins_that_gets_no_answer_hides_no_refusal() {
 }
 
 #[test]
-fn a_lock_holds_unstamped_objects_but_stops_no_rotation_and_no_exempt_kind() {
+fn a_lock_holds_an_earlier_delete_but_stops_no_rotation_and_no_exempt_kind() {
     let sim = &mut Sim::new();
-    sim.preexisting(finalized_provisioner("old"));
+    sim.preexisting(finalized_provisioner("old").with(DELETION, "delete"));
     sim.preexisting(on_control_plane("CoderTemplateTest", "test"));
     sim.in_namespace(LOCKED);
     sim.delete("old").refused("locked").never_says("\"delete\"");

@@ -17,7 +17,7 @@ enum Container {
 impl Evaluator<'_> {
     pub async fn validate_namespace_delete(self, name: &str, namespace: &Namespace) -> Verdict {
         let contents = async {
-            let objects = self.objects_in(name).await;
+            let objects = self.all_as_raised(self.objects_in(name).await).await;
             let secrets = self.guard_kept_secrets(name, &namespace.annotations, &objects).await;
             secrets.and(self.check_contents(&objects, Container::Namespace).await)
         };
@@ -65,7 +65,7 @@ impl Evaluator<'_> {
     /// This check fails closed, because the API server deletes a CRD's objects without admission.
     pub async fn validate_crd_delete(self, kind: &Arc<Kind>) -> Verdict {
         match self.cluster.objects(kind, None).await {
-            Ok(objects) => self.check_contents(&objects, Container::Crd).await,
+            Ok(objects) => self.check_contents(&self.all_as_raised(objects).await, Container::Crd).await,
             Err(cause) => Finding::from(cause).firm().into(),
         }
     }

@@ -16,6 +16,8 @@ impl Evaluator<'_> {
     /// Each review decides afresh. An earlier one may have detached the object and then been refused, so the webhook's
     /// own detach is left out of account.
     pub async fn validate_delete(self, object: &Object, cascade: Cascade, requester: &Requester) -> Verdict {
+        let raised = self.as_raised(object).await;
+        let (needs_raising, object) = (raised.retains() != object.retains(), &*raised);
         let verdict = match steps::gets_grace(object) {
             true => self.validate_detaching_delete(object, cascade, requester).await,
             false => self.validate_plain_delete(object, cascade, requester).await,
@@ -25,8 +27,8 @@ impl Evaluator<'_> {
         if cascade != Cascade::Namespace {
             remains = remains.and(self.guard_own_secret(object).await);
         }
-        Verdict { needs_steps: verdict.needs_steps || (object.retains() && object.has_target()), ..verdict }
-            .and(remains.firm())
+        let needs_steps = verdict.needs_steps || needs_raising || (object.retains() && object.has_target());
+        Verdict { needs_steps, ..verdict }.and(remains.firm())
     }
 
     async fn validate_detaching_delete(
@@ -105,6 +107,7 @@ impl Evaluator<'_> {
     /// The effect of a DELETE for `plan`, which knows from a dry run whether the webhook admits it, but may lack the
     /// rights to make the checks itself.
     pub async fn effect_of_delete(self, object: &Object, is_admitted: bool) -> Effect {
+        let object = &*self.as_raised(object).await;
         let actual = self.with_actual_honors(object).await.unwrap_or(Cow::Borrowed(object));
         match Effect::of_delete(&without_auto_detach(&actual), Cascade::Background) {
             Effect::Delete if is_admitted && steps::gets_grace(object) => Effect::Keep,

@@ -16,7 +16,7 @@ use crate::model::{
     AUTO_DETACHED, Answer, AutoDetach, Control, DETACHED_AT, Finalizer, HELD, Key, LINGER_FINALIZER, MARKS,
     Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret, Wait,
 };
-use crate::policy::Evaluator;
+use crate::policy::{Evaluator, Freshness};
 
 /// The grace: how long a controller gets to finish a reconcile that began before the detach. Until then the object and
 /// its Secret have to stay, and the cleanup record may be written back.
@@ -59,6 +59,8 @@ pub enum SecretFate {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
+    /// Have the mutator stamp the `retain` that the object is due.
+    Raise,
     /// Write the target's ownership.
     Store(Box<Ownership>),
     SetOwners(Box<Secret>, Vec<OwnerRef>),
@@ -108,6 +110,10 @@ pub fn gets_grace(object: &Object) -> bool {
 impl Evaluator<'_> {
     /// Reads the object's surroundings, and asks [`next_step`]. `stored` is the JSON of `object`.
     pub async fn next_step(self, object: &Object, stored: &Value, occasion: Occasion) -> Answer<Step> {
+        let freshness = if occasion == Occasion::Delete { Freshness::Fresh } else { Freshness::Cached };
+        if occasion != Occasion::Move && self.due_retain(object, freshness).await.is_some() {
+            return Ok(Step::Raise);
+        }
         let mut around =
             Surroundings { has_record: self.has_record_to_remove(object).await?, ..Default::default() };
         let is_leaving = occasion == Occasion::Delete;

@@ -89,7 +89,7 @@ impl Evaluator<'_> {
         let kinds =
             self.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|it| *it == Mirror::Url));
         for kind in kinds {
-            for object in self.cluster.objects(kind, Some(namespace)).await? {
+            for object in self.all_as_raised(self.cluster.objects(kind, Some(namespace)).await?).await {
                 let is_live = matches!(object.control(), Control::Manages | Control::AutoDetached)
                     && !object.terminating;
                 if is_live

@@ -167,15 +167,18 @@ impl<'a> Inheritance<'a> {
         Ok(Some(self.namespace.insert(read).clone()?))
     }
 
-    async fn of_owners<P: Policy>(&mut self) -> Checked<Option<P>> {
-        if self.object.owners.is_empty() {
-            return Ok(None);
-        }
+    /// Its owners that are of a governed kind and exist.
+    pub async fn owners(&mut self) -> Checked<&mut Vec<Arc<Object>>> {
         let read = match self.owners.take() {
             Some(read) => read,
+            None if self.object.owners.is_empty() => Ok(Vec::new()),
             None => self.read_owners().await,
         };
-        let owners = self.owners.insert(read).clone()?;
+        self.owners.insert(read).as_mut().map_err(|failure| failure.clone())
+    }
+
+    async fn of_owners<P: Policy>(&mut self) -> Checked<Option<P>> {
+        let owners = self.owners().await?.clone();
         // An owner that was never stamped passes on only a safe value: its `delete` must not outrank a `retain`.
         let value = |owner: &Arc<Object>| {
             owner

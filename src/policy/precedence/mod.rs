@@ -2,6 +2,7 @@
 
 pub mod inheritance;
 pub mod namespaces;
+pub mod raising;
 
 use crate::model::{
     AUTO_DETACHED, Annotations, Applied, Code, Control, Deletion, Finalizer, Key, Mutation, Object, Policy,
@@ -15,7 +16,10 @@ type Wanted<P> = Checked<Option<Stamp<P>>>;
 
 impl Evaluator<'_> {
     pub async fn mutate(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
-        let mut hold = if applied.is_ours { Mutation::default() } else { self.hold(old, new).await };
+        if applied.is_ours && old.is_some() {
+            return self.raise(new, applied).await;
+        }
+        let mut hold = self.hold(old, new).await;
         let mut held = new.clone();
         hold.apply(&mut held);
         let mut mutation = self.stamp_policies(old, &held, applied).await;

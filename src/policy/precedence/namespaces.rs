@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Key, Namespace, Object, Policy, Quoted, Reconcile, Requester, count,
 };
-use crate::policy::{Access, Advice, Checked, Evaluator, Verdict, annotations};
+use crate::policy::{Access, Advice, Checked, Evaluator, Verdict, annotations, may_be_raised};
 
 /// The part of the check that needs no cluster.
 pub fn check_namespace_annotations(old: Option<&Annotations>, new: &Annotations) -> Verdict {
@@ -68,7 +68,8 @@ impl Evaluator<'_> {
         let lowering = (old.retains() && !new.retains()).then(|| {
             format!("new objects here no longer get {}: \"retain\" from the Namespace", Key::Deletion)
         });
-        let is_deletable = |it: &Object| it.kind.retainable && !it.retains();
+        let is_deletable =
+            |it: &Object| it.kind.retainable && !it.retains() && !may_be_raised(self.config, it);
         let consequence = "cannot be deleted or renamed until \"retain\" is set";
         let deletion = self.lock_warning::<Deletion>(name, old, new, is_deletable, consequence).await;
         let is_managed = |it: &Object| !it.annotations.observes();

@@ -34,7 +34,7 @@ fn every_write_that_is_refused_with_would_delete_fails_closed_or_is_listed_as_fa
         finalized_provisioner("retained").with(DELETION, "retain"),
         finalized_provisioner("typo").with(DELETION, "Retain"),
         finalized_provisioner("empty").with(DELETION, ""),
-        finalized_provisioner("observer").with(RECONCILE, "observe"),
+        finalized_provisioner("observer").with(RECONCILE, "observe").with(DELETION, "delete"),
         finalized_provisioner("terminating"),
         provisioner("bare").with(DELETION, "retain"),
         finalized_provisioner("unplain").set("spec/key/name", "a#b"),

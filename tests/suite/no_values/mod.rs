@@ -4,6 +4,7 @@ mod commands;
 mod first_sync;
 mod isolation;
 mod promise;
+mod raising;
 mod records;
 
 use crate::keeping::{Kept, await_event, locked_site};

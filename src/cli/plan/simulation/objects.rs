@@ -10,7 +10,7 @@ use crate::cli::plan::change::Change;
 use crate::cli::plan::declaration::Id;
 use crate::cli::plan::manifests::Manifests;
 use crate::cli::sources::{CRD, NAMESPACE};
-use crate::model::{Applied, Cascade, Code, Deletion, Finalizer, Key, Object, Ownership, TargetId};
+use crate::model::{Applied, Cascade, Code, Finalizer, Key, Object, Ownership, TargetId};
 use crate::policy::{Effect, Freshness, Replacement, Verdict};
 
 impl<'a> Simulation<'a> {
@@ -174,27 +174,12 @@ impl<'a> Simulation<'a> {
 
     async fn deletion(&mut self, object: &Object) -> Change {
         let mode = self.mode_in(&object.namespace);
-        let mut verdict = self.evaluator(mode).predict_delete(object, Cascade::Background).await;
-        if self.may_predate_its_default(object) {
-            verdict.warnings.push(
-                "its \"retain\" is only inherited, so the stored object says \"delete\" if it is older than that default; \
-                 make sure with `coder-lifecycle explain`, or lock the Namespace"
-                    .into(),
-            );
-        }
+        let verdict = self.evaluator(mode).predict_delete(object, Cascade::Background).await;
         self.concluded(
             Change::new(verdict.effect.as_ref().unwrap_or(&Effect::None), None, object),
             verdict,
             mode,
         )
-    }
-
-    /// Stamps never change, so an object can be laxer than its Namespace now is. A lock would refuse its deletion.
-    fn may_predate_its_default(&self, object: &Object) -> bool {
-        let namespace = self.cluster.namespaces.get(&object.namespace);
-        object.retains()
-            && !object.annotations.has_chosen_deletion()
-            && !namespace.is_some_and(|it| it.annotations.locks_safe::<Deletion>())
     }
 
     /// Adds the row of a write, and stores its object if it is admitted.
