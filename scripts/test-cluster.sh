@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-released=b05198e
+released=7def55d
 programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm containerd
   containerd-shim-runc-v2 ctr runc cni)
 scripts/tools.sh "${programs[@]}"
@@ -21,11 +21,11 @@ copy=$(mktemp -d /tmp/coder-lifecycle-node.XXXXXX)
 trap 'rm -rf "$copy"' EXIT
 mkdir -p "$copy"/{.tools/bin,bin/deps,released}
 cp -RL "${programs[@]/#/${TOOLS_DIR:-.tools}/bin/}" "$copy/.tools/bin"
-cp -R README.md charts examples scripts/node.sh "$copy"
+cp -R README.md CHANGELOG.md charts examples scripts/node.sh "$copy"
 cp "$suite" "$copy/bin/deps/suite"
 cp target/release/coder-lifecycle "$copy/bin"
 cp target/released/bin/coder-lifecycle "$copy/released"
-git archive "$released" charts | tar -xC "$copy/released"
+git archive "$released" README.md charts | tar -xC "$copy/released"
 chmod -R a+rX "$copy"
 
 as_root=()

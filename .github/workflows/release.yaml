@@ -1,4 +1,4 @@
-# On a tag such as v0.3.0, publishes the image, the chart and the command line under the repository's own name.
+# On a tag such as v0.4.0, publishes the image, the chart and the command line under the repository's own name.
 name: release
 on:
   push:

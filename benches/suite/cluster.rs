@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::rivals::{Server, certificate_folder};
 use crate::support::objects::{ADOPT, DELETION, Manifest, provisioner, template};
 use crate::support::pki::Authority;
+use crate::support::stand_ins::{add_control_plane, crd};
 use crate::support::world::{NAME, World};
 use crate::support::{eventually, unique};
 use crate::{Samples, table};
@@ -39,7 +40,10 @@ pub fn bypass_proxy(world: &World) {
 }
 
 pub fn creates() {
-    let world = &World::start(json!({ "config": { "tenants": null, "deployments": null } }), 1);
+    let world = &World::start(json!({ "config": null }), 1);
+    world.admin.create(&crd("CoderControlPlane")).ok();
+    world.admin.kubectl("wait --for=condition=Established crd --all").ok();
+    world.coder.state().rate_limit = None;
     bypass_proxy(world);
     let authority = Authority::new();
     let bundle = base64::engine::general_purpose::STANDARD.encode(authority.pem());
@@ -70,6 +74,7 @@ pub fn creates() {
             });
             running
         });
+    add_control_plane(&lanes[4].1, &world.coder);
     register(world, NAME, &lanes[4].1.namespace, |entry| entry);
     eventually("the registrations count", || {
         lanes[0].1.dry_run(&provisioner("a").with(DELETION, "x")).is_ok()

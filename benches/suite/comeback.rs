@@ -8,7 +8,7 @@ use crate::support::coder::WEBHOOK_TOKEN;
 use crate::support::manager::Manager;
 use crate::support::objects::{LOCKED, Manifest, RESUMING, provisioner, recorded_id};
 use crate::support::operator::{Environment, Generation};
-use crate::support::stand_ins::{add_control_plane, crd};
+use crate::support::stand_ins::{OPERATOR_SECRET, add_control_plane, crd};
 use crate::support::world::World;
 use crate::support::{at_once, within};
 use crate::table;
@@ -18,7 +18,7 @@ const CLIENTS: usize = 8;
 const KIND: &str = "CoderProvisioner";
 
 pub fn run() {
-    let world = &World::prepare(json!({}));
+    let world = &World::prepare(json!({ "config": null }));
     world.admin.create(&crd("CoderControlPlane")).ok();
     world.install();
     world.add_replicas(2);
@@ -28,7 +28,11 @@ pub fn run() {
     let each = |work: &(dyn Fn(&str) + Sync)| {
         at_once(CLIENTS, |client| (client..KEYS).step_by(CLIENTS).for_each(|n| work(&format!("key-{n}"))));
     };
-    let list = |kind| team.by_admin().list(kind, &team.namespace);
+    let list = |kind| {
+        let mut all = team.by_admin().list(kind, &team.namespace);
+        all.retain(|it| it["metadata"]["name"] != OPERATOR_SECRET);
+        all
+    };
     let await_all = |kind, is_done: &dyn Fn(&Value) -> bool| {
         within(Duration::from_secs(900), "all have caught up", || list(kind).iter().all(is_done));
     };

@@ -52,6 +52,13 @@ fn two_renders_are_identical_and_so_are_those_of_helm_3_and_4() {
 }
 
 #[test]
+fn a_config_whose_last_key_has_been_deleted_is_the_default() {
+    for helm in ["helm", "helm3"] {
+        assert_eq!(objects(helm, &json!({ "config": null })), objects(helm, &json!({})));
+    }
+}
+
+#[test]
 fn the_defaults_are_two_spread_replicas_with_a_budget_at_the_restricted_level() {
     let objects = objects("helm", &json!({ "tokens": { "prod": { "secretName": "coder-prod" } } }));
     let (spec, space) = (&of_kind(&objects, "Deployment")["spec"], team(&[]).by_admin());

@@ -6,8 +6,8 @@ use crate::support::coder::WEBHOOK_TOKEN;
 use crate::support::guide::Reader;
 
 #[test]
-fn five_steps_protect_thirty_keys_in_four_namespaces() {
-    let world = &World::prepare(json!({}));
+fn two_commands_protect_thirty_keys_in_four_namespaces() {
+    let world = &World::prepare(json!({ "config": null }));
     install_operator_crds(world);
     let mut sites = ["team-a", "team-b", "team-c", "team-d"].map(|name| {
         world.admin.create(&namespace(name, &[])).ok();
@@ -20,27 +20,26 @@ fn five_steps_protect_thirty_keys_in_four_namespaces() {
     let (before, reader) = (coder_items(&world.coder), Reader::new(world));
     reader.folder.write("token", format!("{WEBHOOK_TOKEN}\n"));
 
-    let mut is_installed = false;
     let after = |command: &str| {
-        if command.starts_with("helm install") {
-            is_installed = true;
+        if command.starts_with("helm") {
+            world.stop_replicas();
             world.run_installed_release();
-            eventually("the Lease is renewed", || {
-                !world.admin.get("Lease", NAME)["spec"]["renewTime"].is_null()
-            });
+            world.leader();
+            eventually("it is healthy", || world.cli("doctor").is_ok());
+        } else if command.contains("locked-policies") {
             for n in 0..30 {
                 let (team, name) = (&sites[n % 4].team, format!("key-{n}"));
-                assert_eq!(team.get(KEY, &name).annotation(DELETION), "retain");
+                Kept::of(world, team, provisioner(&name)).await_keeping();
                 team.annotate(KEY, &name, DELETION, "delete").refused("locked");
             }
         }
     };
-    std::thread::scope(|scope| {
+    let commands = std::thread::scope(|scope| {
         scope.spawn(|| world.report_ready());
-        reader.follow("protect", after);
+        reader.follow("protect", after)
     });
 
-    assert!(is_installed);
+    assert!(commands[0].starts_with("helm install") && commands[1].starts_with("kubectl annotate"));
     // The next upgrade has only the values file to go by.
     assert!(std::fs::read_to_string(reader.folder.join("values.yaml")).unwrap().contains("mode: enforce\n"));
     sites[0].team.kubectl("delete coderprovisioners --all").ok();
@@ -89,15 +88,16 @@ fn the_other_guides_do_their_jobs_and_lose_nothing_in_coder() {
 
 #[test]
 fn a_pilot_enforces_for_one_team_and_warns_the_others() {
-    let world = &operator_world(json!({ "config": { "mode": "warn" } }), 1);
+    let world = &plain_world(1);
     for name in ["team-a", "team-b"] {
         world.admin.create(&namespace(name, RETAINING)).ok();
+        add_control_plane(&world.admin.within(name), &world.coder);
     }
     let reader = Reader::new(world);
-    reader.folder.write("values.yaml", world.values.lock().to_string());
     let commands = reader.follow("pilot", |command| {
         if command.starts_with("helm upgrade") {
             world.stop_replicas();
+            world.admin.delete("Lease", NAME).ok();
             world.run_installed_release();
             world.leader();
         }
@@ -106,25 +106,23 @@ fn a_pilot_enforces_for_one_team_and_warns_the_others() {
 
     for (name, organization, mode) in [("team-a", "acme", "enforce"), ("team-b", "globex", "warn")] {
         let team = world.admin.within(name).by(EDITOR);
-        world.coder.add("template", "taken", organization);
-        let run = team.dry_run(&template("taken").set("spec/organization", organization));
+        world.coder.add("provisioner-key", "taken", organization);
+        let run = team.dry_run(&provisioner("taken").set("spec/organizationName", organization));
         assert_eq!(run.says("[exists]").is_ok(), mode == "warn");
-        team.create(&template("own").set("spec/organization", organization)).ok();
+        team.create(&provisioner("own").set("spec/organizationName", organization)).ok();
         eventually("its mode is published", || {
             team.get("LifecycleStatus", "default")["status"]["mode"] == mode
         });
         team.by_admin().kubectl("create rolebinding viewer --clusterrole=view --user=viewer").ok();
         for user in ["", " --as viewer"] {
             assert_eq!(
-                world.cli(&format!("explain template/own -n {name} -o json{user}")).json()["mode"],
+                world.cli(&format!("explain coderprovisioner/own -n {name} -o json{user}")).json()["mode"],
                 mode
             );
         }
     }
-    assert!(
-        world.admin.get("Lease", NAME)["spec"]["renewTime"].is_null(),
-        "the Lease follows the top-level mode"
-    );
+    let lease = world.admin.get("Lease", NAME);
+    assert!(lease["spec"]["renewTime"].is_null(), "the Lease follows the top-level mode");
 }
 
 #[test]

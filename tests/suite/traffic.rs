@@ -30,11 +30,18 @@ pub fn failed_writes(world: &World, pause: Duration, work: impl FnOnce()) -> Vec
         }
     }
     let (team, stop, rounds) = (world.namespace("team-a", &[]), AtomicBool::new(false), AtomicUsize::new(0));
+    // An installation that does not have the example kinds is written to with keys.
+    let (kind, manifest): (_, fn(&str) -> Value) = if world.values.lock()["config"]["kinds"].is_object() {
+        ("Template", template)
+    } else {
+        add_control_plane(&team, &world.coder);
+        (KEY, provisioner)
+    };
     let write = || {
         let mut failures = Vec::new();
         while !stop.load(SeqCst) {
             let name = unique("steady");
-            let runs = [team.create(&template(&name)), team.delete("Template", &name)];
+            let runs = [team.create(&manifest(&name)), team.delete(kind, &name)];
             failures.extend(runs.into_iter().filter(|run| !run.is_ok()).map(|run| run.err));
             rounds.fetch_add(1, SeqCst);
             std::thread::sleep(pause);

@@ -184,7 +184,7 @@ and which has a value that a selector names, or whose mere presence a selector a
 {{- define "cel.tenantLabelsChanged" -}}
 {{- $values := dict }}
 {{- $anyValue := list }}
-{{- range .Values.config.tenants }}
+{{- range (.Values.config).tenants }}
   {{- $selector := .namespaceSelector | default dict }}
   {{- range $key, $value := $selector.matchLabels }}
     {{- $_ := append (get $values $key | default list) $value | set $values $key }}

@@ -48,7 +48,7 @@ labels: {{- include "lifecycle.labels" $root | nindent 2 }}
 {{/* The governed kinds as JSON, each with its plural and group. */}}
 {{- define "lifecycle.kinds" -}}
 {{- $kinds := .Files.Get "kinds.yaml" | fromYaml }}
-{{- include "lifecycle.merge" (list $kinds .Values.config.kinds) }}
+{{- include "lifecycle.merge" (list $kinds (.Values.config).kinds) }}
 {{- range $resource, $kind := $kinds }}
   {{- $_ := required (printf "config.kinds.%s.kind: write the CRD's spec.names.kind" $resource) $kind.kind }}
   {{- $parts := splitn "." 2 $resource }}
@@ -112,12 +112,12 @@ subjects: {{- toYaml $subjects | nindent 2 }}
 
 {{/* The usernames of the controllers, as JSON. The binary has the same default. */}}
 {{- define "lifecycle.controllers" -}}
-{{ .Values.config.controllers | default (list "system:serviceaccount:coder-system:coder-k8s") | toJson }}
+{{ (.Values.config).controllers | default (list "system:serviceaccount:coder-system:coder-k8s") | toJson }}
 {{- end }}
 
 {{/* By default this is the namespace of the first ServiceAccount among the controllers, and empty if there is none. */}}
 {{- define "lifecycle.operatorNamespace" -}}
-{{- $namespace := .Values.config.operatorNamespace | default "" }}
+{{- $namespace := (.Values.config).operatorNamespace | default "" }}
 {{- range include "lifecycle.controllers" . | fromJsonArray }}
   {{- if and (not $namespace) (regexMatch "^system:serviceaccount:[^:]+:" .) }}{{ $namespace = index (splitList ":" .) 2 }}{{ end }}
 {{- end }}

@@ -2,4 +2,4 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
 data:
-  config.yaml: | {{- toYaml .Values.config | nindent 4 }}
+  config.yaml: | {{- .Values.config | default dict | toYaml | nindent 4 }}

@@ -16,7 +16,7 @@ spec:
     metadata:
       labels: {{- merge (include "lifecycle.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
+        checksum/config: {{ .Values.config | default dict | toYaml | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ include "lifecycle.name" . | quote }}

@@ -31,7 +31,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations: {summary: "The API server does not reach the webhook. Run coder-lifecycle doctor."}
-        {{- if ne (.Values.config.mode | default "enforce") "warn" }}
+        {{- if ne ((.Values.config).mode | default "enforce") "warn" }}
         - alert: CoderLifecycleLeaseStale
           expr: time() - max(coder_lifecycle_lease_renewed_timestamp_seconds{ {{- $ours }}}) > 90
           for: 1m

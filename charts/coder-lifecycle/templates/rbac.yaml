@@ -59,7 +59,7 @@ kind: ClusterRole
 metadata: {{- include "lifecycle.clusterMetadata" (list . "-secrets") | nindent 2 }}
 rules: {{- include "lifecycle.ownRules" (list . "Secrets") | trim | nindent 2 }}
 {{- /* The empty name stands for the whole cluster. */}}
-{{- range .Values.config.secretNamespaces | default (list "") | uniq }}
+{{- range (.Values.config).secretNamespaces | default (list "") | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ empty . | ternary "ClusterRoleBinding" "RoleBinding" }}
