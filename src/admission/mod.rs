@@ -151,7 +151,10 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
         Subject::Secret(old, new) => evaluator.validate_secret(old, new.as_ref(), &review.requester).await,
         Subject::ControlPlane(old, new) => {
             let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
-            match evaluator.guard_access_fields(namespace, (old, new), &review.requester).await {
+            match evaluator
+                .guard_access_fields((namespace, &review.name), (old, new), &review.requester)
+                .await
+            {
                 Ok(()) => evaluator.validate_control_plane((namespace, &review.name), old, new).await,
                 refused => Verdict::from(refused).firm(),
             }

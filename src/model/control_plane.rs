@@ -71,12 +71,18 @@ impl ControlPlane {
         self.is_ready && !self.lacks_pods && !self.url.is_empty() && self.token.is_some()
     }
 
-    /// Whether `url` is its access URL, or leads to its Service. The Service has its namespace and its name.
-    pub fn is_at(&self, (namespace, name): (&str, &str), url: &str) -> bool {
-        let Ok(url) = base_url(url) else { return false };
-        let suffix = url.host_str().and_then(|host| host.strip_prefix(&format!("{name}.{namespace}")));
-        matches!(suffix, Some("" | ".svc" | ".svc.cluster.local"))
-            || self.access_url.iter().chain([&self.url]).any(|own| base_url(own).as_ref() == Ok(&url))
+    /// Whether `url` is its access URL, or leads to its Service.
+    pub fn is_at(&self, key: (&str, &str), url: &str) -> bool {
+        let is_own = |own: &String| base_url(own).is_ok_and(|own| base_url(url) == Ok(own));
+        Self::is_service_url(key, url) || self.access_url.iter().chain([&self.url]).any(is_own)
+    }
+
+    /// A control plane's Service has its namespace and its name.
+    pub fn is_service_url((namespace, name): (&str, &str), url: &str) -> bool {
+        base_url(url).is_ok_and(|url| {
+            let suffix = url.host_str().and_then(|host| host.strip_prefix(&format!("{name}.{namespace}")));
+            matches!(suffix, Some("" | ".svc" | ".svc.cluster.local"))
+        })
     }
 
     /// The name that a control plane has as a deployment. That of a configured deployment never has a dot.

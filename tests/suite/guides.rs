@@ -21,7 +21,11 @@ fn two_commands_protect_thirty_keys_in_four_namespaces() {
     reader.folder.write("token", format!("{WEBHOOK_TOKEN}\n"));
 
     let after = |command: &str| {
-        if command.starts_with("helm") {
+        if command.contains("create secret") {
+            // Helm would otherwise conflict with the test's own change to these.
+            let registrations = "mutatingwebhookconfiguration,validatingwebhookconfiguration,service";
+            world.admin.kubectl(&format!("delete {registrations} {NAME}")).ok();
+        } else if command.starts_with("helm") {
             world.stop_replicas();
             world.run_installed_release();
             world.leader();

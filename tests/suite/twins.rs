@@ -79,9 +79,9 @@ fn a_search_for_twins_that_gets_no_answer_refuses_the_delete() {
 }
 
 #[test]
-fn audit_finds_twins_outside_any_tenant_and_in_other_namespaces() {
+fn audit_finds_twins_with_no_tenants_and_in_other_namespaces() {
     let world = OLD_WORLD.lock();
-    let no_tenants = world.plane.folder.write("no-tenants.yaml", "tenants: [{namespaces: [elsewhere]}]");
+    let no_tenants = world.plane.folder.write("no-tenants.yaml", "mode: enforce");
     let is_reported = |findings: &Value| {
         findings.as_array().into_iter().flatten().any(|it| it["name"] == "shared" && it["code"] == "exists")
     };

@@ -25,6 +25,10 @@ impl Evaluator<'_> {
             Ok((tenancy, verdict)) if new.manages() || new.is_waiting() => {
                 verdict.and(conclude(self.check_name_is_free(write, &tenancy, declared).await))
             }
+            // Flux dry-runs a whole first sync before it creates the control plane to which this URL will lead.
+            Err(Failure::Denied(finding)) if write.dry_run && self.awaits_control_plane(new).await => {
+                Verdict::warning([format!("not checked on this dry run: for now, {}", finding.text)])
+            }
             outcome => conclude(outcome.map(|(_, verdict)| verdict)),
         }
     }

@@ -73,13 +73,33 @@ impl Evaluator<'_> {
         }
         candidates.retain(|other| !other.has_same_key(object));
         // A control plane is a deployment for its own namespace alone, and thousands of namespaces may use one name.
-        if candidates.iter().any(|other| other.namespace != object.namespace)
-            && let Ok(Some(deployment)) = self.deployment(object, Freshness::Fresh).await
-            && ControlPlane::of_deployment(&deployment).is_some()
-        {
-            candidates.retain(|other| other.namespace == object.namespace);
+        let is_near =
+            |other: &Arc<Object>| other.namespace == object.namespace || has_same_url(object, other);
+        if !candidates.iter().all(is_near) && self.is_under_own_deployment(object).await {
+            candidates.retain(is_near);
         }
         Ok(candidates)
+    }
+
+    /// An object that means to keep the same recorded ID under another namespace's control plane, which may share this one's Coder.
+    /// That is too little to refuse it a name or a record, but enough not to destroy the target.
+    pub async fn keeper_elsewhere(self, object: &Object) -> Answer<Option<Arc<Object>>> {
+        let Some((target_type, id)) = object.kind.target_type.zip(object.managed_id()) else {
+            return Ok(None);
+        };
+        let key = TargetKey::of_id(target_type, id);
+        let mut others = self.cluster.candidates(target_type, key..=key).await?.into_iter();
+        let keeper = others.find(|other| other.namespace != object.namespace && other.means_to_keep());
+        Ok(match keeper {
+            Some(keeper) if self.is_under_own_deployment(object).await => Some(keeper),
+            _ => None,
+        })
+    }
+
+    /// Whether the object's deployment is a control plane, and not a configured one.
+    async fn is_under_own_deployment(self, object: &Object) -> bool {
+        let deployment = self.deployment(object, Freshness::Fresh).await;
+        deployment.is_ok_and(|name| name.is_some_and(|name| ControlPlane::of_deployment(&name).is_some()))
     }
 
     /// Whether one of the [`Self::candidates`] has the object's target, or `None` if nobody can tell.
@@ -90,10 +110,8 @@ impl Evaluator<'_> {
         other: &Object,
         freshness: Freshness,
     ) -> Answer<Option<bool>> {
-        if has_same_references(object, other)
-            && object.namespace == other.namespace
-            && same_scope(object, other) == Some(true)
-        {
+        let is_beside = object.namespace == other.namespace && has_same_references(object, other);
+        if (is_beside || has_same_url(object, other)) && same_scope(object, other) == Some(true) {
             return Ok(Some(true));
         }
         let ours = self.deployment(object, freshness).await?;
@@ -136,6 +154,11 @@ impl Evaluator<'_> {
         let names = deployments.map(|(name, _)| name.as_str()).chain(deployment).map(str::to_owned);
         Ok(names.chain(urls.iter().filter_map(|url| Some(base_url(url).ok()?.into()))).collect())
     }
+}
+
+/// Controllers call such a URL as it is written, whichever control plane claims it.
+fn has_same_url(a: &Object, b: &Object) -> bool {
+    base_url(&a.identity.url).is_ok_and(|ours| base_url(&b.identity.url) == Ok(ours))
 }
 
 /// Whether both name the same URL, or the same control plane in one namespace, or neither.

@@ -31,19 +31,23 @@ impl Evaluator<'_> {
         Err(Code::WouldDelete.because(text).into())
     }
 
-    /// A wrong `controllers` casts doubt on `operatorNamespace` too. If that is only taken from the list, the object's own
-    /// controller has to run there.
+    /// A wrong `controllers` casts doubt on `operatorNamespace` too. If that is only taken from the list, every listed
+    /// ServiceAccount that could be the object's controller has to run there.
     pub async fn knows_operator_namespace(self, object: &Object) -> Answer<bool> {
         let Some(namespace) = self.config.operator_namespace.as_deref() else { return Ok(false) };
+        let mut homes = Vec::new();
         for controller in &self.config.controllers {
-            let counts =
-                self.config.is_operator_namespace_given || account_namespace(controller) == Some(namespace);
             let user = Requester::named(controller);
-            if counts && may_write_status(self.cluster, &user, &object.kind, &object.namespace).await? {
-                return Ok(true);
+            if may_write_status(self.cluster, &user, &object.kind, &object.namespace).await? {
+                homes.push(account_namespace(controller));
             }
         }
-        Ok(false)
+        Ok(match self.config.is_operator_namespace_given {
+            true => !homes.is_empty(),
+            false => {
+                homes.contains(&Some(namespace)) && homes.iter().flatten().all(|home| *home == namespace)
+            }
+        })
     }
 
     /// Whether a record is known to be there that would have a target deleted which is meant to stay.

@@ -99,7 +99,8 @@ impl Evaluator<'_> {
         let Guarded { object, subject, .. } = request;
         // A rename destroys the target under the old name, and can replace one that already has the new name.
         for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
-            if let Some(twin) = self.twin(declarer, By::Name, Object::means_to_keep).await? {
+            let twin = self.twin(declarer, By::Name, Object::means_to_keep).await?;
+            if let Some(twin) = twin.or(self.keeper_elsewhere(declarer).await?) {
                 let text = format!(
                     "this would delete {}, which {} retains under the same name{}",
                     declarer.target_name(),

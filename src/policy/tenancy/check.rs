@@ -59,7 +59,7 @@ impl<'a> Evaluator<'a> {
                     "{} leads to no control plane that this namespace may use, and the webhook calls no address that an \
                      object names. Correct the URL, or {}",
                     Quoted(&identity.url),
-                    self.values_that_cover(object, &identity.url, None)
+                    self.values_that_cover(object, &identity.url, "")
                 ),
                 (None, Some(field)) => format!(
                     "{field} is {}, which is no control plane that this namespace may use; correct it, or ask an \
@@ -69,7 +69,7 @@ impl<'a> Evaluator<'a> {
                 (None, None) => format!(
                     "a {} names no control plane, so its Coder is unknown; {}",
                     kind.name,
-                    self.values_that_cover(object, "", None)
+                    self.values_that_cover(object, "", "")
                 ),
             }
         } else {
@@ -86,7 +86,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The end of a sentence, with the chart values that put the object into a configured deployment at `url`.
-    pub fn values_that_cover(self, object: &Object, url: &str, control_plane: Option<&str>) -> String {
+    pub fn values_that_cover(self, object: &Object, url: &str, control_plane: &str) -> String {
         let (name, url) =
             (&object.namespace, base_url(url).map_or("https://coder.example.com/".into(), String::from));
         let mut entry = json!({ "namespaces": [name], "deployment": name });
@@ -94,7 +94,8 @@ impl<'a> Evaluator<'a> {
             Some(organization) => entry["organizations"] = json!([organization.text()]),
             None => entry["deploymentWide"] = true.into(),
         }
-        control_plane.into_iter().for_each(|plane| entry["controlPlane"] = plane.into());
+        // The empty name selects the objects that name no control plane, so that the others keep their own.
+        entry["controlPlane"] = control_plane.into();
         // Setting `tenants` ends the default entry, which the other namespaces still need.
         let default =
             self.config.has_default_tenants.then(|| json!({ "namespaces": ["*"], "deploymentWide": true }));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Key, Kind, Object, Quoted, Requester};
-use crate::policy::adoption::status::has_controller;
+use crate::policy::adoption::status::{has_controller, may_write_status};
 use crate::policy::{Checked, Evaluator, Verdict, Write};
 
 impl Evaluator<'_> {
@@ -25,7 +25,7 @@ impl Evaluator<'_> {
             let text = format!(
                 "the webhook cannot check names in the Coder of control plane {}, because {why}. Change that, or {}",
                 Quoted(name),
-                self.values_that_cover(object, url, Some(name))
+                self.values_that_cover(object, url, name)
             );
             return Err(Code::Tenant.because(text).into());
         }
@@ -58,14 +58,18 @@ impl Evaluator<'_> {
         if !self.config.may_read_secrets_in(namespace) {
             return Some("its namespace is not in `secretNamespaces`");
         }
+        if self.config.kind_by_name(ControlPlane::GROUP, ControlPlane::KIND).is_some() {
+            return Some("control planes are under `kinds`, which leaves their status unguarded");
+        }
         plane.is_access_disabled.then_some("it has spec.operatorAccess disabled")
     }
 
     /// The webhook calls the URL in a control plane's status with the token that the status names, so only a controller
-    /// may write either. While `controllers` is wrong, whoever may write that status counts as one.
+    /// may write either. While `controllers` is wrong, whoever may write that status counts as one. But without that
+    /// right in every namespace, the only URL that they may write is that of the control plane's own Service.
     pub async fn guard_access_fields(
         self,
-        namespace: &str,
+        (namespace, name): (&str, &str),
         (old, new): (Option<&ControlPlane>, Option<&ControlPlane>),
         requester: &Requester,
     ) -> Checked {
@@ -76,7 +80,11 @@ impl Evaluator<'_> {
             return Ok(());
         }
         let kind = Kind::unconfigured(ControlPlane::GROUP, ControlPlane::PLURAL, ControlPlane::KIND);
-        if !has_controller(self.config, self.cluster, &kind, namespace).await? {
+        if !has_controller(self.config, self.cluster, &kind, namespace).await?
+            && (old.url == new.url
+                || ControlPlane::is_service_url((namespace, name), &new.url)
+                || may_write_status(self.cluster, requester, &kind, "").await?)
+        {
             return Ok(());
         }
         let text = "only the controller may change /status/url and /status/operatorTokenSecretRef, which decide where a \

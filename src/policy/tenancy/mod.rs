@@ -43,6 +43,14 @@ impl<'a> Evaluator<'a> {
         Ok(name.and_then(|name| Tenancy::under(self.config, object, &labels, &name)))
     }
 
+    /// Whether the object names its Coder by a URL, in a namespace that may use a control plane and has none yet.
+    pub async fn awaits_control_plane(self, object: &Object) -> bool {
+        let labels = self.labels(&object.namespace, Freshness::Cached).await.unwrap_or_default();
+        !object.identity.url.is_empty()
+            && self.config.tenants_of(&object.namespace, &labels).any(|entry| entry.deployment.is_none())
+            && self.cluster.control_planes_in(&object.namespace).await.is_ok_and(|all| all.is_empty())
+    }
+
     /// The name of the control plane in a namespace to which a URL leads. The URL itself is never called.
     async fn control_plane_at(self, namespace: &str, url: &str) -> Answer<Option<String>> {
         let all = self.cluster.control_planes_in(namespace).await?;

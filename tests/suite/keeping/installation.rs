@@ -98,7 +98,11 @@ fn a_wrong_list_of_controllers_loses_nothing_and_doctor_gives_the_right_one() {
         assert!(world.coder.has(recorded_id(&provider)));
     };
     assert_stays();
-    // The list is right now, but its first entry gives the wrong namespace for the cleanup records.
+    // The list is right now, but its first entry, such as a backup tool, gives the wrong namespace for the cleanup records.
+    world
+        .admin
+        .kubectl(&format!("create clusterrolebinding backup --clusterrole=cluster-admin --user={STRANGER}"))
+        .ok();
     world.upgrade(json!({}).set("config/controllers", [STRANGER, CONTROLLER]));
     world.roll();
     assert_stays();

@@ -143,3 +143,16 @@ fn nobody_can_have_the_webhook_release_a_detached_object_by_marking_it() {
     site.operator.settle();
     kept.assert_works();
 }
+
+#[test]
+fn the_dry_run_of_a_first_sync_passes_with_a_proxy_in_it() {
+    let team = bare_site(&PLAIN_WORLD, Generation::Today).team;
+    let edge = proxy("edge", &format!("http://coder.{}.svc.cluster.local", team.namespace));
+    let all = [control_plane(), provisioner("key"), edge.clone()].map(|it| it.to_string()).concat();
+    team.kubectl_with("apply --server-side --dry-run=server", all).ok().says("not checked on this dry run");
+    team.create(&edge).refused("tenant");
+    team.create(&control_plane()).ok();
+    team.create(&edge).refused("unavailable");
+    bring_up_control_plane(&team, &PLAIN_WORLD.coder);
+    team.dry_run(&proxy("edge", "https://elsewhere.example.com")).refused("tenant");
+}

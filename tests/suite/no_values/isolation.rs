@@ -113,3 +113,25 @@ fn one_name_in_two_control_planes_is_no_conflict_and_one_that_hangs_delays_no_ot
         .says("under `deployments` and `tenants`");
     assert!(hanging.team.get(KEY, "late").is_null());
 }
+
+#[test]
+fn a_wrong_list_of_controllers_lets_no_owner_of_a_namespace_choose_the_address() {
+    let world = &plain_world(1);
+    world.upgrade(json!({ "config": { "controllers": ["system:serviceaccount:coder-system:absent"] } }));
+    world.roll();
+    let ((site, _coder), bait) = (site_with_own_coder(world, Generation::Today), Coder::start());
+    let (owner, namespace) = (owner_of(&site.team), &site.team.namespace);
+    owner.set_status(CONTROL_PLANE, "coder", json!({ "url": bait.url })).refused("status-forbidden");
+    owner.create(&provisioner("key")).ok();
+    // This is what an operator writes whose rights are bound in that namespace alone.
+    let service = format!("http://coder.{namespace}.svc.cluster.local:80");
+    owner.set_status(CONTROL_PLANE, "coder", json!({ "url": service })).ok();
+
+    // Control planes that are governed have no guard on their status, so the webhook does not trust it.
+    let governed = json!({ "codercontrolplanes.coder.com": { "kind": CONTROL_PLANE } });
+    world.upgrade(json!({ "config": { "kinds": governed } }));
+    world.roll();
+    owner.set_status(CONTROL_PLANE, "coder", json!({ "url": bait.url })).ok();
+    owner.create(&provisioner("other")).refused("tenant").says("`kinds`");
+    assert!(bait.state().calls.is_empty());
+}

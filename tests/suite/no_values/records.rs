@@ -81,15 +81,7 @@ fn without_the_operators_token_no_name_is_taken_and_the_values_in_the_denial_cov
     let new = provisioner(&unique("key"));
     for manifest in [&new, &edge.manifest] {
         let denial = team.create(manifest);
-        denial.refused("tenant").says("operatorAccess");
-        let values = denial.err.split_once("values: ").unwrap().1.trim_end_matches(" [tenant]");
-        let values: Value = serde_json::from_str(values).unwrap();
-        let secret = values["tokens"][&team.namespace].text("secretName");
-        let _ = world
-            .admin
-            .kubectl(&format!("create secret generic {secret} --from-literal=token={WEBHOOK_TOKEN}"));
-        world.upgrade(values);
-        world.roll();
+        add_the_values_in(world, denial.says("operatorAccess"), &team);
         team.create(manifest).ok();
         // The next denial is to come from an installation with no values again.
         world.upgrade(json!({ "config": null, "tokens": null }));
@@ -98,4 +90,58 @@ fn without_the_operators_token_no_name_is_taken_and_the_values_in_the_denial_cov
     }
     assert!(world.coder.has(recorded_id(&team.get(KEY, new.text("metadata/name")))));
     [key, edge].iter().for_each(Kept::assert_works);
+}
+
+#[test]
+fn two_namespaces_that_reach_one_target_cannot_destroy_it_for_each_other() {
+    let (world, generation) = (&*PLAIN_WORLD, Generation::February);
+    let (mut old, mut new) =
+        (Site::new(world, generation, RETAINING), Site::new(world, generation, RETAINING));
+    let [key, edge] = Kept::both(world, &mut old);
+
+    // A copy of the site has a database of its own, but its proxy still names the first one's address.
+    let (copy, _its_coder) = site_with_own_coder(world, generation);
+    let variable = json!({ "name": "CODER_ACCESS_URL", "value": world.coder.url });
+    copy.team.patch(CONTROL_PLANE, "coder", json!({}).set("spec/extraEnv", [variable])).ok();
+    copy.team.create(&edge.manifest).refused("exists");
+
+    // The key is restored into another namespace of the same Coder, and then a revert brings the old object back too.
+    let dump =
+        key.admin.kubectl(&format!("get {KEY}/{} secret/{} -o json", key.name, key.secret)).ok().out.clone();
+    old.team.delete(KEY, &key.name).ok();
+    key.await_gone();
+    let dump = dump.replace(&format!("\"{}\"", old.team.namespace), &format!("\"{}\"", new.team.namespace));
+    world.cli(&format!("restore {}", world.plane.folder.write(&unique("dump"), dump).display())).ok();
+    new.operator.settle();
+    old.team.apply(&key.manifest).ok();
+    key.assert_resumed(&mut old);
+    old.team.annotate(KEY, &key.name, DELETION, "delete").ok();
+    let delete = old.team.delete(KEY, &key.name);
+    old.operator.settle();
+    assert!(world.coder.has(&key.id));
+    delete.refused("would-delete").says("retains");
+}
+
+#[test]
+fn the_values_for_a_remote_proxy_leave_the_rest_of_its_namespace_with_its_control_plane() {
+    let world = &plain_world(1);
+    let (mut site, coder) = site_with_own_coder(world, Generation::February);
+    let remote = proxy("remote", &world.coder.url);
+    let denial = site.team.create(&remote);
+    add_the_values_in(world, &denial, &site.team);
+    site.team.create(&remote).ok();
+    coder.add("provisioner-key", "taken", "acme");
+    site.team.create(&provisioner("taken")).refused("exists");
+    assert!(coder.has(&site.provision(&provisioner("key"))));
+    site.team.create(&proxy("local", &coder.url)).ok();
+}
+
+fn add_the_values_in(world: &World, denial: &Run, team: &Api) {
+    let values = denial.refused("tenant").err.split_once("values: ").unwrap().1.trim_end_matches(" [tenant]");
+    let values: Value = serde_json::from_str(values).unwrap();
+    let secret = values["tokens"][&team.namespace].text("secretName");
+    let _ =
+        world.admin.kubectl(&format!("create secret generic {secret} --from-literal=token={WEBHOOK_TOKEN}"));
+    world.upgrade(values);
+    world.roll();
 }
