@@ -71,7 +71,7 @@ fn audit_explain_plan_and_doctor_know_a_control_plane_as_a_deployment() {
             &unique("plan.yaml"),
             manifests.iter().map(|it| format!("---\n{it}\n")).collect::<String>(),
         );
-        world.cli(&format!("plan {} -n {namespace} {more}", file.display()).trim_end())
+        world.cli(format!("plan {} -n {namespace} {more}", file.display()).trim_end())
     };
     world.coder.add("provisioner-key", "by-hand", "acme");
     let early = provisioner("early").set("spec/controlPlaneRef/name", "next");
