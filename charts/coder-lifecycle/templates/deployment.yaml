@@ -7,6 +7,8 @@ kind: Deployment
 metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
 spec:
   replicas: {{ .Values.replicaCount }}
+  # A pod is ready a moment before its Service leads to it. With this, `helm install --atomic` waits for that too.
+  minReadySeconds: 3
   strategy:
     # With host ports a new pod may have no node until an old one has gone.
     rollingUpdate: {{ .Values.hostNetwork | ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" }}
