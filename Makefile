@@ -12,7 +12,8 @@ TEST = GOGC=$${GOGC:-400} RUST_TEST_THREADS=$${RUST_TEST_THREADS:-6} cargo test 
 # These guard against a loss, and take long at any size. `make soak-losses` runs them, and `make test` leaves them out.
 LONG = fail_closed::generated many_provisioners_come_back a_restore_that_is_killed a_move_that_is_killed \
 	many_rounds_against killing_both_replicas a_controller_that_is_frozen the_dry_run_agrees_with \
-	keeping::installation a_retained_key_survives_every_delete
+	keeping::installation a_retained_key_survives_every_delete guides:: both_plans_agree no_values::commands \
+	no_values::records a_wrong_list_of_controllers
 
 # Each of these starts an installation of its own, breaks or floods it, and waits on the real clock for it to recover.
 OUTAGES = replicas_agree_on_a_ca recovery:: rollout:: the_metrics_show_each_fault a_burst_beyond_the_limit \

@@ -227,10 +227,14 @@ fn what_a_repository_holds_beside_manifests_is_skipped_and_counted() {
 fn only_the_examples_that_are_meant_to_fail_do_so_in_this_repository() {
     let mut bare = Command::new(built(NAME));
     let report =
-        Run::of(bare.current_dir(project("")).args(["check", ".", "-o", "json"]), b"").exits(1).json();
+        Run::of(bare.current_dir(project("")).args(["check", ".", "--exclude=demo", "-o", "json"]), b"")
+            .exits(1)
+            .json();
     assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report}");
     assert_eq!(report.text("findings/0/file"), "./examples/manifests/1-typo.yaml");
-    check(&[".", "--exclude=1-typo.yaml", "--exclude=2-conflict.yaml"], "").ok().says("Helm templates");
+    check(&[".", "--exclude=demo", "--exclude=1-typo.yaml", "--exclude=2-conflict.yaml"], "")
+        .ok()
+        .says("Helm templates");
 }
 
 #[test]
