@@ -28,7 +28,8 @@ fn kill_at_every_write(world: &World, generation: Generation, manifest: &Value, 
         Manager::new(generation, &teams).settle();
         world.cli(&words).ok();
         eventually("only the new object's Secret is left", || {
-            let secrets = teams.map(|it| it.by_admin().kubectl("get secrets -o name").out.lines().count());
+            let list = format!("get secrets -o name --field-selector=metadata.name!={OPERATOR_SECRET}");
+            let secrets = teams.map(|it| it.by_admin().kubectl(&list).ok().out.lines().count());
             secrets.iter().sum::<usize>() == usize::from(kind != PROVIDER)
         });
         Manager::new(generation, &teams).settle();
