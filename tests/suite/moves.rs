@@ -27,17 +27,14 @@ fn kill_at_every_write(world: &World, generation: Generation, manifest: &Value, 
         let was_killed = interrupter.kill_at(*write, world, world.cli_command().args(words.split(' ')));
         Manager::new(generation, &teams).settle();
         world.cli(&words).ok();
+        eventually("the old object's grace has ended", || from.get(kind, old).is_null());
         eventually("only the new object's Secret is left", || {
             let list = format!("get secrets -o name --field-selector=metadata.name!={OPERATOR_SECRET}");
             let secrets = teams.map(|it| it.by_admin().kubectl(&list).ok().out.lines().count());
             secrets.iter().sum::<usize>() == usize::from(kind != PROVIDER)
         });
         Manager::new(generation, &teams).settle();
-        assert_eq!(
-            (state(to), from.get(kind, old)),
-            (before.clone(), Value::Null),
-            "after a kill at write {write}"
-        );
+        assert_eq!(state(to), before, "after a kill at write {write}");
         assert_eq!(to.get(kind, new).annotation(DETACH), "-");
         places.reverse();
         was_killed
