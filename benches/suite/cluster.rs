@@ -60,7 +60,9 @@ pub fn creates() {
         (NAME, "retain/namespace manage/default"),
     ]
     .map(|(name, stamps)| {
-        (name, world.namespace("bench", &[(DELETION, "retain")]).by_admin(), Samples::default(), stamps)
+        // The replica would keep trying to raise an object that its lane leaves below the Namespace's default.
+        let default = if stamps.starts_with("retain") { "retain" } else { "delete" };
+        (name, world.namespace("bench", &[(DELETION, default)]).by_admin(), Samples::default(), stamps)
     });
     let _rivals =
         [(Server::Echo, 1, 0), (Server::Opa, 2, 0), (Server::Opa, 3, 1)].map(|(server, lane, folder)| {
