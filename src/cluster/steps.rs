@@ -56,6 +56,7 @@ impl Live<'_> {
         let Some(api) = self.api(&object.kind, Some(&object.namespace)).await? else { return Ok(None) };
         // A time is chosen before the write that stores it, but the controller learns of that write only when it lands.
         let mut last_write = Duration::ZERO;
+        let mut raised_version = None;
         for _ in 0..MAX_STEPS {
             let stored = self.call("read the object", read(self, &api, object)).await?;
             let Some((stored, json, now)) = stored.filter(|(it, ..)| it.uid == object.uid) else {
@@ -71,6 +72,14 @@ impl Live<'_> {
                     if !restarts_grace || take(step).await? == WriteOutcome::Written {
                         self.remove_cleanup_record(evaluator.config, &stored).await?;
                     }
+                }
+                Step::Raise => {
+                    let version = &json["metadata"]["resourceVersion"];
+                    if raised_version.replace(version.clone()).as_ref() == Some(version) {
+                        let why = "the mutating webhook has not raised its deletion policy; `coder-lifecycle doctor` shows whether that is called";
+                        return Err(Unavailable::Failed(why.into()));
+                    }
+                    take(step).await?;
                 }
                 Step::Undo => match take(step).await {
                     Err(cause) if is_final(&cause) => {

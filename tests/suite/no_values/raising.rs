@@ -92,6 +92,19 @@ fn the_annotation_may_come_before_the_installation() {
     site.operator.settle();
     key.await_gone();
     key.assert_works();
+
+    // Without the mutator nothing can be raised, and the denial says so.
+    world.wait_until_enforced();
+    let (mut site, name) = (Site::new(world, Generation::February, &[]), unique("key"));
+    let id = site.provision(&provisioner(&name));
+    world.admin.delete("MutatingWebhookConfiguration", NAME).ok();
+    eventually("the mutator is not called", || {
+        site.team.dry_run(&provisioner("a")).ok().json().stamps() == "-/- -/-"
+    });
+    set_default(&site.team, "retain");
+    site.team.delete(KEY, &name).refused("unavailable").says("the mutating webhook has not raised");
+    site.operator.settle();
+    assert!(world.coder.has(&id));
 }
 
 #[test]
