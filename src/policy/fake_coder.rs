@@ -14,10 +14,6 @@ pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
 pub struct FakeCoder {
     pub targets: Vec<(TargetType, Target)>,
     pub is_down: bool,
-    /// Its control plane is not ready.
-    pub is_starting: bool,
-    /// The number of its database.
-    pub database: u128,
     made: u128,
 }
 
@@ -57,9 +53,6 @@ impl FakeCoder {
     }
 
     fn answer<T>(&self, answer: T) -> Answer<T> {
-        if self.is_starting {
-            return Err(Unavailable::Starting("its control plane is not ready".into()));
-        }
         if self.is_down { Err(Unavailable::Failed("Coder is down".into())) } else { Ok(answer) }
     }
 
@@ -108,11 +101,7 @@ impl CoderFacts for FakeCoder {
     }
 
     async fn build_info(&self, _: &str) -> Answer<BuildInfo> {
-        let deployment_id = TargetId(uuid::Uuid::from_u128(0xdb00 + self.database));
+        let deployment_id = TargetId(uuid::Uuid::from_u128(0xdb00));
         self.answer(BuildInfo { deployment_id, access_url: "https://coder.example.com".into() })
-    }
-
-    async fn is_starting(&self, _: &str) -> bool {
-        self.is_starting
     }
 }
