@@ -73,7 +73,7 @@ impl Live<'_> {
                         self.remove_cleanup_record(evaluator.config, &stored).await?;
                     }
                 }
-                Step::Raise => {
+                Step::Raise(_) => {
                     let version = &json["metadata"]["resourceVersion"];
                     if raised_version.replace(version.clone()).as_ref() == Some(version) {
                         let why = "the mutating webhook has not raised its deletion policy; `coder-lifecycle doctor` shows whether that is called";
@@ -108,6 +108,7 @@ impl Live<'_> {
         let Some(api) = self.api(&object.kind, Some(&object.namespace)).await? else {
             return Ok(WriteOutcome::Conflict);
         };
+        let mut parameters = self.cluster.patch.clone();
         let doing = match step {
             Step::Blocked(why) => return Err(Unavailable::Failed(why)),
             Step::Store(ownership) => return self.put_ownership(&ownership).await,
@@ -132,7 +133,10 @@ impl Live<'_> {
                     .write("write its status", api.patch_status(&object.name, &self.cluster.patch, &patch))
                     .await;
             }
-            Step::Raise => "raise its deletion policy",
+            Step::Raise(source) => {
+                parameters.field_manager = Some(source.raising_manager());
+                "raise its deletion policy"
+            }
             Step::Lift => "release it",
             Step::Mark(_) => "mark it",
             Step::Undo => "undo the detach",
@@ -141,7 +145,7 @@ impl Live<'_> {
         };
         self.write(
             doing,
-            api.patch(&object.name, &self.cluster.patch, &Patch::Merge(step.patch(object, stored, now))),
+            api.patch(&object.name, &parameters, &Patch::Merge(step.patch(object, stored, now))),
         )
         .await
     }

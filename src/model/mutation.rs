@@ -1,6 +1,6 @@
 //! The changes that the mutating webhook makes to an object.
 
-use super::{AUTO_DETACHED, Finalizer, HELD, Key, Object, TargetId, Wait};
+use super::{AUTO_DETACHED, Finalizer, HELD, Key, Object, Source, TargetId, Wait};
 
 /// What the manifest behind an UPDATE says. The object alone does not show that, since it also has our stamps.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,8 +13,8 @@ pub struct Applied {
     pub reconcile_is_copied: bool,
     /// The write asks for `detach`, even if the object has it already.
     pub sets_detach: bool,
-    /// The write is the webhook's own.
-    pub is_ours: bool,
+    /// The write is the webhook's own, and asks for the `retain` that comes from this source.
+    pub raises: Option<Source>,
 }
 
 impl Applied {

@@ -92,6 +92,15 @@ impl Source {
         self != Self::Object
     }
 
+    /// The field manager of the webhook's write that asks for the `retain` from this source.
+    pub fn raising_manager(self) -> String {
+        format!("coder-lifecycle-raise-{}", self.as_str())
+    }
+
+    pub fn of_raising_manager(manager: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|source| source.raising_manager() == manager)
+    }
+
     /// Reads one policy's source from a `policy-source` annotation. Returns `None` if it is missing or invalid.
     pub fn stated_in(annotation: &str, policy: Key) -> Option<Self> {
         let text =

@@ -248,7 +248,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             sets_deletion_policy: sets(Key::Deletion) && !sets(Key::Source),
             deletion_is_copied: is_copied(Key::Deletion),
             reconcile_is_copied: is_copied(Key::Reconcile),
-            is_ours: false,
+            raises: None,
         }
     }
 }

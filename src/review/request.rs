@@ -11,7 +11,7 @@ use super::nesting;
 use crate::config::Config;
 use crate::model::{
     Applied, Cascade, Control, ControlPlane, Finalizer, GROUP, Key, Kind, Namespace, Object, Quoted,
-    Requester, STRICT_MANAGER, Secret,
+    Requester, STRICT_MANAGER, Secret, Source,
 };
 use crate::reader::RawObject;
 
@@ -164,7 +164,7 @@ impl Review {
             let review = Self::read::<false>(config, hook, json)?;
             match &review.subject {
                 Subject::Stamp { old: Some(old), new, applied, .. }
-                    if applied.is_ours || needs_manifest(old, new) => {}
+                    if applied.raises.is_some() || needs_manifest(old, new) => {}
                 // Its identity fields decide whether it is held.
                 Subject::Stamp { old: None, .. } => {}
                 _ => return Ok(review),
@@ -306,12 +306,19 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
                     false => raw.metadata_only(kind, namespace),
                 };
                 let (old, new) = (self.old_if_updating()?.map(read), read(raw));
-                let applied = if WHOLE && old.is_some() {
+                let mut applied = if WHOLE && old.is_some() {
                     raw.applied(self.changes_nothing)
                 } else {
                     Applied::default()
                 };
-                let applied = Applied { is_ours: config.is_webhook(&self.user_info.username), ..applied };
+                if old.is_some() && config.is_webhook(&self.user_info.username) {
+                    let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
+                    applied.raises = manager.and_then(Source::of_raising_manager);
+                    // The webhook's other steps leave the policies as they are.
+                    if applied.raises.is_none() {
+                        return Ok(Subject::Other);
+                    }
+                }
                 Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applied }
             }
             (Hook::Validate, Operation::Delete, "") => {

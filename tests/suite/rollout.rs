@@ -1,6 +1,7 @@
 //! Restarts and upgrades under steady writes.
 
 use crate::prelude::*;
+use crate::support::replica::Replica;
 use crate::traffic::assert_no_write_fails;
 
 #[test]
@@ -22,4 +23,16 @@ fn no_write_fails_through_a_rolling_restart_or_a_helm_upgrade() {
     world.admin.create(&crd("Gadget")).ok();
     eventually("the new kind is served", || team.create(&object("Gadget", "a", json!({}))).is_ok());
     assert_eq!(team.get("Gadget", "a").stamps(), "retain/default manage/default");
+}
+
+#[test]
+fn a_replica_with_new_defaults_raises_an_object_through_one_that_has_the_old() {
+    let world = &World::start(json!({}), 1);
+    let team = world.namespace("team-a", &[]);
+    team.create(&template("old")).ok();
+    world.upgrade(json!({ "config": { "defaults": { "deletionPolicy": "retain" } } }));
+    // It stays out of the Service, so only the old replica is asked to stamp its write.
+    let new = Replica::spawn(&mut world.replica_command(), &world.plane.folder);
+    new.wait_until_ready();
+    eventually("it is raised", || team.get("Template", "old").stamps() == "retain/default manage/default");
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     AUTO_DETACHED, Answer, AutoDetach, Control, DETACHED_AT, Finalizer, HELD, Key, LINGER_FINALIZER, MARKS,
-    Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret, Wait,
+    Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret, Source, Wait,
 };
 use crate::policy::{Evaluator, Freshness};
 
@@ -60,7 +60,7 @@ pub enum SecretFate {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Have the mutator stamp the `retain` that the object is due.
-    Raise,
+    Raise(Source),
     /// Write the target's ownership.
     Store(Box<Ownership>),
     SetOwners(Box<Secret>, Vec<OwnerRef>),
@@ -110,9 +110,13 @@ pub fn gets_grace(object: &Object) -> bool {
 impl Evaluator<'_> {
     /// Reads the object's surroundings, and asks [`next_step`]. `stored` is the JSON of `object`.
     pub async fn next_step(self, object: &Object, stored: &Value, occasion: Occasion) -> Answer<Step> {
-        let freshness = if occasion == Occasion::Delete { Freshness::Fresh } else { Freshness::Cached };
-        if occasion != Occasion::Move && self.due_retain(object, freshness).await.is_some() {
-            return Ok(Step::Raise);
+        let may_be_due = match occasion {
+            Occasion::Delete => true,
+            Occasion::Stored { .. } => self.due_retain(object, Freshness::Cached).await.is_some(),
+            Occasion::Move => false,
+        };
+        if may_be_due && let Some(source) = self.due_retain(object, Freshness::Fresh).await {
+            return Ok(Step::Raise(source));
         }
         let mut around =
             Surroundings { has_record: self.has_record_to_remove(object).await?, ..Default::default() };

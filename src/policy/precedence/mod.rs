@@ -16,8 +16,8 @@ type Wanted<P> = Checked<Option<Stamp<P>>>;
 
 impl Evaluator<'_> {
     pub async fn mutate(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
-        if applied.is_ours && old.is_some() {
-            return self.raise(new, applied).await;
+        if let Some(source) = applied.raises {
+            return raising::raise(new, source, applied);
         }
         let mut hold = self.hold(old, new).await;
         let mut held = new.clone();

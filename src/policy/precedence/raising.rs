@@ -1,7 +1,8 @@
 //! Raises a stored object to `retain` when a new one would get that. Nothing is ever lowered.
 //!
 //! The webhook sends an empty patch, and its mutator stamps that write. A field that a mutator sets has no field manager,
-//! so a server-side apply can later write `delete` without a conflict.
+//! so a server-side apply can later write `delete` without a conflict. The patch names the source of the `retain`, because
+//! the replica that stamps it may have other `defaults` while a new configuration rolls out.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -72,17 +73,13 @@ impl Evaluator<'_> {
         let source = self.due_retain(new, Freshness::Fresh).await?;
         Some([old, new].map(|it| raised(it, source)))
     }
+}
 
-    /// The mutation of the webhook's own UPDATE. A manifest that has come to say the `delete` which the object had
-    /// inherited changed no value, so only now is that value marked as the object's own.
-    pub(super) async fn raise(self, object: &Object, applied: Applied) -> Mutation {
-        match self.due_retain(object, Freshness::Fresh).await {
-            Some(_) if applied.sets_deletion_policy && object.annotations.has(Key::Deletion) => {
-                stamp(object, Source::Object)
-            }
-            source => source.map(|source| stamp(object, source)).unwrap_or_default(),
-        }
-    }
+/// The mutation of the empty patch. A manifest that has come to say the `delete` which the object had inherited changed
+/// no value, so only now is that value marked as the object's own.
+pub fn raise(object: &Object, source: Source, applied: Applied) -> Mutation {
+    let is_own = applied.sets_deletion_policy && object.annotations.has(Key::Deletion);
+    stamp(object, if is_own { Source::Object } else { source })
 }
 
 fn raised(object: &Object, source: Source) -> Object {

@@ -142,7 +142,7 @@ impl<'a> Simulation<'a> {
             deletion_is_copied: says(Key::Deletion) && says(Key::Source),
             reconcile_is_copied: says(Key::Reconcile) && says(Key::Source),
             sets_detach: says(Key::Detach),
-            is_ours: false,
+            raises: None,
         };
         // An apply leaves alone whatever neither manifest has.
         if let (Some(old), Some(applied)) = (&old, applied) {
