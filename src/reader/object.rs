@@ -6,40 +6,39 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::lazy::{LAST_APPLIED, Members, Skippable, Str, child, elements, text};
+use super::lazy::{LAST_APPLIED, Members, Str, child, elements, text};
 use crate::model::{
     AUTO_DETACHED, Annotations, Applied, AutoDetach, ControlPlane, DETACHED_AT, Finalizer, HELD, Hold,
     Identity, Key, Kind, LINGER_FINALIZER, Namespace, Object, OwnerRef, Pointer, RECORD_REMOVED, RESUMING,
     Secret, TargetId, Wait, fingerprint,
 };
 
-/// An object whose parts still point into its JSON text. `RawObject<false>` is a faster variant for the mutator: it
-/// skips spec, status, managedFields and the last-applied annotation, which can be large, and treats them as absent.
+/// An object whose parts still point into its JSON text.
 #[derive(Deserialize)]
-pub struct RawObject<'a, const WHOLE: bool = true> {
+pub struct RawObject<'a> {
     #[serde(borrow, default)]
-    metadata: Metadata<'a, WHOLE>,
-    #[serde(borrow, default)]
-    spec: Skippable<'a, WHOLE>,
-    #[serde(borrow, default)]
-    status: Skippable<'a, WHOLE>,
+    metadata: Metadata<'a>,
+    #[serde(borrow, default, deserialize_with = "Members::if_any")]
+    spec: Members<'a>,
+    #[serde(borrow, default, deserialize_with = "Members::if_any")]
+    status: Members<'a>,
     /// A Secret's values.
-    #[serde(borrow, default)]
-    data: Skippable<'a, WHOLE>,
+    #[serde(borrow, default, deserialize_with = "Members::if_any")]
+    data: Members<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Metadata<'a, const WHOLE: bool> {
+struct Metadata<'a> {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
     #[serde(borrow)]
     resource_version: Option<&'a RawValue>,
     #[serde(borrow)]
-    annotations: Option<Members<'a, WHOLE>>,
+    annotations: Option<Members<'a>>,
     #[serde(borrow)]
-    labels: Option<Members<'a, WHOLE>>,
+    labels: Option<Members<'a>>,
     #[serde(borrow)]
     finalizers: Option<Vec<Str<'a>>>,
     owner_references: Option<Vec<OwnerRef>>,
@@ -47,17 +46,20 @@ struct Metadata<'a, const WHOLE: bool> {
     creation_timestamp: Option<&'a RawValue>,
     #[serde(borrow)]
     deletion_timestamp: Option<&'a RawValue>,
-    #[serde(borrow, default)]
-    managed_fields: Skippable<'a, WHOLE>,
+    #[serde(borrow)]
+    managed_fields: Option<&'a RawValue>,
 }
 
 impl<'a> RawObject<'a> {
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
         serde_json::from_str(json)
     }
-}
-
-impl<const WHOLE: bool> RawObject<'_, WHOLE> {
+    /// Whether an UPDATE from `old` leaves everything that a writer can set as it is.
+    pub fn repeats(&self, old: &Self) -> bool {
+        let (ours, theirs) = (&self.metadata, &old.metadata);
+        (&self.spec, &ours.annotations, &ours.labels, &ours.finalizers, &ours.owner_references)
+            == (&old.spec, &theirs.annotations, &theirs.labels, &theirs.finalizers, &theirs.owner_references)
+    }
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -92,10 +94,9 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
     }
 
     pub fn as_secret(&self) -> Secret {
-        let values = self.data.0.and_then(Members::<true>::of).into_iter().flat_map(|it| it.0);
-        let values =
-            values.map(|(key, value)| (key.0.into_owned(), text(value))).filter(|it| !it.1.is_empty());
-        let read = |members: &Option<Members<'_, WHOLE>>, key| members.as_ref()?.get(key).map(text);
+        let values = self.data.0.iter().map(|(key, value)| (key.0.to_string(), text(value)));
+        let values = values.filter(|(_, value)| !value.is_empty());
+        let read = |members: &Option<Members<'_>>, key| members.as_ref()?.get(key).map(text);
         let has_opted_in = read(&self.metadata.labels, Secret::OPT_IN).as_deref() == Some("true");
         Secret {
             destinations: read(&self.metadata.annotations, Secret::DESTINATIONS)
@@ -112,14 +113,16 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
     }
 
     pub fn as_control_plane(&self) -> ControlPlane {
-        let value =
-            |part: Option<&RawValue>| part.and_then(|it| serde_json::from_str::<Value>(it.get()).ok());
-        let json = json!({ "spec": value(self.spec.0), "status": value(self.status.0) });
+        let value = |part: &Members<'_>| -> Value {
+            part.texts()
+                .filter_map(|(key, json)| Some((key, serde_json::from_str::<Value>(json).ok()?)))
+                .collect()
+        };
+        let json = json!({ "spec": value(&self.spec), "status": value(&self.status) });
         ControlPlane { annotations: self.annotations(), ..ControlPlane::from_json(&json) }
     }
 
-    /// The object without its identity and status fields, which is enough for most of the mutator's reviews.
-    pub fn metadata_only(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
+    fn metadata_only(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
         let metadata = &self.metadata;
         let finalizer = |name: &Str<'_>| match &*name.0 {
             name if kind.finalizer.as_deref() == Some(name) => Finalizer::Controller,
@@ -130,7 +133,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
         let annotation = |key| metadata.annotations.as_ref()?.get(key);
         let times = [annotation(DETACHED_AT), annotation(RECORD_REMOVED), metadata.deletion_timestamp];
         let namespace =
-            metadata.namespace.as_deref().filter(|it| !it.is_empty()).unwrap_or(default_namespace);
+            metadata.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(default_namespace);
         Object {
             name: self.name().to_owned(),
             uid: metadata.uid.clone().unwrap_or_default(),
@@ -153,20 +156,19 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
 
     pub fn reduce(&self, kind: &Arc<Kind>, default_namespace: &str) -> Object {
         let metadata_only = self.metadata_only(kind, default_namespace);
-        let (spec, status) = (self.spec.0.and_then(Members::of), self.status.0.and_then(Members::of));
         let read = |pointer: &Pointer| -> Option<Box<str>> {
             let (members, path) = match pointer.segments() {
-                [root, path @ ..] if root == "spec" => (&spec, path),
-                [root, path @ ..] if root == "status" => (&status, path),
-                [_, field, path @ ..] if field == "labels" => (&self.metadata.labels, path),
-                [_, field, path @ ..] if field == "annotations" => (&self.metadata.annotations, path),
+                [root, path @ ..] if root == "spec" => (&self.spec, path),
+                [root, path @ ..] if root == "status" => (&self.status, path),
+                [_, field, path @ ..] if field == "labels" => (self.metadata.labels.as_ref()?, path),
+                [_, field, path @ ..] if field == "annotations" => {
+                    (self.metadata.annotations.as_ref()?, path)
+                }
                 [_, field] if field == "namespace" => return Some(metadata_only.namespace.as_str().into()),
                 _ => return Some(self.name().into()),
             };
             let (first, rest) = path.split_first()?;
-            let value = rest
-                .iter()
-                .try_fold(members.as_ref()?.get(first)?, |value, segment| child(value, segment))?;
+            let value = rest.iter().try_fold(members.get(first)?, |value, segment| child(value, segment))?;
             // Controllers treat an empty map or list like an absent one.
             Some(text(value))
                 .filter(|text| !text.is_empty() && !matches!(value.get(), "{}" | "[]"))
@@ -177,7 +179,7 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
             identity: Identity {
                 name: kind.target_name.iter().find_map(read).unwrap_or_default(),
                 organization: optional(&kind.organization)
-                    .filter(|it| &**it != "default")
+                    .filter(|name| &**name != "default")
                     .unwrap_or_default(),
                 owner: optional(&kind.owner).unwrap_or_default(),
                 control_plane: optional(&kind.control_plane).unwrap_or_default(),
@@ -213,19 +215,20 @@ impl<const WHOLE: bool> RawObject<'_, WHOLE> {
     ///
     /// `is_repeated` says that a person has written annotations that were there already, which no record shows.
     pub fn applied(&self, is_repeated: bool) -> Applied {
-        let last_applied = self.metadata.annotations.as_ref().and_then(|it| it.get(LAST_APPLIED)).map(text);
+        let last_applied = self.metadata.annotations.as_ref().and_then(|all| all.get(LAST_APPLIED)).map(text);
         let last_applied = last_applied
             .and_then(|json| Some(RawObject::parse(&json).ok()?.annotations()))
             .unwrap_or_default();
-        let managers = self.metadata.managed_fields.0.and_then(elements).unwrap_or_default();
+        let managers = self.metadata.managed_fields.and_then(elements).unwrap_or_default();
         let owns = |manager: &RawValue, key: &str| {
             ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{key}")]
                 .into_iter()
                 .try_fold(manager, child)
                 .is_some()
         };
-        let says =
-            |manager: &RawValue, field, value| child(manager, field).is_some_and(|it| text(it) == value);
+        let says = |manager: &RawValue, field, value| {
+            child(manager, field).is_some_and(|found| text(found) == value)
+        };
         let sets =
             |key: Key| last_applied.has(key) || managers.iter().any(|manager| owns(manager, key.as_str()));
         // A write that changes a value becomes its only manager, so the managers of a changed key are this write's.

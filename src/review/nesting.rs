@@ -2,7 +2,7 @@
 //! bound work, not to protect the stack.
 
 /// The API server stores objects nested up to 10,000 deep, and a review adds a few levels. With a lower limit, a deep
-/// object could make the call fail, and a webhook with `failurePolicy: Ignore` would then admit it unchecked.
+/// object could make the call fail, and a webhook that fails open would then admit it unchecked.
 pub const MAX_DEPTH: usize = 10_010;
 
 pub fn is_too_deep(json: &[u8]) -> bool {

@@ -5,13 +5,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::nesting;
 use crate::config::Config;
 use crate::model::{
-    Applied, Cascade, Control, ControlPlane, Finalizer, GROUP, Key, Kind, Namespace, Object, Quoted,
-    Requester, STRICT_MANAGER, Secret, Source,
+    Applied, Cascade, ControlPlane, Finalizer, GROUP, Kind, Namespace, Object, Quoted, Requester,
+    STRICT_MANAGER, Secret, Source,
 };
 use crate::reader::RawObject;
 
@@ -87,18 +86,18 @@ pub struct Malformed(String);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope<'a, const WHOLE: bool> {
+struct Envelope<'a> {
     #[serde(borrow)]
     api_version: Cow<'a, str>,
     #[serde(borrow)]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    request: Request<'a, WHOLE>,
+    request: Request<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request<'a, const WHOLE: bool> {
+struct Request<'a> {
     uid: String,
     #[serde(borrow)]
     kind: GroupVersionKind<'a>,
@@ -111,14 +110,11 @@ struct Request<'a, const WHOLE: bool> {
     #[serde(default)]
     user_info: Requester,
     #[serde(borrow)]
-    object: Option<RawObject<'a, WHOLE>>,
+    object: Option<RawObject<'a>>,
     #[serde(borrow)]
-    old_object: Option<RawObject<'a, WHOLE>>,
+    old_object: Option<RawObject<'a>>,
     dry_run: Option<bool>,
     options: Option<Options>,
-    /// Whether `kubectl annotate` or `kubectl patch` leaves the object exactly as it is. Only the mutator works it out.
-    #[serde(skip)]
-    changes_nothing: bool,
 }
 
 #[derive(Deserialize)]
@@ -160,17 +156,7 @@ impl Review {
             return Err(Malformed(format!("it is nested more than {} deep", nesting::MAX_DEPTH)));
         }
         let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
-        if hook == Hook::Mutate {
-            let review = Self::read::<false>(config, hook, json)?;
-            match &review.subject {
-                Subject::Stamp { old: Some(old), new, applied, .. }
-                    if applied.raises.is_some() || needs_manifest(old, new) => {}
-                // Its identity fields decide whether it is held.
-                Subject::Stamp { old: None, .. } => {}
-                _ => return Ok(review),
-            }
-        }
-        Self::read::<true>(config, hook, json)
+        Self::read(config, hook, json)
     }
 
     /// Names the reviewed object in a message.
@@ -190,22 +176,15 @@ impl Review {
         }
     }
 
-    fn read<const WHOLE: bool>(config: &Config, hook: Hook, json: &str) -> Result<Self, Malformed> {
-        let Envelope::<WHOLE> { api_version, kind, mut request } =
-            serde_json::from_str(json).map_err(unreadable)?;
+    fn read(config: &Config, hook: Hook, json: &str) -> Result<Self, Malformed> {
+        let Envelope { api_version, kind, request } = serde_json::from_str(json).map_err(unreadable)?;
         if api_version != "admission.k8s.io/v1" || kind != "AdmissionReview" {
             return Err(Malformed(format!("it is a {} of {}", Quoted(&kind), Quoted(&api_version))));
         }
         if request.uid.is_empty() || request.uid.len() > 256 {
             return Err(Malformed("request.uid must have 1 to 256 bytes".into()));
         }
-        let manager = request.options.as_ref().and_then(|it| it.field_manager.as_deref());
-        let is_strict = manager == Some(STRICT_MANAGER);
-        request.changes_nothing = WHOLE
-            && hook == Hook::Mutate
-            && matches!(manager, Some("kubectl-annotate" | "kubectl-patch"))
-            && serde_json::from_str::<Value>(json)
-                .is_ok_and(|it| it["request"]["object"] == it["request"]["oldObject"]);
+        let is_strict = request.field_manager() == Some(STRICT_MANAGER);
         let (kind_label, subject) = request.subject(config, hook)?;
         // `deletecollection` sends no name in the request.
         let stored_name = request.object.as_ref().or(request.old_object.as_ref()).map(RawObject::name);
@@ -236,15 +215,6 @@ impl Review {
     }
 }
 
-/// Only then does the mutator need to know what the applied manifest says, which takes the whole object.
-fn needs_manifest(old: &Object, new: &Object) -> bool {
-    old.control() == Control::AutoDetached
-        || old.wait.is_some()
-        || [Key::Adopt, Key::Reconcile, Key::Deletion]
-            .into_iter()
-            .any(|key| old.annotations.get(key) != new.annotations.get(key))
-}
-
 /// serde quotes the value that it did not expect, which can be megabytes of somebody's object.
 fn unreadable(error: serde_json::Error) -> Malformed {
     let text = crate::model::describe(&error);
@@ -254,7 +224,7 @@ fn unreadable(error: serde_json::Error) -> Malformed {
     })
 }
 
-impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
+impl<'a> Request<'a> {
     fn subject(&self, config: &Config, hook: Hook) -> Result<(String, Subject), Malformed> {
         let (group, name, plural) = (&*self.kind.group, &*self.kind.kind, &*self.resource.resource);
         let validates = hook == Hook::Validate;
@@ -274,7 +244,7 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
                 if validates && config.kind_by_name(group, name).is_none() =>
             {
                 let [old, new] =
-                    [&self.old_object, &self.object].map(|it| it.as_ref().map(RawObject::as_control_plane));
+                    [&self.old_object, &self.object].map(|raw| raw.as_ref().map(RawObject::as_control_plane));
                 Subject::ControlPlane(old, new)
             }
             ("apiextensions.k8s.io", "CustomResourceDefinition", Operation::Delete) if validates => {
@@ -300,26 +270,7 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
         let namespace = self.namespace.as_deref().unwrap_or_default();
         Ok(match (hook, self.operation, self.sub_resource.as_deref().unwrap_or_default()) {
             (Hook::Mutate, Operation::Create | Operation::Update, "") => {
-                let raw = self.new_object()?;
-                let read = |raw: &RawObject<'a, WHOLE>| match WHOLE {
-                    true => raw.reduce(kind, namespace),
-                    false => raw.metadata_only(kind, namespace),
-                };
-                let (old, new) = (self.old_if_updating()?.map(read), read(raw));
-                let mut applied = if WHOLE && old.is_some() {
-                    raw.applied(self.changes_nothing)
-                } else {
-                    Applied::default()
-                };
-                if old.is_some() && config.is_webhook(&self.user_info.username) {
-                    let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
-                    applied.raises = manager.and_then(Source::of_raising_manager);
-                    // The webhook's other steps leave the policies as they are.
-                    if applied.raises.is_none() {
-                        return Ok(Subject::Other);
-                    }
-                }
-                Subject::Stamp { old, new, has_annotations: raw.has_annotations(), applied }
+                self.stamp(config, kind, namespace)?
             }
             (Hook::Validate, Operation::Delete, "") => {
                 let object = self.old()?.reduce(kind, namespace);
@@ -337,8 +288,37 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
         })
     }
 
+    fn stamp(&self, config: &Config, kind: &Arc<Kind>, namespace: &str) -> Result<Subject, Malformed> {
+        let (stored, written) = (self.old_if_updating()?, self.new_object()?);
+        let is_persons_edit = matches!(self.field_manager(), Some("kubectl-annotate" | "kubectl-patch"));
+        let mut applied = stored
+            .map(|stored| written.applied(is_persons_edit && written.repeats(stored)))
+            .unwrap_or_default();
+        if stored.is_some() && config.is_webhook(&self.user_info.username) {
+            applied.raises = self.field_manager().and_then(Source::of_raising_manager);
+            // The webhook's other steps leave the policies as they are.
+            if applied.raises.is_none() {
+                return Ok(Subject::Other);
+            }
+        }
+        Ok(Subject::Stamp {
+            old: stored.map(|stored| stored.reduce(kind, namespace)),
+            new: written.reduce(kind, namespace),
+            has_annotations: written.has_annotations(),
+            applied,
+        })
+    }
+
+    fn field_manager(&self) -> Option<&str> {
+        self.options.as_ref()?.field_manager.as_deref()
+    }
+
     fn cascade(&self, object: &Object) -> Cascade {
-        match self.options.as_ref().map(|it| (it.propagation_policy.as_deref(), it.orphan_dependents)) {
+        match self
+            .options
+            .as_ref()
+            .map(|options| (options.propagation_policy.as_deref(), options.orphan_dependents))
+        {
             Some((Some("Foreground"), _)) => Cascade::Foreground,
             Some((Some("Orphan"), _) | (_, Some(true))) => Cascade::Orphan,
             None | Some((None, None)) if object.has(Finalizer::Foreground) => Cascade::Foreground,
@@ -346,15 +326,15 @@ impl<'a, const WHOLE: bool> Request<'a, WHOLE> {
         }
     }
 
-    fn new_object(&self) -> Result<&RawObject<'a, WHOLE>, Malformed> {
+    fn new_object(&self) -> Result<&RawObject<'a>, Malformed> {
         self.object.as_ref().ok_or_else(|| Malformed("this operation needs request.object".into()))
     }
 
-    fn old(&self) -> Result<&RawObject<'a, WHOLE>, Malformed> {
+    fn old(&self) -> Result<&RawObject<'a>, Malformed> {
         self.old_object.as_ref().ok_or_else(|| Malformed("this operation needs request.oldObject".into()))
     }
 
-    fn old_if_updating(&self) -> Result<Option<&RawObject<'a, WHOLE>>, Malformed> {
+    fn old_if_updating(&self) -> Result<Option<&RawObject<'a>>, Malformed> {
         (self.operation == Operation::Update).then(|| self.old()).transpose()
     }
 }

@@ -34,6 +34,7 @@ pub struct Sim {
     pub waits_for_finalizers: bool,
     /// The `propagationPolicy` of a DELETE.
     pub propagation: &'static str,
+    pub field_manager: Option<String>,
     pub now: Timestamp,
     pub writes: usize,
 }
@@ -108,6 +109,7 @@ impl Sim {
             loses_writes: false,
             waits_for_finalizers: false,
             propagation: "Background",
+            field_manager: None,
             now: Timestamp::constant(1_800_000_000, 0),
             writes: 0,
         }
@@ -182,6 +184,7 @@ impl Sim {
     fn review(&self, hook: Hook, old: Option<&Value>, new: Option<&Value>) -> Review {
         let review = review(old, new, self.user)
             .set("request/dryRun", self.dry_run)
+            .set("request/options/fieldManager", self.field_manager.clone())
             .set("request/options/propagationPolicy", self.propagation);
         Review::parse(&self.config, hook, review.to_string().as_bytes()).unwrap()
     }

@@ -78,6 +78,10 @@ impl Evaluator<'_> {
 /// The mutation of the empty patch. A manifest that has come to say the `delete` which the object had inherited changed
 /// no value, so only now is that value marked as the object's own.
 pub fn raise(object: &Object, source: Source, applied: Applied) -> Mutation {
+    // The API server may call the mutator a second time.
+    if object.annotations.retains() || object.annotations.says_delete() {
+        return Mutation::default();
+    }
     let is_own = applied.sets_deletion_policy && object.annotations.has(Key::Deletion);
     stamp(object, if is_own { Source::Object } else { source })
 }

@@ -74,14 +74,19 @@ impl Model<'_> {
             let (step, now) = (sim.evaluator().next_step(&object, &sim.stored[name], occasion), sim.now);
             let Ok(step) = step.now_or_never().unwrap() else { return false };
             let mut take = |step: &Step| {
-                sim.by(WEBHOOK).edit(name, |mut stored| {
+                if let Step::Raise(source) = step {
+                    sim.field_manager = Some(source.raising_manager());
+                }
+                let outcome = sim.by(WEBHOOK).edit(name, |mut stored| {
                     let patch = match step {
                         Step::WriteStatus(status) => json!({ "status": status }),
                         _ => step.patch(&object, &stored, now),
                     };
                     json_patch::merge(&mut stored, &patch);
                     stored
-                })
+                });
+                sim.field_manager = None;
+                outcome
             };
             match step {
                 Step::Done => return true,
