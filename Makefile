@@ -10,7 +10,7 @@ demo:
 TEST = GOGC=$${GOGC:-400} RUST_TEST_THREADS=$${RUST_TEST_THREADS:-6} cargo test --locked
 
 # These guard against a loss, and take long at any size. `make soak-losses` runs them, and `make test` leaves them out.
-LONG = fail_closed::generated many_provisioners_come_back a_restore_that_is_killed a_move_that_is_killed \
+LONG = many_provisioners_come_back a_restore_that_is_killed a_move_that_is_killed \
 	many_rounds_against killing_both_replicas a_controller_that_is_frozen the_dry_run_agrees_with \
 	keeping::installation a_retained_key_survives_every_delete guides:: both_plans_agree no_values::commands \
 	no_values::records a_wrong_list_of_controllers

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::config::Config;
 use crate::model::{
-    Annotations, Carrier, Code, Deletion, Finalizer, Finding, Hold, Key, Object, Ownership, Place, Policy,
-    Quoted, Reconcile, Source, Wait,
+    Annotations, Carrier, Code, Deletion, Finalizer, Finding, Hold, Key, Namespace, Object, Ownership, Place,
+    Policy, Quoted, Reconcile, Source, Wait,
 };
 
 /// The result of looking for the CoderOwnership of an object's ID.
@@ -59,6 +59,18 @@ pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {
     let mut findings = annotations::findings(Carrier::Namespace, namespace, Advice::for_namespace(namespace));
     findings.extend(standing_consent(namespace));
     findings
+}
+
+/// For a Namespace that has a retained credential in it. Its DELETE needed consent, unless that was not reviewed.
+pub fn stuck_namespace(name: &str, namespace: &Namespace) -> Option<Finding> {
+    (namespace.terminating && namespace.annotations.consent().is_none()).then(|| {
+        Code::Stuck.because(format!(
+            "it is being deleted, and stays because a retained credential would be lost. Run `coder-lifecycle backup -n \
+             {name}`, and then set {} on the Namespace to your reason. Once it has gone, create it and its control plane \
+             again, and run `coder-lifecycle restore`",
+            Key::AllowLoss
+        ))
+    })
 }
 
 /// On a Namespace or a Secret, `allow-loss` consents for as long as it is there.

@@ -67,7 +67,6 @@ fn the_namespace_that_it_is_pinned_to_is_guarded_even_while_it_is_down_and_no_ot
     eventually("the new leader has published", || !late.get("LifecycleStatus", "default").is_null());
     for outage in [Outage::Coder(404), Outage::Coder(400), Outage::Down, Outage::Hanging] {
         server.state().outage = Some(outage);
-        // This registration fails open after two seconds, so a refusal shows that the answer came in time.
         try_delete(&coder).refused("would-delete").says("could not be asked");
         try_delete(&other).ok().never_says(HARM);
     }
@@ -83,7 +82,7 @@ fn the_namespace_that_it_is_pinned_to_is_guarded_even_while_it_is_down_and_no_ot
 }
 
 #[test]
-fn each_namespace_with_a_ready_control_plane_is_guarded_and_retain_fails_closed() {
+fn each_namespace_with_a_ready_control_plane_is_guarded_even_with_no_replica() {
     let world = &operator_world(json!({}), 1);
     let server = Aggregated::start(&world.admin, None);
     let [served, unready, retaining] = [&[], &[], RETAINING].map(|it| world.namespace("team-a", it));
@@ -101,8 +100,7 @@ fn each_namespace_with_a_ready_control_plane_is_guarded_and_retain_fails_closed(
         .never_says(&unready.namespace);
 
     world.stop_replicas();
-    try_delete(&retaining).blocked();
-    try_delete(&unready).ok();
+    served.by_admin().delete("Namespace", &served.namespace).blocked();
     assert_eq!(server.total(), 2);
 }
 

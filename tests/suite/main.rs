@@ -22,7 +22,6 @@ mod deletions;
 mod detaching;
 mod doctor;
 mod example_controller;
-mod fail_closed;
 mod faults;
 mod gate;
 mod guides;

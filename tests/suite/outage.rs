@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 #[test]
-fn with_no_replica_only_what_needs_a_guard_is_blocked_and_uninstalling_ends_that() {
+fn with_no_replica_only_writes_that_concern_coder_are_blocked_and_uninstalling_ends_that() {
     let world = &World::start(json!({}), 1);
     let (team, admin) = (world.namespace("team-a", &[(DELETION, "retain")]), &world.admin);
     let (controller, space) = (team.by(CONTROLLER), team.namespace.as_str());
@@ -44,12 +44,12 @@ fn with_no_replica_only_what_needs_a_guard_is_blocked_and_uninstalling_ends_that
     admin.create(&namespace("annotated", &[(DELETION, "retain")])).blocked();
     admin.delete("CustomResourceDefinition", "templates.example.com").blocked();
 
-    team.kubectl("label template plain colour=blue").ok();
-    team.annotate("Template", "plain", "coder.com/workspace-id", "unrelated").ok();
-    team.set_status("Template", "plain", json!({ "phase": "Ready" })).ok();
-    finalizers("Template", "plain", &[CLEANUP]).ok();
-    finalizers("Template", "plain", &[]).ok();
-    finalizers("CoderProvisioner", "detached", &["example.com/other"]).ok();
+    team.kubectl("label template plain colour=blue").blocked();
+    team.set_status("Template", "plain", json!({ "phase": "Ready" })).blocked();
+    finalizers("Template", "plain", &[CLEANUP]).blocked();
+    admin.delete("Namespace", space).blocked();
+
+    controller.set_status("Template", "plain", json!({ "phase": "Ready" })).ok();
     let recorded = world.coder.add("template", "plain", "acme");
     controller.set_status("Template", "plain", json!({ "id": recorded, "createAttemptTime": "1" })).ok();
     controller
@@ -59,16 +59,26 @@ fn with_no_replica_only_what_needs_a_guard_is_blocked_and_uninstalling_ends_that
             json!({ "provisionerKeyID": NOBODYS_ID, "provisionerKeyName": "guarded" }),
         )
         .ok();
-    for (kind, name) in [("Template", "retained"), (KEY, "bare"), (KEY, "detached")] {
+    for (kind, name) in [("Template", "retained"), (KEY, "bare"), (KEY, "detached"), (KEY, "lax")] {
         team.delete(kind, name).blocked();
     }
-    team.delete(KEY, "lax").ok();
     admin.kubectl(&format!("label namespace {space} colour=blue")).ok();
     admin.annotate("Namespace", space, "example.com/note", "x").ok();
     admin.create(&namespace("plain", &[])).ok();
-    admin.delete("Namespace", "plain").ok();
+    admin.delete("Namespace", "plain").blocked();
+    admin.delete("Namespace", &format!("{NAME}?dryRun=All")).ok();
     admin.delete("CustomResourceDefinition", "unrelateds.example.com").ok();
-    admin.kubectl("create configmap in-its-own-namespace").ok();
+    let other = team.by_admin();
+    other.kubectl("create configmap settings").ok();
+    other.kubectl("create secret generic other --from-literal=a=b").ok();
+    other.patch("Secret", "other", json!({}).owned_by(&[&other.get("ConfigMap", "settings")])).ok();
+    other.patch("Secret", "other", json!({ "data": null })).ok();
+    other.delete("Secret", "other").ok();
+
+    // Its own pods start, even if they have to make their CA anew.
+    let pod = admin.get("Deployment", NAME)["spec"]["template"].take();
+    admin.create(&pod.set("apiVersion", "v1").set("kind", "Pod").set("metadata/name", "own")).ok();
+    admin.delete("Secret", &format!("{NAME}-ca")).ok();
     admin.kubectl(&format!("rollout restart deployment {NAME}")).ok();
     world.cli("doctor").exits(1).says("FAIL  enforcement").says("FAIL  token prod");
 
@@ -123,8 +133,4 @@ fn with_no_replica_only_what_needs_a_guard_is_blocked_and_uninstalling_ends_that
     assert!(!found.iter().any(|(name, _)| ["plain", "adopted", "guarded"].contains(name)), "{found:?}");
     world.coder.state().fault = Some(crate::support::coder::Fault::ServerError);
     finalizers("Template", "typo", &[]).ok().says("already invalid");
-    world.stop_replicas();
-    finalizers("Template", "typo", &[CLEANUP]).ok();
-    team.delete("Template", "typo").blocked();
-    finalizers("Template", "typo", &[]).ok();
 }

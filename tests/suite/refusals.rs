@@ -82,12 +82,10 @@ fn a_namespace_is_judged_through_status_and_finalize_too() {
 }
 
 #[test]
-fn writes_that_fail_open_get_the_same_verdict() {
+fn a_label_with_the_name_of_an_annotation_is_refused() {
     let (team, name) = (team(&[]), unique("labelled"));
     team.create(&template(&name)).ok();
-    team.kubectl(&format!("label template {name} {DELETION}=retain"))
-        .refused("invalid-key")
-        .says("routine.objects");
+    team.kubectl(&format!("label template {name} {DELETION}=retain")).refused("invalid-key");
     WORLD
         .admin
         .kubectl(&format!("label namespace {} {DELETION}=retain", team.namespace))

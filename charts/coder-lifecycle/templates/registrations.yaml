@@ -1,8 +1,11 @@
 {{- $kinds := include "lifecycle.kinds" . | fromJson }}
 {{- $timeout := .Values.timeoutSeconds }}
+{{- $isRoutine := include "cel.routineObject" . }}
+{{- $isRoutineNamespace := include "cel.routineNamespace" . }}
 
 {{- define "lifecycle.registrationMetadata" -}}
 {{ include "lifecycle.clusterMetadata" (list . "") }}
+  app.kubernetes.io/component: registration
 annotations:
   # Without this, AKS adds a namespaceSelector by which a Namespace's label turns the webhook off.
   admissions.enforcer/disabled: "true"
@@ -53,15 +56,8 @@ webhooks:
     matchConditions:
       - name: not-own-write
         expression: {{ include "cel.governedOrProbe" . | quote }}
-      - name: created-or-keys-changed
-        expression: |-
-          request.operation == "CREATE" || {{- include "cel.keysChanged" . | nindent 10 }}
-          {{- /* Setting `detach` on an object that the webhook has detached changes no value, but makes the detach the writer's. */}}
-          || object.metadata.?annotations[?"lifecycle.coder.com/auto-detached"].hasValue() && !has(object.metadata.deletionTimestamp)
-            && object.metadata.?finalizers == oldObject.metadata.?finalizers
-          {{- /* The webhook raises an object to `retain` with an empty patch. */}}
-          || request.userInfo.username == {{ include "lifecycle.username" . | toJson }} && !has(object.metadata.deletionTimestamp)
-            && {{ include "cel.annotation" (list "object" "deletion-policy" "") }} != "retain"
+      - name: not-routine
+        expression: |- {{- printf "!(%s)" $isRoutine | nindent 10 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -75,27 +71,27 @@ webhooks:
     matchConditions:
       - name: not-own-write
         expression: {{ include "cel.governedOrProbe" . | quote }}
-      - name: critical
-        expression: |- {{- include "cel.critical" . | nindent 10 }}
+      - name: not-routine
+        expression: |- {{- printf "!(%s)" $isRoutine | nindent 10 }}
   - name: namespaces.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
     rules: {{- include "lifecycle.namespaceRule" . | nindent 6 }}
     matchConditions:
-      - name: critical
-        expression: |- {{- include "cel.criticalNamespace" . | nindent 10 }}
+      - name: not-routine
+        expression: |- {{- printf "!(%s)" $isRoutineNamespace | nindent 10 }}
   - name: routine.namespaces.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Ignore" 2) | nindent 4 }}
     rules: {{- include "lifecycle.namespaceRule" . | nindent 6 }}
     matchConditions:
-      - name: not-critical
-        expression: |- {{- printf "!(%s)" (include "cel.criticalNamespace" .) | nindent 10 }}
+      - name: routine
+        expression: |- {{- nindent 10 $isRoutineNamespace }}
   - name: secrets.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [UPDATE, DELETE]}
     matchConditions:
-      - name: kept
-        expression: |- {{- include "cel.keptSecret" . | nindent 10 }}
+      - name: guarded
+        expression: |- {{- include "cel.guardedSecret" . | nindent 10 }}
   {{- if not (hasKey $kinds "codercontrolplanes.coder.com") }}
   - name: control-planes.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
@@ -114,8 +110,8 @@ webhooks:
     {{- include "lifecycle.hook" (list . "/validate" "Ignore" 2) | nindent 4 }}
     rules: {{- include "lifecycle.validatedKinds" $kinds | trim | nindent 6 }}
     matchConditions:
-      - name: not-critical
-        expression: |- {{- printf "!(%s)" (include "cel.critical" .) | nindent 10 }}
+      - name: routine
+        expression: |- {{- nindent 10 $isRoutine }}
   {{- $versioned := list }}
   {{- $otherVersions := list }}
   {{- range $kinds }}
@@ -131,14 +127,14 @@ webhooks:
     {{- include "lifecycle.hook" (list . "/validate/fallback" "Fail" $timeout) | nindent 4 }}
     rules: {{- include "lifecycle.validatedKinds" $versioned | trim | nindent 6 }}
     matchConditions:
-      - name: critical-in-another-version
-        expression: |- {{- printf "(%s)\n&& (%s)" $isOtherVersion (include "cel.critical" .) | nindent 10 }}
+      - name: not-routine-in-another-version
+        expression: |- {{- printf "(%s)\n&& !(%s)" $isOtherVersion $isRoutine | nindent 10 }}
   - name: routine.fallback.objects.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate/fallback" "Ignore" 2) | nindent 4 }}
     rules: {{- include "lifecycle.validatedKinds" $versioned | trim | nindent 6 }}
     matchConditions:
-      - name: not-critical-in-another-version
-        expression: |- {{- printf "(%s)\n&& !(%s)" $isOtherVersion (include "cel.critical" .) | nindent 10 }}
+      - name: routine-in-another-version
+        expression: |- {{- printf "(%s)\n&& (%s)" $isOtherVersion $isRoutine | nindent 10 }}
   {{- end }}
   # It lists every object of the kind, so it gets the longest timeout that there is.
   - name: crds.lifecycle.coder.com

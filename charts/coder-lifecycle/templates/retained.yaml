@@ -11,16 +11,10 @@ annotations: {{- include "lifecycle.keep" $root | nindent 2 }}
   meta.helm.sh/release-namespace: {{ quote $root.Release.Namespace }}
   {{- end }}
 {{- end }}
-{{- $kinds := list }}
-{{- range include "lifecycle.kinds" . | fromJson }}
-  {{- if and .finalizer (ne (toString .retainable) "false") (or .cleanupRecord (not (has "retain" (.honors | default list)))) }}
-    {{- $kinds = append $kinds . }}
-  {{- end }}
-{{- end }}
-{{- if $kinds }}
+{{- $kinds := include "lifecycle.kinds" . | fromJson }}
 {{- /* Every release uses this one name, so that it replaces the policy of the release before it. */}}
 {{- $name := "coder-lifecycle-retained" }}
-# This policy stays when the release is removed. From then on it refuses the DELETE that the webhook would have made safe.
+# This policy stays when the release is removed. From then on it refuses the DELETEs that the webhook would have made safe.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {{- include "lifecycle.retainedMetadata" (list . "ValidatingAdmissionPolicy" $name) | nindent 2 }}
@@ -28,6 +22,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [DELETE]}
       {{- range $kinds }}
       - apiGroups: [{{ .group | quote }}]
         apiVersions: ["*"]
@@ -35,19 +30,22 @@ spec:
         operations: [DELETE]
       {{- end }}
   matchConditions:
-    - name: retained
-      expression: {{ printf `%s == "retain"` (include "cel.annotation" (list "oldObject" "deletion-policy" "")) | quote }}
-    - name: has-its-finalizer
-      expression: |-
-        false
-        {{- range $kinds }}
-        || {{ include "cel.isKind" . }} && {{ include "cel.hasFinalizer" (list "oldObject" .finalizer) }}
-        {{- end }}
-  validations:
     # The webhook has this right in every configuration, and loses it with its ClusterRoleBinding.
-    - expression: |-
-        authorizer.serviceAccount({{ toJson .Release.Namespace }}, {{ toJson (include "lifecycle.name" .) }})
+    - name: retained-without-the-webhook
+      expression: |-
+        (request.resource.group == ""
+          ? oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "CoderOwnership")
+          : oldObject.metadata.?annotations[?"coder.com/deletion-policy"].orValue("") == "retain")
+        && !authorizer.serviceAccount({{ toJson .Release.Namespace }}, {{ toJson (include "lifecycle.name" .) }})
           .group("lifecycle.coder.com").resource("coderownerships").check("update").allowed()
+  validations:
+    - expression: |-
+        true
+        {{- range $kinds }}
+          {{- if and .finalizer (ne (toString .retainable) "false") (or .cleanupRecord (not (has "retain" (.honors | default list)))) }}
+        && !({{ include "cel.isKind" . }} && {{ toJson .finalizer }} in oldObject.metadata.?finalizers.orValue([]))
+          {{- end }}
+        {{- end }}
       reason: Forbidden
       message: >-
         this object is retained, but coder-lifecycle has been removed or has lost its rights, so its controller would delete
@@ -55,6 +53,17 @@ spec:
         or keep the Coder object by stopping the controller and removing the object's finalizer and any cleanup record first.
         To remove this policy, run `kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy {{ $name }}`
         [would-delete]
+    - expression: |-
+        !(request.resource.group == ""
+        {{- range $kinds }}
+          {{- if .secret }} || {{ include "cel.isKind" . }}{{ end }}
+        {{- end }})
+        || namespaceObject == null || !has(namespaceObject.metadata.deletionTimestamp)
+        || has(namespaceObject.metadata.annotations) && "coder.com/allow-loss" in namespaceObject.metadata.annotations
+      reason: Forbidden
+      message: >-
+        deleting this Namespace would lose a retained credential. Run `coder-lifecycle backup` to keep a copy, and then
+        set coder.com/allow-loss on the Namespace to your reason [would-delete]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -62,4 +71,3 @@ metadata: {{- include "lifecycle.retainedMetadata" (list . "ValidatingAdmissionP
 spec:
   policyName: {{ quote $name }}
   validationActions: [Deny]
-{{- end }}

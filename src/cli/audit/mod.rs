@@ -108,11 +108,22 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             "namespace {name} does not exist, and no ownership names it"
         );
     }
+    let kept = ownerships
+        .notable
+        .iter()
+        .filter_map(|(_, ownership)| ownership.as_ref()?.status.kept_secret.as_ref());
+    let retained = audit.context.objects.values().filter(|object| object.retains_credential());
+    let with_credentials: HashSet<String> = kept
+        .map(|secret| &secret.namespace)
+        .chain(retained.map(|object| &object.namespace))
+        .cloned()
+        .collect();
     audit.report_ownerships(ownerships, &mut report).await?;
-    for (name, it) in audit.context.namespaces.iter().filter(|(name, _)| audit.covers(name)) {
-        audit::namespace_findings(&it.annotations)
-            .iter()
-            .try_for_each(|it| report.finding(name, "Namespace", name, it))?;
+    for (name, namespace) in audit.context.namespaces.iter().filter(|(name, _)| audit.covers(name)) {
+        let stuck = audit::stuck_namespace(name, namespace).filter(|_| with_credentials.contains(name));
+        for finding in audit::namespace_findings(&namespace.annotations).iter().chain(&stuck) {
+            report.finding(name, "Namespace", name, finding)?;
+        }
     }
     audit.read_consents(&mut report).await?;
     for object in audit.context.objects.values().filter(|it| audit.covers(&it.namespace)) {

@@ -11,7 +11,8 @@ use super::serving::{UPGRADE, fails_closed_for};
 use super::{CheckResult, Doctor, Failure};
 use crate::cli::output::label;
 use crate::cluster::DEFAULT_NAME;
-use crate::model::{ControlPlane, count, first_few};
+use crate::model::{Answer, ControlPlane, count, first_few};
+use crate::policy::audit::stuck_namespace;
 use crate::policy::{Evaluator, InMemoryCluster};
 use crate::tls::registrations::both;
 
@@ -42,6 +43,25 @@ impl Doctor {
             }
         }
         Ok("Secrets and control planes are guarded, and both admission policies are in place".into())
+    }
+
+    pub async fn terminating_namespaces(&self) -> CheckResult {
+        for (name, namespace) in self.cluster.namespaces(None).await? {
+            if let Some(finding) = stuck_namespace(&name, &namespace)
+                && self.has_credential_in(&name).await?
+            {
+                return Err(Failure::new(format!("Namespace {name} is stuck"), finding.text));
+            }
+        }
+        Ok("none is being deleted with a retained credential in it".into())
+    }
+
+    async fn has_credential_in(&self, namespace: &str) -> Answer<bool> {
+        let objects = self.cluster.object_pages(&self.config.kinds, Some(namespace)).try_concat().await?;
+        let ownerships = self.cluster.ownership_pages().try_concat().await?;
+        let mut kept = ownerships.iter().filter_map(|stored| stored.as_ownership().ok()?.status.kept_secret);
+        Ok(objects.iter().any(|object| object.retains_credential())
+            || kept.any(|secret| secret.namespace == namespace))
     }
 
     pub async fn kept_secrets(&self) -> CheckResult {

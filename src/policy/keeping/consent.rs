@@ -20,6 +20,21 @@ pub fn refusal(harm: &str, carrier: &str) -> Finding {
 
 pub const IN_THIS_WRITE: &str = "in this same write, to a reason that it does not have yet";
 
+const AFTER_A_BACKUP: &str =
+    "on its Namespace, to your reason. Run `coder-lifecycle backup` first to keep a copy";
+
+/// Admits a loss with a warning if there is consent, and refuses it otherwise.
+fn lose_credential(
+    doing: &str,
+    target: &str,
+    consent: Option<&str>,
+    carrier: &str,
+) -> Result<Verdict, Finding> {
+    let reason =
+        consent.ok_or_else(|| refusal(&format!("{doing} would lose the credential of {target}"), carrier))?;
+    Ok(Verdict::consented(reason).and(Verdict::warning([format!("this loses the credential of {target}")])))
+}
+
 impl Evaluator<'_> {
     /// For an object whose `replacedBy` field differs from what it had `before`.
     pub fn require_consent(self, before: &Object, new: &Object, field: &Pointer) -> Result<Verdict, Finding> {
@@ -108,54 +123,78 @@ impl Evaluator<'_> {
         Ok(None)
     }
 
-    /// An UPDATE of a Secret that an ownership owns, or with no `new` its DELETE.
+    /// The retained target whose credential is in the Secret, and its holder. The Secret counts before it is kept.
+    async fn retained_in(self, secret: &Secret) -> Answer<Option<(String, Holder)>> {
+        if secret.keepers().next().is_some() {
+            let ownership = self.keeper(secret).await?.filter(|keeper| keeper.status.missing_since.is_none());
+            return Ok(ownership.map(|ownership| (describe(&ownership), ownership.spec.holder)));
+        }
+        for owner in &secret.owners {
+            let Some(kind) = self.config.kind_by_name(owner.group(), &owner.kind) else { continue };
+            // An object that is going has had consent to the loss of a Secret that could not be kept.
+            if let Some(object) =
+                self.cluster.object(kind, &secret.namespace, &owner.name, Freshness::Fresh).await?
+                && object.uid == owner.uid
+                && object.retains()
+                && !object.terminating
+                && object.secret().as_ref() == Some(&secret.name)
+            {
+                return Ok(Some((format!("the retained {}", object.target_name()), Holder::of(&object))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// An UPDATE of a Secret that an ownership or a governed object owns, or with no `new` its DELETE.
     pub async fn validate_secret(self, old: &Secret, new: Option<&Secret>, requester: &Requester) -> Verdict {
-        let is_trusted =
-            self.config.is_controller(&requester.username) || self.config.is_webhook(&requester.username);
-        let (doing, mut consent, carrier) = match new {
-            None => (
-                "deleting this Secret",
-                old.annotations.consent().map(str::to_owned),
-                "on it first, to your reason",
-            ),
-            Some(_) if is_trusted => return Verdict::default(),
-            Some(new) => {
-                let doing = if old.values.iter().any(|(key, value)| new.values.get(key) != Some(value)) {
-                    "changing this Secret's value"
-                } else if old.keepers().any(|it| !new.keepers().any(|new| new.uid == it.uid)) {
-                    "removing the reference to its CoderOwnership"
-                } else {
-                    return Verdict::default();
-                };
-                (
-                    doing,
-                    new.annotations.fresh_consent(Some(&old.annotations)).map(str::to_owned),
-                    IN_THIS_WRITE,
-                )
-            }
+        let outcome = match new {
+            Some(new) => self.guard_secret_update(old, new, requester).await,
+            None => self.guard_secret_delete(old).await,
         };
-        let check = async {
-            let ownership = self.keeper(old).await?.filter(|it| it.status.missing_since.is_none());
-            let Some(ownership) = ownership else { return Ok(Verdict::default()) };
-            if new.is_some() && self.stands_in_for_controller(requester, &ownership.spec.holder).await? {
-                return Ok(Verdict::default());
-            }
-            let (target, mut carrier) = (describe(&ownership), carrier);
-            if new.is_none() && consent.is_none() {
-                let namespace = self.cluster.namespace(&old.namespace, Freshness::Fresh).await?;
-                if namespace.terminating {
-                    (consent, carrier) = (
-                        namespace.annotations.consent().map(str::to_owned),
-                        "on its Namespace, to your reason",
-                    );
-                }
-            }
-            let reason = consent
-                .ok_or_else(|| refusal(&format!("{doing} would lose the credential of {target}"), carrier))?;
-            let warning = Verdict::warning([format!("this loses the credential of {target}")]);
-            Checked::Ok(Verdict::consented(&reason).and(warning).and(Effect::Replace(Replacement::Secret)))
+        Verdict::from(outcome).firm()
+    }
+
+    async fn guard_secret_update(
+        self,
+        old: &Secret,
+        new: &Secret,
+        requester: &Requester,
+    ) -> Checked<Verdict> {
+        if self.config.is_controller(&requester.username) || self.config.is_webhook(&requester.username) {
+            return Ok(Verdict::default());
+        }
+        let is_dropped = |owner: &OwnerRef| !new.owners.iter().any(|other| other.uid == owner.uid);
+        let doing = if old.values.iter().any(|(key, value)| new.values.get(key) != Some(value)) {
+            "changing this Secret's value"
+        } else if old.keepers().any(is_dropped) {
+            "removing the reference to its CoderOwnership"
+        } else if old.keepers().next().is_none() && old.owners.iter().any(is_dropped) {
+            "removing the reference to its owner before it is kept"
+        } else {
+            return Ok(Verdict::default());
         };
-        Verdict::from(check.await).firm()
+        let Some((target, holder)) = self.retained_in(old).await? else { return Ok(Verdict::default()) };
+        if self.stands_in_for_controller(requester, &holder).await? {
+            return Ok(Verdict::default());
+        }
+        let consent = new.annotations.fresh_consent(Some(&old.annotations));
+        Ok(lose_credential(doing, &target, consent, IN_THIS_WRITE)?.and(Effect::Replace(Replacement::Secret)))
+    }
+
+    async fn guard_secret_delete(self, secret: &Secret) -> Checked<Verdict> {
+        let Some((target, _)) = self.retained_in(secret).await? else { return Ok(Verdict::default()) };
+        let (doing, consent) = ("deleting this Secret", secret.annotations.consent());
+        let namespace = match consent {
+            Some(_) => None,
+            None => Some(self.cluster.namespace(&secret.namespace, Freshness::Fresh).await?),
+        };
+        let verdict = match namespace.filter(|namespace| namespace.terminating) {
+            Some(namespace) => {
+                lose_credential(doing, &target, namespace.annotations.consent(), AFTER_A_BACKUP)
+            }
+            None => lose_credential(doing, &target, consent, "on it first, to your reason"),
+        };
+        Ok(verdict?.and(Effect::Replace(Replacement::Secret)))
     }
 
     /// While `controllers` is wrong, whoever may write the holder's status counts as its controller. Refusing the real
@@ -168,29 +207,29 @@ impl Evaluator<'_> {
 
     /// The DELETE of a retained object. Its Secret goes with it unless that can be kept.
     pub async fn guard_own_secret(self, object: &Object) -> Checked<Verdict> {
-        // A Namespace takes its Secrets with it in any case, and its own DELETE has needed consent for that.
-        if !object.retains_credential()
-            || object.terminating
-            || self.cluster.is_terminating(&object.namespace)
-        {
+        if !object.retains_credential() || object.terminating {
             return Ok(Verdict::default());
         }
         let target = object.target_name();
+        // If its Namespace's DELETE was not reviewed, the object stays whole until there is consent, so that it can be backed up.
+        if self.cluster.is_terminating(&object.namespace) {
+            let namespace = self.cluster.namespace(&object.namespace, Freshness::Fresh).await?;
+            let consent = namespace.annotations.consent();
+            return Ok(lose_credential("deleting its Namespace", &target, consent, AFTER_A_BACKUP)?);
+        }
         let obstacle = match self.obstacle_to_keeping(object).await {
             Ok(None) => return Ok(Verdict::default()),
             Ok(Some(obstacle)) => obstacle,
             Err(_) if object.annotations.consent().is_some() => "its Coder is unknown",
             Err(cause) => return Err(cause.into()),
         };
-        let harm = format!(
-            "its Secret cannot be kept, because {obstacle}, so deleting it would lose the credential of {target}"
-        );
-        let reason = object
-            .annotations
-            .consent()
-            .ok_or_else(|| refusal(&harm, "on the object first, to your reason"))?;
-        Ok(Verdict::consented(reason)
-            .and(Verdict::warning([format!("this loses the credential of {target}")])))
+        let doing = format!("its Secret cannot be kept, because {obstacle}, so deleting it");
+        Ok(lose_credential(
+            &doing,
+            &target,
+            object.annotations.consent(),
+            "on the object first, to your reason",
+        )?)
     }
 
     /// The DELETE of a Namespace that has the annotations `own` and holds these objects. If this check gets no answer, that of each Secret still fails closed.

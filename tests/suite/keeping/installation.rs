@@ -12,7 +12,7 @@ fn an_outage_touches_only_kept_secrets() {
     admin.kubectl("create secret generic other --from-literal=a=b").ok();
     admin.patch("Secret", "other", json!({ "data": null })).ok();
     admin.delete("Secret", "other").ok();
-    admin.patch("Secret", &key.secret, json!({}).set("metadata/labels/app", "ci")).ok();
+    admin.patch("Secret", &key.secret, json!({}).set("metadata/labels/app", "ci")).blocked();
     admin.patch("CoderControlPlane", "coder", json!({}).set("spec/replicas", 2)).ok();
     admin.patch("Secret", &key.secret, json!({ "data": null })).blocked();
     admin.delete("Secret", &key.secret).blocked();

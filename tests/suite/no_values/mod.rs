@@ -3,6 +3,7 @@
 mod commands;
 mod first_sync;
 mod isolation;
+mod outage;
 mod promise;
 mod raising;
 mod records;
