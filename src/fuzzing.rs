@@ -10,7 +10,7 @@ use crate::admission::decide;
 use crate::config::Config;
 use crate::model::TargetType;
 use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Evaluator, InMemoryCluster};
+use crate::policy::{Facts, InMemoryCluster};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review};
 
@@ -43,10 +43,10 @@ static FIXTURE: LazyLock<(Config, InMemoryCluster, FakeCoder)> = LazyLock::new(|
 /// Panics if anything does, if a reply is no JSON, or if a patch does not apply or needs a second.
 pub fn review(body: &[u8]) {
     let (config, cluster, coder) = &*FIXTURE;
-    let evaluator = Evaluator { config, cluster, coder, now: Timestamp::UNIX_EPOCH, mode: config.mode };
+    let facts = Facts { config, cluster, coder, now: Timestamp::UNIX_EPOCH, mode: config.mode };
     let answer = |hook, body: &[u8]| {
         let review = Review::parse(config, hook, body).ok()?;
-        let reply = decide(evaluator, None, &review).now_or_never().unwrap().reply;
+        let reply = decide(facts, None, &review).now_or_never().unwrap().reply;
         let json: Value = serde_json::from_slice(&reply.encode(&review.uid).unwrap()).unwrap();
         assert_eq!(json["response"]["uid"], review.uid);
         assert!(!reply.warnings.iter().chain([&reply.message()]).any(|text| text.contains(char::is_control)));

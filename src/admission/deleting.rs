@@ -5,24 +5,24 @@ use futures::future::join_all;
 use crate::cluster::Live;
 use crate::model::{Finding, Object, Requester, Unavailable};
 use crate::policy::steps::{Occasion, gets_grace};
-use crate::policy::{ClusterFacts, Evaluator};
+use crate::policy::{ClusterFacts, Facts, tenancy};
 
 /// Stores who is deleting an object whose target stays, for `audit`. No failure of this holds the DELETE up.
-pub async fn note_deleter(evaluator: Evaluator<'_>, live: &Live<'_>, object: &Object, by: &Requester) {
+pub async fn note_deleter(facts: Facts<'_>, live: &Live<'_>, object: &Object, by: &Requester) {
     let is_first_review = object.auto_detach.is_none() && !object.terminating;
     if object.means_to_keep()
         && is_first_review
-        && let Ok(Some(ownership)) = evaluator.ownership(object).await
+        && let Ok(Some(ownership)) = tenancy::ownership(facts, object).await
         && ownership.spec.holder.uid == object.uid
     {
-        let _ = live.put_ownership(&ownership.deleted_by(&by.username, evaluator.now)).await;
+        let _ = live.put_ownership(&ownership.deleted_by(&by.username, facts.now)).await;
     }
 }
 
 /// Returns the reason to refuse the DELETE if the object could not be prepared. If a step has changed the object, the API
 /// server drops our answer, whatever it is, and reviews the DELETE again.
-pub async fn prepare(evaluator: Evaluator<'_>, live: &Live<'_>, object: &Object) -> Option<Finding> {
-    let cause = live.take_all_steps(evaluator, object, Occasion::Delete).await.err()?;
+pub async fn prepare(facts: Facts<'_>, live: &Live<'_>, object: &Object) -> Option<Finding> {
+    let cause = live.take_all_steps(facts, object, Occasion::Delete).await.err()?;
     Some(Finding::from(cause).firm())
 }
 

@@ -12,7 +12,8 @@ use crate::coder::{Cause, Session};
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::model::{Code, ControlPlane, Finding, Object, Reference, TargetType};
-use crate::policy::{Evaluator, Freshness, Tenancy};
+use crate::policy::tenancy::{self, Tenancy};
+use crate::policy::{Facts, Freshness};
 use crate::review::Reply;
 
 const MARKER: &str = "diagnosis: ";
@@ -51,8 +52,8 @@ impl Diagnosis {
 }
 
 /// Checks every deployment's token, and returns a denial whose message holds the [`Diagnosis`] as JSON.
-pub async fn reply(evaluator: Evaluator<'_>, cluster: Option<&Live<'_>>, coder: &Session<'_>) -> Reply {
-    let config = evaluator.config;
+pub async fn reply(facts: Facts<'_>, cluster: Option<&Live<'_>>, coder: &Session<'_>) -> Reply {
+    let config = facts.config;
     let mut types = BTreeSet::new();
     for kind in &config.kinds {
         if let (Some(target_type), Some(cluster)) = (kind.target_type, cluster)
@@ -67,8 +68,7 @@ pub async fn reply(evaluator: Evaluator<'_>, cluster: Option<&Live<'_>>, coder: 
         .flat_map(|deployment| types.iter().map(move |target_type| (deployment, *target_type)));
     let checks: Vec<_> =
         pairs.map(|(deployment, target_type)| token_access(config, coder, deployment, target_type)).collect();
-    let (tokens, control_planes) =
-        join(join_all(checks), control_plane_access(evaluator, cluster, coder)).await;
+    let (tokens, control_planes) = join(join_all(checks), control_plane_access(facts, cluster, coder)).await;
     let diagnosis = Diagnosis {
         certificate_expiry: METRICS.certificate_expiry_timestamp_seconds.get(),
         tokens: tokens.into_iter().flatten().collect(),
@@ -110,7 +110,7 @@ async fn token_access(
 }
 
 async fn control_plane_access(
-    evaluator: Evaluator<'_>,
+    facts: Facts<'_>,
     cluster: Option<&Live<'_>>,
     coder: &Session<'_>,
 ) -> Vec<ControlPlaneAccess> {
@@ -119,28 +119,28 @@ async fn control_plane_access(
     let checks = all
         .iter()
         .take(MAX_CONTROL_PLANES)
-        .map(|((namespace, name), plane)| check_control_plane(evaluator, coder, (namespace, name), plane));
+        .map(|((namespace, name), plane)| check_control_plane(facts, coder, (namespace, name), plane));
     join_all(Vec::from_iter(checks)).await.into_iter().flatten().collect()
 }
 
 /// Returns `None` for a control plane that the tenant entries do not make a deployment of its own.
 async fn check_control_plane(
-    evaluator: Evaluator<'_>,
+    facts: Facts<'_>,
     coder: &Session<'_>,
     (namespace, name): (&str, &str),
     plane: &ControlPlane,
 ) -> Option<ControlPlaneAccess> {
     let (deployment, labels) = (
         ControlPlane::deployment(namespace, name),
-        evaluator.labels(namespace, Freshness::Cached).await.ok()?,
+        tenancy::labels(facts, namespace, Freshness::Cached).await.ok()?,
     );
     let any_object = Object::blank(Arc::default(), namespace);
-    Tenancy::under(evaluator.config, &any_object, &labels, name).filter(|it| it.deployment == deployment)?;
-    let mut objects = evaluator.cluster.cached_objects(namespace);
+    Tenancy::under(facts.config, &any_object, &labels, name).filter(|it| it.deployment == deployment)?;
+    let mut objects = facts.cluster.cached_objects(namespace);
     objects.retain(|object| {
         object.declared().is_some() && (&*object.identity.control_plane == name || object.kind.url.is_some())
     });
-    let (problem, is_lasting) = match evaluator.why_no_token(namespace, plane) {
+    let (problem, is_lasting) = match tenancy::why_no_token(facts, namespace, plane) {
         Some(why) => (Some(why.to_owned()), true),
         None => (
             coder.check_connection(&deployment).await.err().map(|(_, cause)| cause.to_string()),

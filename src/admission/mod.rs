@@ -20,7 +20,10 @@ use crate::cluster::{Cluster, Live, WriteOutcome};
 use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
-use crate::policy::{ClusterFacts, Effect, Evaluator, InMemoryCluster, Verdict, Write};
+use crate::policy::{
+    ClusterFacts, Effect, Facts, InMemoryCluster, Verdict, Write, deletion, keeping, precedence, tenancy,
+    versions,
+};
 use crate::review::{self, Hook, Reply, Review, Subject};
 
 /// How often a write may lose the race for an ownership before it is told to try again.
@@ -62,12 +65,12 @@ impl Admission {
                 (&live, Some(&live))
             }
         };
-        let evaluator = Evaluator { coder: &coder, ..Evaluator::without_coder(&self.config, cluster) };
-        let evaluator = Evaluator { mode: mode_of(evaluator, review).await, ..evaluator };
+        let facts = Facts { coder: &coder, ..Facts::without_coder(&self.config, cluster) };
+        let facts = Facts { mode: mode_of(facts, review).await, ..facts };
         if probe::asks_for_diagnosis(review) {
-            return Box::pin(diagnosis::reply(evaluator, live, &coder)).await;
+            return Box::pin(diagnosis::reply(facts, live, &coder)).await;
         }
-        let decision = decide(evaluator, live, review).await;
+        let decision = decide(facts, live, review).await;
         // The probe is denied on purpose every ten seconds, which would drown the real denials in the log.
         if !review.is_probe {
             telemetry::decision(&self.config, review, &decision, arrived.elapsed());
@@ -81,8 +84,8 @@ impl Admission {
     }
 }
 
-async fn mode_of(evaluator: Evaluator<'_>, review: &Review) -> Mode {
-    let config = evaluator.config;
+async fn mode_of(facts: Facts<'_>, review: &Review) -> Mode {
+    let config = facts.config;
     match &review.subject {
         _ if review.is_strict => Mode::Enforce,
         // The Lease follows the top-level mode, even if a tenant entry matches the webhook's own namespace.
@@ -92,7 +95,7 @@ async fn mode_of(evaluator: Evaluator<'_>, review: &Review) -> Mode {
         }
         Subject::NamespaceDelete(namespace) => config.mode_in(&review.name, Some(&namespace.labels)),
         Subject::CrdDelete(_) => config.strictest_mode(),
-        _ => evaluator.in_mode_of(&review.namespace).await.mode,
+        _ => facts.in_mode_of(&review.namespace).await.mode,
     }
 }
 
@@ -105,29 +108,28 @@ pub struct Decision {
 }
 
 /// `live` is the cluster in which to take ownerships and steps. Without one, none is taken.
-pub async fn decide(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Decision {
+pub async fn decide(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) -> Decision {
     if let Subject::Stamp { old, new, has_annotations, applied } = &review.subject {
-        let mut mutation = evaluator.mutate(old.as_ref(), new, *applied).await;
+        let mut mutation = precedence::mutate(facts, old.as_ref(), new, *applied).await;
         let warnings = std::mem::take(&mut mutation.warnings);
         let reply = Reply { warnings, patch: review::patch(mutation, *has_annotations), ..Reply::default() };
         return Decision { reply, effect: None, consent: None };
     }
     // The future is boxed so that the mutator's path does not carry the validator's much larger state.
-    apply_mode(evaluator.mode, review, Box::pin(validate(evaluator, live, review)).await)
+    apply_mode(facts.mode, review, Box::pin(validate(facts, live, review)).await)
 }
 
-async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
+async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
     match &review.subject {
         Subject::Write { new: object, .. } | Subject::Delete(object, _)
-            if review.is_fallback && evaluator.is_converted(&object.kind).await =>
+            if review.is_fallback && versions::is_converted(facts, &object.kind).await =>
         {
             Verdict::default()
         }
         Subject::Write { old, new, status_only } => {
             let (requester, dry_run) = (&review.requester, review.dry_run);
             let write = Write { old: old.as_ref(), new, requester, dry_run, status_only: *status_only };
-            let verdict =
-                validate_and_claim(evaluator, live.filter(|_| !dry_run), &review.version, write).await;
+            let verdict = validate_and_claim(facts, live.filter(|_| !dry_run), &review.version, write).await;
             if verdict.unguarded_status {
                 report_status_guard(&new.kind, &new.namespace, false);
             }
@@ -135,38 +137,45 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
         }
         Subject::Delete(object, cascade) => {
             let verdict =
-                evaluator.validate_delete_in(&review.version, object, *cascade, &review.requester).await;
-            let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(evaluator.mode)) else {
+                versions::validate_delete_in(facts, &review.version, object, *cascade, &review.requester)
+                    .await;
+            let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(facts.mode)) else {
                 return verdict;
             };
-            deleting::note_deleter(evaluator, live, object, &review.requester).await;
+            deleting::note_deleter(facts, live, object, &review.requester).await;
             match verdict.needs_steps {
-                true => verdict.and(deleting::prepare(evaluator, live, object).await),
+                true => verdict.and(deleting::prepare(facts, live, object).await),
                 false => verdict,
             }
         }
         Subject::NamespaceWrite { old, new } => {
-            evaluator.validate_namespace(&review.name, old.as_ref(), new, &review.requester).await
+            precedence::validate_namespace(facts, &review.name, old.as_ref(), new, &review.requester).await
         }
-        Subject::Secret(old, new) => evaluator.validate_secret(old, new.as_ref(), &review.requester).await,
+        Subject::Secret(old, new) => {
+            keeping::validate_secret(facts, old, new.as_ref(), &review.requester).await
+        }
         Subject::ControlPlane(old, new) => {
             let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
-            match evaluator
-                .guard_access_fields((namespace, &review.name), (old, new), &review.requester)
-                .await
+            match tenancy::guard_access_fields(
+                facts,
+                (namespace, &review.name),
+                (old, new),
+                &review.requester,
+            )
+            .await
             {
-                Ok(()) => evaluator.validate_control_plane((namespace, &review.name), old, new).await,
+                Ok(()) => keeping::validate_control_plane(facts, (namespace, &review.name), old, new).await,
                 refused => Verdict::from(refused).firm(),
             }
         }
         Subject::NamespaceDelete(namespace) => {
-            let verdict = evaluator.validate_namespace_delete(&review.name, namespace).await;
-            match live.filter(|_| verdict.needs_steps && !verdict.denies(evaluator.mode)) {
+            let verdict = deletion::validate_namespace_delete(facts, &review.name, namespace).await;
+            match live.filter(|_| verdict.needs_steps && !verdict.denies(facts.mode)) {
                 Some(live) => verdict.and(deleting::try_detaches(live, &review.name).await),
                 None => verdict,
             }
         }
-        Subject::CrdDelete(kind) => evaluator.validate_crd_delete(kind).await,
+        Subject::CrdDelete(kind) => deletion::validate_crd_delete(facts, kind).await,
         Subject::Stamp { .. } | Subject::Other => Verdict::default(),
     }
 }
@@ -174,15 +183,15 @@ async fn validate(evaluator: Evaluator<'_>, live: Option<&Live<'_>>, review: &Re
 /// The ownership is written only if it is still the version that the rules read. A write that loses that race is
 /// validated again, against the winner's ownership.
 async fn validate_and_claim(
-    evaluator: Evaluator<'_>,
+    facts: Facts<'_>,
     live: Option<&Live<'_>>,
     version: &str,
     write: Write<'_>,
 ) -> Verdict {
     let mut attempts = 0;
     loop {
-        let mut verdict = evaluator.validate_in(version, write).await;
-        let claim = verdict.claim.take().filter(|_| !verdict.denies(evaluator.mode));
+        let mut verdict = versions::validate_in(facts, version, write).await;
+        let claim = verdict.claim.take().filter(|_| !verdict.denies(facts.mode));
         let (Some(claim), Some(live)) = (claim, live) else { return verdict };
         attempts += 1;
         let cause = match live.put_ownership(&claim.ownership).await {

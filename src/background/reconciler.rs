@@ -12,7 +12,8 @@ use super::queue::Queue;
 use crate::cluster::{Change, Cluster, OwnershipKey, WriteOutcome};
 use crate::config::Config;
 use crate::model::{Answer, Object, Ownership, TargetKey};
-use crate::policy::{ClusterFacts, Freshness, Tenancy};
+use crate::policy::tenancy::Tenancy;
+use crate::policy::{ClusterFacts, Freshness};
 
 /// How soon a failed reconcile is tried again, and how often a claim is looked at. A claim whose write never lands
 /// causes no event.

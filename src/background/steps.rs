@@ -14,8 +14,10 @@ use crate::cluster::{Change, Cluster, Occurrence};
 use crate::coder::Coder;
 use crate::config::Config;
 use crate::model::{Hold, Holder, Object, ObjectKey};
-use crate::policy::steps::{Occasion, Step, Surroundings, next_step};
-use crate::policy::{Evaluator, Freshness, Tenancy, may_be_raised};
+use crate::policy::precedence::{self, may_be_raised};
+use crate::policy::steps::{self, Occasion, Step, Surroundings};
+use crate::policy::tenancy::Tenancy;
+use crate::policy::{Facts, Freshness};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// An object that records no ID does not change when its controller makes its Secret anew, so it is looked at this often.
@@ -27,12 +29,12 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     let is_doomed = |object: &Object| cache.namespace(&object.namespace).is_some_and(|it| it.terminating);
     let occasion = |object: &Object| Occasion::Stored { namespace_is_terminating: is_doomed(object) };
     let is_being_deleted = |object: &Object| {
-        next_step(object, occasion(object), Surroundings::default(), Timestamp::now()) != Step::Done
+        steps::choose(object, occasion(object), Surroundings::default(), Timestamp::now()) != Step::Done
     };
     let take_steps = async |object: Arc<Object>| {
         let (live, coder) = (cluster.live(), coder.session(Duration::from_secs(10)));
-        let evaluator = Evaluator { coder: &coder, ..Evaluator::without_coder(config, &live) };
-        live.take_steps(evaluator, &object, occasion(&object)).await.unwrap_or_else(|cause| {
+        let facts = Facts { coder: &coder, ..Facts::without_coder(config, &live) };
+        live.take_steps(facts, &object, occasion(&object)).await.unwrap_or_else(|cause| {
             tracing::warn!(namespace = object.namespace, name = object.name, %cause, "a step will be tried again");
             if !object.is_held_by_webhook() {
                 return Some(RETRY);
@@ -57,7 +59,7 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     };
     let raise = |key: ObjectKey| async move {
         let (object, live) = (cache.object(&key)?, cluster.live());
-        Evaluator::without_coder(config, &live).due_retain(&object, Freshness::Cached).await?;
+        precedence::due_retain(Facts::without_coder(config, &live), &object, Freshness::Cached).await?;
         take_steps(object).await
     };
     // The review of an undo may wait for Coder, so those have a queue of their own.

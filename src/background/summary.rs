@@ -11,7 +11,8 @@ use crate::config::Tenant;
 use crate::model::{
     Code, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile, Reference,
 };
-use crate::policy::{Evaluator, Freshness, InMemoryCluster, Stamp, audit};
+use crate::policy::precedence::{self, Stamp};
+use crate::policy::{Facts, Freshness, InMemoryCluster, audit, tenancy};
 
 const MAX_FINDINGS: usize = 100;
 
@@ -35,7 +36,7 @@ pub async fn of(
         .range((namespace.to_owned(), String::new())..)
         .take_while(|((its, _), _)| its == namespace);
     memory.control_planes.extend(here.map(|(key, control_plane)| (key.clone(), control_plane.clone())));
-    let evaluator = Evaluator::without_coder(config, &memory);
+    let facts = Facts::without_coder(config, &memory);
     let reported = |kind: &str, name: &str, finding: Finding| Reported {
         kind: kind.to_owned(),
         name: name.to_owned(),
@@ -47,7 +48,7 @@ pub async fn of(
         .map(|it| reported("Namespace", namespace, it))
         .collect();
     for object in objects {
-        let deployment = evaluator.deployment(object, Freshness::Cached).await;
+        let deployment = tenancy::deployment(facts, object, Freshness::Cached).await;
         let ownership = match &deployment {
             Ok(Some(name)) => {
                 OwnershipKey::of_object(name, object).and_then(|key| cluster.ownership_cache.get(key))
@@ -59,13 +60,14 @@ pub async fn of(
         tokio::task::coop::consume_budget().await;
         let live = cluster.live();
         let shared =
-            Evaluator::without_coder(config, &live).audit_target(object, ownership.as_deref().into()).await;
-        let found = evaluator.audit(object).await.into_iter().chain(shared);
+            audit::audit_target(Facts::without_coder(config, &live), object, ownership.as_deref().into())
+                .await;
+        let found = audit::audit(facts, object).await.into_iter().chain(shared);
         findings.extend(found.map(|it| reported(&object.kind.name, &object.name, it)));
     }
     let codes = findings.iter().filter_map(|it| Code::parse(&it.code)).collect();
     let (defaults, locks) =
-        (evaluator.namespace_defaults(namespace).await, annotations.locks().unwrap_or_default());
+        (precedence::namespace_defaults(facts, namespace).await, annotations.locks().unwrap_or_default());
     let number = |n: usize| i64::try_from(n).unwrap_or(i64::MAX);
     let retained = objects.iter().filter(|object| object.annotations.retains()).count();
     let observing = objects.iter().filter(|object| object.annotations.observes()).count();

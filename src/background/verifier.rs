@@ -25,7 +25,7 @@ use crate::metrics::METRICS;
 use crate::model::{
     Answer, ControlPlane, Object, Origin, Ownership, OwnershipSpec, Unavailable, Verification, fingerprint,
 };
-use crate::policy::{CoderFacts, Evaluator};
+use crate::policy::{CoderFacts, Facts, tenancy};
 
 /// The number of targets that a lane checks in one round. With `PAUSE` between rounds, that is at most 240 a minute. A
 /// round never requests a URL twice, so each URL gets at most 30 requests a minute, well under Coder's limit of 512.
@@ -89,9 +89,9 @@ fn is_old_leak(ownership: &Ownership, now: Timestamp) -> bool {
 }
 
 /// Whether deleting the ownership would delete a Secret, or may.
-async fn is_sole_owner(evaluator: Evaluator<'_>, ownership: &Ownership) -> bool {
+async fn is_sole_owner(facts: Facts<'_>, ownership: &Ownership) -> bool {
     let Some(kept) = &ownership.status.kept_secret else { return false };
-    let secret = evaluator.cluster.secret(&kept.namespace, &kept.name).await;
+    let secret = facts.cluster.secret(&kept.namespace, &kept.name).await;
     secret.map_or(true, |it| it.is_some_and(|it| it.is_kept_by(ownership) && it.owners.len() == 1))
 }
 
@@ -231,8 +231,8 @@ impl Verifier<'_> {
                 .take(BATCH)
                 .collect();
             let (live, coder) = (self.cluster.live(), connect());
-            let evaluator = Evaluator { coder: &coder, ..Evaluator::without_coder(self.config, &live) };
-            let checks: Vec<_> = batch.iter().map(|ownership| self.check(evaluator, ownership)).collect();
+            let facts = Facts { coder: &coder, ..Facts::without_coder(self.config, &live) };
+            let checks: Vec<_> = batch.iter().map(|ownership| self.check(facts, ownership)).collect();
             join_all(checks).await;
         }
     }
@@ -247,8 +247,8 @@ impl Verifier<'_> {
         ownership
     }
 
-    async fn check(&self, evaluator: Evaluator<'_>, ownership: &Ownership) {
-        let outcome = self.verify(evaluator, ownership).await;
+    async fn check(&self, facts: Facts<'_>, ownership: &Ownership) {
+        let outcome = self.verify(facts, ownership).await;
         if let Some(history) = self
             .histories
             .lock()
@@ -271,7 +271,7 @@ impl Verifier<'_> {
         }
         let (mut checked, now) = (ownership.clone(), Timestamp::now());
         if outcome == Ok(Verification::Checked) {
-            checked = evaluator.with_deployment_id(checked).await;
+            checked = tenancy::with_deployment_id(facts, checked).await;
         }
         if outcome == Ok(Verification::Missing) && ownership.status.missing_since.is_none() {
             self.report_missing(ownership);
@@ -280,7 +280,7 @@ impl Verifier<'_> {
             Ok(Verification::Missing) if ownership.is_released() => {
                 let is_recent =
                     ownership.status.missing_since.is_none_or(|it| now.duration_since(it) < KEEP_FOR);
-                let stays = is_recent && !ownership.is_leak() && is_sole_owner(evaluator, ownership).await;
+                let stays = is_recent && !ownership.is_leak() && is_sole_owner(facts, ownership).await;
                 stays.then(|| checked.looked_for(Verification::Missing, now))
             }
             Ok(outcome) if ownership.is_released() => {
@@ -298,14 +298,14 @@ impl Verifier<'_> {
         self.store(ownership, next).await;
     }
 
-    async fn verify(&self, evaluator: Evaluator<'_>, ownership: &Ownership) -> Answer<Verification> {
+    async fn verify(&self, facts: Facts<'_>, ownership: &Ownership) -> Answer<Verification> {
         if ownership.is_released() {
-            return evaluator.verify(ownership, None).await;
+            return tenancy::verify(facts, ownership, None).await;
         }
         let holder = self
             .holder(ownership)
             .ok_or_else(|| Unavailable::Failed("its holder is not in the cache".into()))?;
-        evaluator.verify(ownership, Some(&holder)).await
+        tenancy::verify(facts, ownership, Some(&holder)).await
     }
 
     fn holder(&self, ownership: &Ownership) -> Option<Arc<Object>> {

@@ -16,7 +16,8 @@ use crate::manifest::{self, File, Manifest, Repository};
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Labels, Object, Place, Quoted, TargetId, count, first_few,
 };
-use crate::policy::{self, CoderFacts, Effect, Tenancy};
+use crate::policy::tenancy::Tenancy;
+use crate::policy::{CoderFacts, Effect, adoption, deletion};
 
 const DEPLOYMENT: &str = "CODER_URL";
 
@@ -240,7 +241,7 @@ async fn edit(
 
 fn warn_of_harm(file: &File, manifest: &Manifest, object: &Object, id: TargetId, tally: &mut Tally) {
     let replaces = object.manages() && Effect::of_adoption(None, object).destroys();
-    if let Some(finding) = policy::check_replacing_adoption(object, None).err().filter(|_| replaces) {
+    if let Some(finding) = deletion::check_replacing_adoption(object, None).err().filter(|_| replaces) {
         tally.report(file, manifest, &finding);
     } else if object.annotations.says_delete() {
         let harm = if replaces { "adopting replaces" } else { "deleting it deletes" };
@@ -270,13 +271,13 @@ async fn find(
                 written,
                 declared.organization.as_slice(),
             );
-            if let Some(Err(finding)) = target.await?.map(|it| policy::check_identity(declared, &it)) {
+            if let Some(Err(finding)) = target.await?.map(|it| adoption::check_identity(declared, &it)) {
                 return Ok(Err(finding));
             }
         }
         _ => {}
     }
-    Ok(named.map(|target| policy::check_identity(declared, &target).map(|()| target.id)).transpose())
+    Ok(named.map(|target| adoption::check_identity(declared, &target).map(|()| target.id)).transpose())
 }
 
 /// Atomically, keeping the file's permissions and any symlink to it.

@@ -14,9 +14,9 @@ use crate::model::{
     Answer, Cascade, Code, Control, Deletion, Holder, Key, Object, Origin, Ownership, Quoted, Reconcile,
     Unavailable,
 };
-use crate::policy::audit::OwnershipLookup;
+use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::steps::gets_grace;
-use crate::policy::{ClusterFacts, Effect, Evaluator, Freshness, Verdict};
+use crate::policy::{ClusterFacts, Effect, Facts, Freshness, Verdict, deletion, keeping, tenancy};
 use crate::tls::registrations;
 
 #[derive(clap::Args)]
@@ -42,10 +42,10 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let object = live.object(kind, namespace, name, Freshness::Fresh).await?;
     let object =
         object.with_context(|| format!("namespace {namespace} has no {} {}", kind.name, Quoted(name)))?;
-    let evaluator = Evaluator::without_coder(&config, &live).in_mode_of(&object.namespace).await;
+    let facts = Facts::without_coder(&config, &live).in_mode_of(&object.namespace).await;
     let ownership = match published {
         Some(_) => Err(Unavailable::Failed("only somebody who may read CoderOwnerships can tell".into())),
-        None => evaluator.ownership(&object).await,
+        None => tenancy::ownership(facts, &object).await,
     };
     // The DELETE guard looks for other objects with the same name, in as many namespaces as the caller may list.
     for other in
@@ -57,14 +57,14 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     }
     let namespace = object.namespace.as_str();
     let lookup = ownership.as_ref().map_or(OwnershipLookup::Skipped, |it| it.as_ref().into());
-    let mut findings = evaluator.audit(&object).await;
-    findings.extend(evaluator.audit_target(&object, lookup).await);
+    let mut findings = audit::audit(facts, &object).await;
+    findings.extend(audit::audit_target(facts, &object, lookup).await);
     add_published(published.as_ref(), &object, &mut findings);
 
     let (deletion, reconcile) =
         (PolicyView::of::<Deletion>(&object.annotations), PolicyView::of::<Reconcile>(&object.annotations));
     let (declared, deployment) =
-        (object.declared(), evaluator.deployment(&object, Freshness::Fresh).await.unwrap_or_default());
+        (object.declared(), tenancy::deployment(facts, &object, Freshness::Fresh).await.unwrap_or_default());
     // Only its ownership says which control plane a URL leads to, where only Coder knows the access URL.
     let recorded =
         ownership.as_ref().ok().and_then(Option::as_ref).map(|it| it.spec.target.deployment.clone());
@@ -74,9 +74,9 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         owner(&object, &ownership),
         on_delete(
             &object,
-            &evaluator.predict_delete(&object, Cascade::Background).await,
-            evaluator,
-            object.retains() && evaluator.can_keep(&object).await != Ok(false),
+            &deletion::predict_delete(facts, &object, Cascade::Background).await,
+            facts,
+            object.retains() && keeping::can_keep(facts, &object).await != Ok(false),
         ),
     );
     // A viewer may not read the registrations, and then they are taken to be there.
@@ -93,7 +93,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             })
         });
         out.json(&json!({
-            "kind": kind.name, "namespace": namespace, "name": name, "mode": evaluator.mode.as_str(),
+            "kind": kind.name, "namespace": namespace, "name": name, "mode": facts.mode.as_str(),
             "deletionPolicy": deletion, "reconcilePolicy": reconcile, "target": target, "ownedBy": owner,
             "onDelete": { "effect": effect, "message": sentence },
             "findings": findings,
@@ -106,7 +106,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         let target = declared.map_or("none that the configuration describes".into(), |it| it.to_string());
         writeln!(table, "Target:\t{target}\nDeployment:\t{}", deployment.as_deref().unwrap_or("none"))?;
         writeln!(table, "ID:\t{}\nOwned by:\t{owner}", id.as_deref().unwrap_or("none yet"))?;
-        writeln!(table, "Mode:\t{}", evaluator.mode.as_str())?;
+        writeln!(table, "Mode:\t{}", facts.mode.as_str())?;
         findings.iter().try_for_each(|finding| writeln!(table, "Finding:\t{finding}"))?;
         writeln!(table, "\n{sentence}")?;
         table.flush()?;
@@ -148,7 +148,7 @@ fn unguarded(object: &Object, otherwise: &str) -> String {
 fn on_delete(
     object: &Object,
     verdict: &Verdict,
-    Evaluator { mode, .. }: Evaluator<'_>,
+    Facts { mode, .. }: Facts<'_>,
     is_kept: bool,
 ) -> (&'static str, String) {
     let (annotations, target) = (&object.annotations, object.target_name());

@@ -14,8 +14,8 @@ use super::live::is_missing_object;
 use super::{Live, Stored, WriteOutcome};
 use crate::config::Config;
 use crate::model::{Answer, Code, Object, Unavailable};
-use crate::policy::Evaluator;
-use crate::policy::steps::{Occasion, Step};
+use crate::policy::Facts;
+use crate::policy::steps::{self, Occasion, Step};
 use crate::reader::RawObject;
 
 /// A busy controller can win about this many races for the object before we give up.
@@ -23,13 +23,8 @@ pub const MAX_STEPS: usize = 16;
 
 impl Live<'_> {
     /// Takes steps and waits until none is left.
-    pub async fn take_all_steps(
-        &self,
-        evaluator: Evaluator<'_>,
-        object: &Object,
-        occasion: Occasion,
-    ) -> Answer<()> {
-        while let Some(wait) = self.take_steps(evaluator, object, occasion).await? {
+    pub async fn take_all_steps(&self, facts: Facts<'_>, object: &Object, occasion: Occasion) -> Answer<()> {
+        while let Some(wait) = self.take_steps(facts, object, occasion).await? {
             // The API server may drop a denial and ask again, so even a wait that cannot end in time is served.
             let slow = |_| Unavailable::Failed("its controller needs a few more seconds to stop".into());
             timeout_at(self.deadline, sleep(wait)).await.map_err(slow)?;
@@ -49,7 +44,7 @@ impl Live<'_> {
     /// Takes the steps that are due, each from what is stored by then. Returns how long to wait for the next, if any.
     pub async fn take_steps(
         &self,
-        evaluator: Evaluator<'_>,
+        facts: Facts<'_>,
         object: &Object,
         occasion: Occasion,
     ) -> Answer<Option<Duration>> {
@@ -63,14 +58,14 @@ impl Live<'_> {
                 return Ok(None);
             };
             let step =
-                Evaluator { now: now - last_write, ..evaluator }.next_step(&stored, &json, occasion).await?;
+                steps::next_step(Facts { now: now - last_write, ..facts }, &stored, &json, occasion).await?;
             let (began, take) = (Instant::now(), async |step| self.take(step, &stored, &json, now).await);
             match step {
                 Step::Done => return Ok(None),
                 Step::Wait(wait) => return Ok(Some(wait)),
                 Step::RemoveRecord { restarts_grace } => {
                     if !restarts_grace || take(step).await? == WriteOutcome::Written {
-                        self.remove_cleanup_record(evaluator.config, &stored).await?;
+                        self.remove_cleanup_record(facts.config, &stored).await?;
                     }
                 }
                 Step::Raise(_) => {

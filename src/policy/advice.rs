@@ -1,8 +1,8 @@
 //! The fixes that a message may offer. A fix is offered only if the object would be admitted with it.
 
-use super::annotations::honors::is_secret_out_of_reach;
-use super::precedence::inheritance::Inheritance;
-use super::{Evaluator, Freshness};
+use super::annotations::is_secret_out_of_reach;
+use super::precedence::Inheritance;
+use super::{Facts, Freshness};
 use crate::model::{Annotations, Deletion, Honor, Key, Kind, Object, Policy, Reconcile};
 
 /// Knows which policy values one object or Namespace may be given.
@@ -16,17 +16,15 @@ pub struct Advice<'a> {
     is_secret_out_of_reach: bool,
 }
 
-impl Evaluator<'_> {
-    /// Reads the object's Namespace fresh, so call it only once there is something to advise on.
-    pub async fn advice(self, object: &Object) -> Advice<'_> {
-        let mut inheritance = Inheritance::new(self, object, Freshness::Fresh);
-        // Lowering a policy is refused while the lock is unreadable or invalid, so that counts as a lock here.
-        Advice {
-            locks_retain: !matches!(inheritance.floor().await, Ok(Deletion::Delete)),
-            locks_observe: !matches!(inheritance.floor().await, Ok(Reconcile::Manage)),
-            is_secret_out_of_reach: is_secret_out_of_reach(self.config, object),
-            ..Advice::unlocked(object)
-        }
+/// Reads the object's Namespace fresh, so call it only once there is something to advise on.
+pub async fn advice<'a>(facts: Facts<'_>, object: &'a Object) -> Advice<'a> {
+    let mut inheritance = Inheritance::new(facts, object, Freshness::Fresh);
+    // Lowering a policy is refused while the lock is unreadable or invalid, so that counts as a lock here.
+    Advice {
+        locks_retain: !matches!(inheritance.floor().await, Ok(Deletion::Delete)),
+        locks_observe: !matches!(inheritance.floor().await, Ok(Reconcile::Manage)),
+        is_secret_out_of_reach: is_secret_out_of_reach(facts.config, object),
+        ..Advice::unlocked(object)
     }
 }
 

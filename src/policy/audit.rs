@@ -2,11 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::adoption::twins::By;
-use super::precedence::inheritance::{Inheritable, Inheritance, Stamp};
+use super::precedence::{Inheritable, Inheritance, Stamp};
+use super::twins::{self, By};
 use super::{
-    Advice, Evaluator, Failure, Freshness, adoption, adoption::plain_names, advice, annotations,
-    annotations::honors,
+    Advice, Facts, Failure, Freshness, adoption, advice, annotations, plain_names, tenancy, versions,
 };
 use crate::config::Config;
 use crate::model::{
@@ -91,98 +90,97 @@ pub fn missing_finding(ownership: &Ownership) -> Option<Finding> {
     )))
 }
 
-impl Evaluator<'_> {
-    /// What is wrong with the object itself. [`Self::audit_target`] looks at what it shares with others.
-    pub async fn audit(self, object: &Object) -> Vec<Finding> {
-        let advice = self.advice(object).await;
-        let mut findings = annotations::findings(Carrier::Object, &object.annotations, advice);
-        findings.extend(honors::unsupported_observe(object, advice));
-        findings.extend(honors::unsupported_retain(self.config, object));
-        findings.extend(stuck(object, self.now));
-        findings.extend(plain_names::offenders(object).last().map(plain_names::finding));
-        if let Some(finding) = self.unsupported_scope(object).await {
-            findings.push(finding);
-            return findings;
-        }
-        if object.annotations.has(Key::Adopt) && object.kind.target_type.is_none() {
-            findings.push(adoption::unsupported(object));
-        }
-
-        let mut inheritance = Inheritance::new(self, object, Freshness::Cached);
-        findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance, advice).await);
-        inheritance.implies_retain |= object.annotations.observes();
-        findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance, advice).await);
-
-        if let Some(declared) = object.declared().filter(|_| self.config.checks_names_of(&object.kind))
-            && !object.is_detached()
-        {
-            let outcome = async {
-                self.check_control_plane(
-                    object,
-                    &self.check_tenant_offline(object, &declared).await?.0.deployment,
-                )
-                .await
-            };
-            if let Ok(Some(finding)) | Err(Failure::Denied(finding)) = outcome.await {
-                findings.push(finding);
-            }
-        }
-        findings
+/// What is wrong with the object itself. [`audit_target`] looks at what it shares with others.
+pub async fn audit(facts: Facts<'_>, object: &Object) -> Vec<Finding> {
+    let advice = advice::advice(facts, object).await;
+    let mut findings = annotations::findings(Carrier::Object, &object.annotations, advice);
+    findings.extend(annotations::unsupported_observe(object, advice));
+    findings.extend(annotations::unsupported_retain(facts.config, object));
+    findings.extend(stuck(object, facts.now));
+    findings.extend(plain_names::offenders(object).last().map(plain_names::finding));
+    if let Some(finding) = versions::unsupported_scope(facts, object).await {
+        findings.push(finding);
+        return findings;
+    }
+    if object.annotations.has(Key::Adopt) && object.kind.target_type.is_none() {
+        findings.push(adoption::unsupported(object));
     }
 
-    pub async fn audit_target(self, object: &Object, lookup: OwnershipLookup<'_>) -> Option<Finding> {
-        if !object.holds_target() || object.namespace.is_empty() {
-            return None;
-        }
-        let ownership = if let OwnershipLookup::Found(it) = lookup { Some(it) } else { None };
-        let is_anothers =
-            ownership.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
-        let release = advice::release(Some(&object.kind));
-        if is_anothers || (object.managed_id().is_some() && self.has_twin(object, By::Id).await) {
-            return Some(
-                Code::AlreadyOwned.because(format!("another object has the same ID; {release} one of them")),
-            );
-        }
-        if self.has_twin(object, By::Name).await {
-            let fix = format!("{release} the one that should not have it, and leave the other as it is");
-            return Some(
-                Code::Exists.because(format!("another managing object declares the same name; {fix}")),
-            );
-        }
-        let text = match ownership.filter(|ownership| ownership.is_bound_to(object)) {
-            Some(ownership) => match ownership.unverified_reason() {
-                Some(why) => format!("its ownership is not verified ({why}); look at the target in Coder"),
-                None => return missing_target(object, ownership),
-            },
-            None if object.has_pending_adoption() && !matches!(lookup, OwnershipLookup::Skipped) => {
-                let fix = "remove the annotation and add it again";
-                format!("it has no ownership, so its adoption never passed the checks; {fix}")
-            }
-            None => return None,
+    let mut inheritance = Inheritance::new(facts, object, Freshness::Cached);
+    findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance, advice).await);
+    inheritance.implies_retain |= object.annotations.observes();
+    findings.extend(less_safe::<Deletion>(&object.annotations, &mut inheritance, advice).await);
+
+    if let Some(declared) = object.declared().filter(|_| facts.config.checks_names_of(&object.kind))
+        && !object.is_detached()
+    {
+        let outcome = async {
+            tenancy::check_control_plane(
+                facts,
+                object,
+                &tenancy::check_tenant_offline(facts, object, &declared).await?.0.deployment,
+            )
+            .await
         };
-        Some(Code::Unverified.at(Key::Adopt, text))
+        if let Ok(Some(finding)) | Err(Failure::Denied(finding)) = outcome.await {
+            findings.push(finding);
+        }
     }
+    findings
+}
 
-    /// Whether only Coder can tell if the object is inside its tenant, as when it names the organization `default`.
-    pub async fn is_tenant_undecided(self, object: &Object) -> bool {
-        let Some(declared) = object.declared().filter(|_| !object.is_detached()) else { return false };
-        matches!(self.check_tenant_offline(object, &declared).await, Ok((_, false)))
+pub async fn audit_target(facts: Facts<'_>, object: &Object, lookup: OwnershipLookup<'_>) -> Option<Finding> {
+    if !object.holds_target() || object.namespace.is_empty() {
+        return None;
     }
+    let ownership = if let OwnershipLookup::Found(it) = lookup { Some(it) } else { None };
+    let is_anothers = ownership.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
+    let release = advice::release(Some(&object.kind));
+    if is_anothers || (object.managed_id().is_some() && twins::has_twin(facts, object, By::Id).await) {
+        return Some(
+            Code::AlreadyOwned.because(format!("another object has the same ID; {release} one of them")),
+        );
+    }
+    if twins::has_twin(facts, object, By::Name).await {
+        let fix = format!("{release} the one that should not have it, and leave the other as it is");
+        return Some(Code::Exists.because(format!("another managing object declares the same name; {fix}")));
+    }
+    let text = match ownership.filter(|ownership| ownership.is_bound_to(object)) {
+        Some(ownership) => match ownership.unverified_reason() {
+            Some(why) => format!("its ownership is not verified ({why}); look at the target in Coder"),
+            None => return missing_target(object, ownership),
+        },
+        None if object.has_pending_adoption() && !matches!(lookup, OwnershipLookup::Skipped) => {
+            let fix = "remove the annotation and add it again";
+            format!("it has no ownership, so its adoption never passed the checks; {fix}")
+        }
+        None => return None,
+    };
+    Some(Code::Unverified.at(Key::Adopt, text))
+}
 
-    /// The annotations that mend an object's `less-safe` findings, as far as they would be admitted. Each value is a
-    /// safe one, so writing them can lower nothing.
-    pub async fn safer_values(self, object: &Object, findings: &[Finding]) -> Vec<(Key, &'static str)> {
-        let is_found =
-            |key| findings.iter().any(|it| it.code == Code::LessSafe && it.place == Place::Value(key));
-        let advice = self.advice(object).await;
-        let observes = is_found(Key::Reconcile) && advice.obstacle(Reconcile::Observe).is_none();
-        let retains = (observes || is_found(Key::Deletion)) && advice.obstacle(Deletion::Retain).is_none();
-        let values = [
-            (retains, Key::Deletion, Deletion::Retain.as_str()),
-            (observes, Key::Reconcile, Reconcile::Observe.as_str()),
-        ];
-        values.into_iter().filter(|(is_wanted, ..)| *is_wanted).map(|(_, key, value)| (key, value)).collect()
-    }
+/// Whether only Coder can tell if the object is inside its tenant, as when it names the organization `default`.
+pub async fn is_tenant_undecided(facts: Facts<'_>, object: &Object) -> bool {
+    let Some(declared) = object.declared().filter(|_| !object.is_detached()) else { return false };
+    matches!(tenancy::check_tenant_offline(facts, object, &declared).await, Ok((_, false)))
+}
+
+/// The annotations that mend an object's `less-safe` findings, as far as they would be admitted. Each value is a
+/// safe one, so writing them can lower nothing.
+pub async fn safer_values(
+    facts: Facts<'_>,
+    object: &Object,
+    findings: &[Finding],
+) -> Vec<(Key, &'static str)> {
+    let is_found = |key| findings.iter().any(|it| it.code == Code::LessSafe && it.place == Place::Value(key));
+    let advice = advice::advice(facts, object).await;
+    let observes = is_found(Key::Reconcile) && advice.obstacle(Reconcile::Observe).is_none();
+    let retains = (observes || is_found(Key::Deletion)) && advice.obstacle(Deletion::Retain).is_none();
+    let values = [
+        (retains, Key::Deletion, Deletion::Retain.as_str()),
+        (observes, Key::Reconcile, Reconcile::Observe.as_str()),
+    ];
+    values.into_iter().filter(|(is_wanted, ..)| *is_wanted).map(|(_, key, value)| (key, value)).collect()
 }
 
 /// An object that has stayed in a state which should pass within moments.

@@ -10,41 +10,34 @@
 //! retain    keeping                                       keeps Secrets, resumes targets, and asks for consent to a loss
 //! ```
 
-mod adoption;
+pub mod adoption;
 mod advice;
-mod annotations;
+pub mod annotations;
 pub mod audit;
-mod deletion;
+pub mod deletion;
 mod effect;
 mod facts;
 #[cfg(any(test, fuzzing))]
 pub mod fake_coder;
 mod in_memory;
-mod keeping;
-mod precedence;
-mod tenancy;
-mod validate;
+pub mod keeping;
+mod plain_names;
+pub mod precedence;
+pub mod steps;
+pub mod tenancy;
+mod twins;
+pub mod validate;
 mod verdict;
-mod versions;
+pub mod versions;
 mod write;
 
-pub use adoption::check_identity;
-pub use adoption::status::has_controller;
 pub use advice::Advice;
-pub use annotations::honors::{check_ungoverned, is_secret_out_of_reach};
-pub use deletion::guards::check_replacing_adoption;
-pub use deletion::steps;
 pub use effect::{Effect, Replacement};
 pub use facts::{
     Access, ClusterFacts, CoderFacts, ControlPlaneFacts, Freshness, NoCoder, OperatorAccess, OwnershipFilter,
 };
 pub use in_memory::InMemoryCluster;
 use jiff::Timestamp;
-pub use keeping::{needs, resumption};
-pub use precedence::inheritance::Stamp;
-pub use precedence::namespaces::check_namespace_annotations;
-pub use precedence::raising::may_be_raised;
-pub use tenancy::Tenancy;
 pub use verdict::Verdict;
 use verdict::{Checked, Failure};
 pub use write::Write;
@@ -53,7 +46,7 @@ use crate::config::{Config, Mode};
 
 /// Runs the rules. It holds everything that they may consult.
 #[derive(Clone, Copy)]
-pub struct Evaluator<'a> {
+pub struct Facts<'a> {
     pub config: &'a Config,
     pub cluster: &'a dyn ClusterFacts,
     pub coder: &'a dyn CoderFacts,
@@ -62,13 +55,13 @@ pub struct Evaluator<'a> {
     pub mode: Mode,
 }
 
-impl<'a> Evaluator<'a> {
+impl<'a> Facts<'a> {
     /// For callers that have no token. The checks that need Coder are reported as not run.
     pub fn without_coder(config: &'a Config, cluster: &'a dyn ClusterFacts) -> Self {
         Self { config, cluster, coder: &NoCoder, now: Timestamp::now(), mode: config.mode }
     }
 
-    /// The same evaluator under the mode that is in force in a namespace.
+    /// The same facts under the mode that is in force in a namespace.
     pub async fn in_mode_of(self, namespace: &str) -> Self {
         let reads_labels = self.config.tenant_mode.is_some() && self.config.reads_labels_of(namespace);
         let labels =

@@ -2,70 +2,73 @@
 
 use std::sync::Arc;
 
-use super::{Evaluator, Freshness, Verdict, Write};
+use super::{Facts, Freshness, Verdict, Write, deletion, validate};
 use crate::model::{Cascade, Code, Crd, Finding, Kind, Object, Quoted, Requester};
 
-impl Evaluator<'_> {
-    /// A replica learns each CRD before it is ready, so a failed read here is of one that was created a moment ago.
-    async fn crd(self, kind: &Arc<Kind>) -> Option<Arc<Crd>> {
-        self.config.kind_by_resource(&kind.group, &kind.plural)?;
-        self.cluster.crd(kind).await.ok()?
-    }
+/// A replica learns each CRD before it is ready, so a failed read here is of one that was created a moment ago.
+async fn crd(facts: Facts<'_>, kind: &Arc<Kind>) -> Option<Arc<Crd>> {
+    facts.config.kind_by_resource(&kind.group, &kind.plural)?;
+    facts.cluster.crd(kind).await.ok()?
+}
 
-    /// Whether the API server converts every request to the kind's `version`, for the main webhooks to review.
-    pub async fn is_converted(self, kind: &Arc<Kind>) -> bool {
-        self.crd(kind).await.zip(kind.version.as_ref()).is_some_and(|(crd, version)| crd.serves(version))
-    }
+/// Whether the API server converts every request to the kind's `version`, for the main webhooks to review.
+pub async fn is_converted(facts: Facts<'_>, kind: &Arc<Kind>) -> bool {
+    crd(facts, kind).await.zip(kind.version.as_ref()).is_some_and(|(crd, version)| crd.serves(version))
+}
 
-    /// Validates a write whose objects were sent in `version`.
-    pub async fn validate_in(self, version: &str, write: Write<'_>) -> Verdict {
-        let kind = &write.new.kind;
-        let Some(crd) = self.crd(kind).await.filter(|crd| !crd.is_readable_as(kind, version)) else {
-            return self.validate(write).await;
-        };
-        let finding = Code::Unsupported.because(format!(
-            "its fields cannot be checked in the version {}; {}have kinds.{}.version set to a served \
-             version in the configuration",
-            Quoted(version),
-            crd.version_to_read(kind).map(|it| format!("use {it}, or ")).unwrap_or_default(),
-            kind.resource
-        ));
-        let is_controller = self.config.is_controller(&write.requester.username);
-        // Such a write may change the identity of a retained target unseen.
-        let is_firm = write.old.is_some_and(|old| old.retention().is_unheeded())
-            && !write.status_only
-            && !is_controller;
-        Finding { is_firm, ..finding }.into()
-    }
+/// Validates a write whose objects were sent in `version`.
+pub async fn validate_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verdict {
+    let kind = &write.new.kind;
+    let Some(crd) = crd(facts, kind).await.filter(|crd| !crd.is_readable_as(kind, version)) else {
+        return validate::validate(facts, write).await;
+    };
+    let finding = Code::Unsupported.because(format!(
+        "its fields cannot be checked in the version {}; {}have kinds.{}.version set to a served \
+         version in the configuration",
+        Quoted(version),
+        crd.version_to_read(kind).map(|it| format!("use {it}, or ")).unwrap_or_default(),
+        kind.resource
+    ));
+    let is_controller = facts.config.is_controller(&write.requester.username);
+    // Such a write may change the identity of a retained target unseen.
+    let is_firm =
+        write.old.is_some_and(|old| old.retention().is_unheeded()) && !write.status_only && !is_controller;
+    Finding { is_firm, ..finding }.into()
+}
 
-    /// Validates a DELETE whose object was sent in `version`. The garbage collector cannot choose its version, so
-    /// an unreadable one is not refused: the object is read again instead.
-    pub async fn validate_delete_in(
-        self,
-        version: &str,
-        object: &Object,
-        cascade: Cascade,
-        requester: &Requester,
-    ) -> Verdict {
-        let kind = &object.kind;
-        if self.crd(kind).await.is_none_or(|crd| crd.is_readable_as(kind, version)) {
-            return self.validate_delete(object, cascade, requester).await;
+/// Validates a DELETE whose object was sent in `version`. The garbage collector cannot choose its version, so
+/// an unreadable one is not refused: the object is read again instead.
+pub async fn validate_delete_in(
+    facts: Facts<'_>,
+    version: &str,
+    object: &Object,
+    cascade: Cascade,
+    requester: &Requester,
+) -> Verdict {
+    let kind = &object.kind;
+    if crd(facts, kind).await.is_none_or(|crd| crd.is_readable_as(kind, version)) {
+        return deletion::validate_delete(facts, object, cascade, requester).await;
+    }
+    match facts.cluster.object(kind, &object.namespace, &object.name, Freshness::Fresh).await {
+        Ok(stored) => {
+            deletion::validate_delete(facts, stored.as_deref().unwrap_or(object), cascade, requester).await
         }
-        match self.cluster.object(kind, &object.namespace, &object.name, Freshness::Fresh).await {
-            Ok(stored) => self.validate_delete(stored.as_deref().unwrap_or(object), cascade, requester).await,
-            Err(cause) => self.validate_delete(object, cascade, requester).await.and(Finding::from(cause)),
+        Err(cause) => {
+            deletion::validate_delete(facts, object, cascade, requester).await.and(Finding::from(cause))
         }
     }
+}
 
-    /// Tenants are made of namespaces, so no tenant can cover a target of a cluster-scoped kind.
-    pub async fn unsupported_scope(self, object: &Object) -> Option<Finding> {
-        let kind = &object.kind;
-        (kind.target_type.is_some() && object.namespace.is_empty() && !self.crd(kind).await?.namespaced).then(|| {
+/// Tenants are made of namespaces, so no tenant can cover a target of a cluster-scoped kind.
+pub async fn unsupported_scope(facts: Facts<'_>, object: &Object) -> Option<Finding> {
+    let kind = &object.kind;
+    (kind.target_type.is_some() && object.namespace.is_empty() && !crd(facts, kind).await?.namespaced).then(
+        || {
             Code::Unsupported.because(format!(
-                "{} is cluster-scoped, so no tenant can cover its targets; have kinds.{}.type removed from the \
-                 configuration",
-                kind.name, kind.resource
-            ))
-        })
-    }
+            "{} is cluster-scoped, so no tenant can cover its targets; have kinds.{}.type removed from the \
+             configuration",
+            kind.name, kind.resource
+        ))
+        },
+    )
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::{AUTO_DETACHED, TargetType};
+use crate::policy::audit;
 use crate::policy::fake_coder::ACME_ID;
 
 /// A held provisioner `ci`, and the status that it had before.
@@ -132,7 +133,8 @@ fn audit_reports_an_object_that_is_held_or_being_deleted_for_too_long() {
     ];
     objects.into_iter().for_each(|it| _ = sim.preexisting(it.set("metadata/creationTimestamp", &*now)));
     let stuck = |sim: &Sim| {
-        let findings = |name: &str| sim.evaluator().audit(sim.object(name).unwrap()).now_or_never().unwrap();
+        let findings =
+            |name: &str| audit::audit(sim.facts(), sim.object(name).unwrap()).now_or_never().unwrap();
         Vec::from_iter(
             sim.stored
                 .keys()

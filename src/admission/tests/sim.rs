@@ -13,7 +13,7 @@ use crate::admission::{Decision, apply_mode, decide};
 use crate::config::Config;
 use crate::model::{Object, Ownership};
 use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Evaluator, InMemoryCluster, Write};
+use crate::policy::{Facts, InMemoryCluster, Write, versions};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review, Subject};
 
@@ -171,8 +171,8 @@ impl Sim {
             .set("metadata/uid", format!("uid-{}", self.writes))
     }
 
-    pub fn evaluator(&self) -> Evaluator<'_> {
-        Evaluator {
+    pub fn facts(&self) -> Facts<'_> {
+        Facts {
             config: &self.config,
             cluster: &self.cluster,
             coder: &self.coder,
@@ -192,7 +192,7 @@ impl Sim {
     /// The patched object, and the mutator's warnings. Every patch must apply, and a second pass must be empty.
     fn mutated(&self, old: Option<&Value>, mut new: Value) -> (Value, Vec<String>) {
         let pass = |new: &Value| {
-            decide(self.evaluator(), None, &self.review(Hook::Mutate, old, Some(new)))
+            decide(self.facts(), None, &self.review(Hook::Mutate, old, Some(new)))
                 .now_or_never()
                 .unwrap()
                 .reply
@@ -223,11 +223,11 @@ impl Sim {
                     status_only: false,
                 };
                 let mut verdict =
-                    self.evaluator().validate_in(&review.version, write).now_or_never().unwrap();
+                    versions::validate_in(self.facts(), &review.version, write).now_or_never().unwrap();
                 let claim = verdict.claim.take();
                 (apply_mode(self.config.mode, &review, verdict), claim)
             }
-            _ => (decide(self.evaluator(), None, &review).now_or_never().unwrap(), None),
+            _ => (decide(self.facts(), None, &review).now_or_never().unwrap(), None),
         };
         let is_duplicate = old.is_none() && self.stored.contains_key(&review.name);
         let is_governed = !["Namespace", "Secret", "CoderControlPlane"].contains(&&*review.kind_label);

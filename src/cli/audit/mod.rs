@@ -28,7 +28,8 @@ use crate::model::{
     Answer, Cascade, Declared, Object, Ownership, OwnershipSpec, TargetKey, Unavailable, fingerprint,
 };
 use crate::policy::audit::{self, OwnershipLookup};
-use crate::policy::{ClusterFacts, Evaluator, Freshness, InMemoryCluster, Tenancy};
+use crate::policy::tenancy::{self, Tenancy};
+use crate::policy::{ClusterFacts, Facts, Freshness, InMemoryCluster, deletion};
 use crate::reader::RawObject;
 
 #[derive(clap::Args)]
@@ -140,7 +141,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 impl Audit<'_> {
     /// An error means that only Coder knows which control plane the object's URL leads to.
     async fn tenancy(&self, object: &Object) -> Answer<Option<Tenancy<'_>>> {
-        Evaluator::without_coder(self.config, &self.context).tenancy(object, Freshness::Cached).await
+        tenancy::tenancy(Facts::without_coder(self.config, &self.context), object, Freshness::Cached).await
     }
 
     fn covers(&self, namespace: &str) -> bool {
@@ -330,11 +331,10 @@ impl Audit<'_> {
             }
             (Some(_), None) => OwnershipLookup::Missing,
         };
-        let evaluator =
-            Evaluator::without_coder(self.config, &self.context).in_mode_of(&object.namespace).await;
-        let (mut findings, mut object) = (evaluator.audit(object).await, object.clone());
-        findings.extend(evaluator.audit_target(&object, lookup).await);
-        let values = evaluator.safer_values(&object, &findings).await;
+        let facts = Facts::without_coder(self.config, &self.context).in_mode_of(&object.namespace).await;
+        let (mut findings, mut object) = (audit::audit(facts, object).await, object.clone());
+        findings.extend(audit::audit_target(facts, &object, lookup).await);
+        let values = audit::safer_values(facts, &object, &findings).await;
         match &self.fix {
             _ if values.is_empty() => {}
             None => report.fixable += 1,
@@ -344,8 +344,10 @@ impl Audit<'_> {
             }
         }
         add_published(self.published.as_ref(), &object, &mut findings);
-        report.on_delete.count(&evaluator.predict_delete(&object, Cascade::Background).await, evaluator.mode);
-        if evaluator.is_tenant_undecided(&object).await {
+        report
+            .on_delete
+            .count(&deletion::predict_delete(facts, &object, Cascade::Background).await, facts.mode);
+        if audit::is_tenant_undecided(facts, &object).await {
             report.undecided.push(label(&object));
         }
         report.objects += 1;

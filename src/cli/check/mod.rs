@@ -13,7 +13,7 @@ use crate::config::{Config, Mode};
 use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::deployers::Directive;
 use crate::model::{Applied, Object, Place};
-use crate::policy::{self, Evaluator, InMemoryCluster, Verdict};
+use crate::policy::{Facts, InMemoryCluster, Verdict, annotations, precedence, validate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ impl<'a> Check<'a> {
         }
         if manifest.is_namespace() {
             let namespace = self.readable(source, manifest.namespace())?;
-            let mut verdict = policy::check_namespace_annotations(None, &namespace.annotations);
+            let mut verdict = precedence::check_namespace_annotations(None, &namespace.annotations);
             verdict.findings.extend(self.namespaces.add(
                 self.config,
                 &self.files[source.0],
@@ -101,7 +101,7 @@ impl<'a> Check<'a> {
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));
         } else if manifest.has_lifecycle_keys() {
-            self.report_verdict(source, policy::check_ungoverned(&manifest.group, &manifest.kind));
+            self.report_verdict(source, annotations::check_ungoverned(&manifest.group, &manifest.kind));
         }
         None
     }
@@ -114,8 +114,8 @@ impl<'a> Check<'a> {
 
     /// Mutates and validates the object as a create. If it is admitted, later objects can inherit policies from it.
     async fn create(&mut self, source: Located<'_>, mut object: Object) {
-        let evaluator = Evaluator::without_coder(self.config, &self.cluster);
-        let verdict = evaluator.predict_write(None, &mut object, Applied::default()).await;
+        let facts = Facts::without_coder(self.config, &self.cluster);
+        let verdict = validate::predict_write(facts, None, &mut object, Applied::default()).await;
         if object.kind.namespace_defaults && !self.cluster.namespaces.contains_key(&object.namespace) {
             self.report.unknown_namespaces.insert(object.namespace.clone());
         }

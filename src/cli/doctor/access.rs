@@ -12,7 +12,8 @@ use crate::cli::controllers;
 use crate::coder::Cause;
 use crate::config::TOKEN_FOLDER;
 use crate::model::{Answer, Object, count, first_few};
-use crate::policy::{Evaluator, has_controller};
+use crate::policy::adoption::has_controller;
+use crate::policy::{Facts, deletion};
 
 impl Doctor {
     pub async fn controllers(&self) -> CheckResult {
@@ -29,7 +30,8 @@ impl Doctor {
             if !has_controller(&self.config, &live, kind, &sample.namespace).await? {
                 unguarded.push(kind.resource.as_str());
             } else if kind.cleanup_record.is_some()
-                && !Evaluator::without_coder(&self.config, &live).knows_operator_namespace(&sample).await?
+                && !deletion::knows_operator_namespace(Facts::without_coder(&self.config, &live), &sample)
+                    .await?
             {
                 elsewhere.push(kind.resource.as_str());
             }

@@ -13,7 +13,7 @@ use crate::cli::output::label;
 use crate::cluster::DEFAULT_NAME;
 use crate::model::{Answer, ControlPlane, count, first_few};
 use crate::policy::audit::stuck_namespace;
-use crate::policy::{Evaluator, InMemoryCluster};
+use crate::policy::{Facts, InMemoryCluster, keeping};
 use crate::tls::registrations::both;
 
 impl Doctor {
@@ -75,14 +75,14 @@ impl Doctor {
         }
         let memory =
             InMemoryCluster { namespaces: self.cluster.namespaces(None).await?, ..Default::default() };
-        let (evaluator, mut problems) = (Evaluator::without_coder(&self.config, &memory), Vec::new());
+        let (facts, mut problems) = (Facts::without_coder(&self.config, &memory), Vec::new());
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page.iter().filter(|it| !it.terminating) {
                 if object.is_held_by_webhook() {
                     problems.push(format!("{} is held", label(object)));
                 } else if object.manages() && object.retains_credential() && !holders.contains(&object.uid) {
-                    let obstacle = evaluator.obstacle_to_keeping(object).await.unwrap_or_default();
+                    let obstacle = keeping::obstacle_to_keeping(facts, object).await.unwrap_or_default();
                     let why = obstacle.map(|it| format!(", because {it}")).unwrap_or_default();
                     problems.push(format!("{} has no kept Secret{why}", label(object)));
                 }

@@ -21,7 +21,7 @@ use super::{Out, Outcome};
 use crate::cluster::{Cluster, Installation};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Namespace, count, first_few};
-use crate::policy::{Evaluator, InMemoryCluster};
+use crate::policy::{Facts, InMemoryCluster, deletion};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -178,11 +178,11 @@ impl Doctor {
         if let Some(namespace) = &self.config.operator_namespace {
             cluster.config_maps = Ok(self.cluster.config_map_names(namespace).await?);
         }
-        let evaluator = Evaluator::without_coder(&self.config, &cluster);
+        let facts = Facts::without_coder(&self.config, &cluster);
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page {
-                if evaluator.predict_unreviewed_delete(&object).await.has(Code::WouldDelete) {
+                if deletion::predict_unreviewed_delete(facts, &object).await.has(Code::WouldDelete) {
                     total += 1;
                     named.extend((total <= MAX_NAMED).then(|| label(&object)));
                 }

@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, Stored, is_name};
 use crate::config::Config;
 use crate::model::deployers::{Deployer, Directive, Directives};
 use crate::model::{Applied, Code, ControlPlane, Object, Quoted, Requester, count};
-use crate::policy::{Effect, Evaluator, Write};
+use crate::policy::{Effect, Facts, Write, deletion, keeping, precedence, validate};
 use crate::reader::RawObject;
 
 const CONCURRENCY: usize = 8;
@@ -164,9 +164,9 @@ impl Planner<'_> {
             return Ok(None);
         };
         let (old, new) = (stored.as_ref().map(ControlPlane::from_json), ControlPlane::from_json(&sent));
-        let evaluator = Evaluator::without_coder(self.config, &live);
+        let facts = Facts::without_coder(self.config, &live);
         let effect =
-            evaluator.validate_control_plane((namespace, name), old.as_ref(), Some(&new)).await.effect;
+            keeping::validate_control_plane(facts, (namespace, name), old.as_ref(), Some(&new)).await.effect;
         let change = Change::named(id.to_string()).with_effect(&effect.unwrap_or(Effect::None));
         Ok(Some(answer.added_to(change)).filter(Change::has_messages))
     }
@@ -217,9 +217,8 @@ impl Planner<'_> {
             && let Some(recreation) = Recreation::of(directives(stored).deleting(), declaration.deleting())
         {
             let (old, live) = (reduce(object, stored)?, self.cluster.live());
-            let (evaluator, deletion) =
-                (Evaluator::without_coder(self.config, &live), self.delete(&old).await?);
-            change = recreation.row(evaluator, (&old, new.as_ref().unwrap_or(&old)), change, deletion).await;
+            let (facts, deletion) = (Facts::without_coder(self.config, &live), self.delete(&old).await?);
+            change = recreation.row(facts, (&old, new.as_ref().unwrap_or(&old)), change, deletion).await;
         }
         Ok(change.with_warnings(declaration.deleting().map(Directive::describe)))
     }
@@ -242,13 +241,13 @@ impl Planner<'_> {
         };
         let (old, live) = (stored.map(|it| reduce(object, it)).transpose()?, self.cluster.live());
         let (old, mut new) = (old.as_ref(), reduce(object, answer.object.as_ref().unwrap_or(&sent))?);
-        let evaluator = Evaluator::without_coder(self.config, &live);
+        let facts = Facts::without_coder(self.config, &live);
         if answer.object.is_none() {
-            evaluator.mutate(old, &new, Applied::default()).await.apply(&mut new);
+            precedence::mutate(facts, old, &new, Applied::default()).await.apply(&mut new);
         }
         let write =
             Write { old, new: &new, requester: &Requester::default(), dry_run: true, status_only: false };
-        Ok((answer.added_to(Change::new(&evaluator.effect_of(write).await, old, &new)), Some(new)))
+        Ok((answer.added_to(Change::new(&validate::effect_of(facts, write).await, old, &new)), Some(new)))
     }
 
     /// The governed objects that a tool has applied, which are the only ones that a tool prunes.
@@ -276,9 +275,12 @@ impl Planner<'_> {
         let answer =
             DryRun::Delete(&object.name).send(self.cluster, self.api(object).await?.resource_url()).await?;
         let live = self.cluster.live();
-        let effect = Evaluator::without_coder(self.config, &live)
-            .effect_of_delete(object, answer.object.is_some())
-            .await;
+        let effect = deletion::effect_of_delete(
+            Facts::without_coder(self.config, &live),
+            object,
+            answer.object.is_some(),
+        )
+        .await;
         Ok(answer.added_to(Change::new(&effect, None, object)))
     }
 }

@@ -3,7 +3,7 @@
 use super::change::Change;
 use crate::model::deployers::{Directive, Meaning};
 use crate::model::{Code, Key, Object};
-use crate::policy::{Effect, Evaluator, Replacement};
+use crate::policy::{Effect, Facts, Replacement, keeping};
 
 #[derive(Clone, Copy)]
 pub struct Recreation {
@@ -29,7 +29,7 @@ impl Recreation {
     /// Makes one row of those that an update and a DELETE of the object would get.
     pub async fn row(
         self,
-        evaluator: Evaluator<'_>,
+        facts: Facts<'_>,
         (old, new): (&Object, &Object),
         update: Change,
         deletion: Change,
@@ -40,7 +40,7 @@ impl Recreation {
         let effect = match deletion.effect {
             "delete" | "replace" => self.loss(),
             _ if update.effect == "replace" || !new.manages() || !new.has_target() => return update,
-            _ if old.retains() && evaluator.can_keep(old).await != Ok(false) => Effect::Resume,
+            _ if old.retains() && keeping::can_keep(facts, old).await != Ok(false) => Effect::Resume,
             _ if new.annotations.has(Key::Adopt) => Effect::of_adoption(None, new),
             _ => {
                 let text = format!(

@@ -18,7 +18,7 @@ use crate::cli::{Out, Outcome};
 use crate::cluster::Stored;
 use crate::model::{Hold, Ownership, Quoted, Secret, count};
 use crate::policy::ClusterFacts;
-use crate::policy::needs::secret_obstacle;
+use crate::policy::keeping::secret_obstacle;
 use crate::text;
 
 #[derive(clap::Args)]

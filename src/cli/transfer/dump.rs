@@ -15,7 +15,7 @@ use crate::model::deployers::Deployer;
 use crate::model::{
     Control, HELD, Hold, Key, Kind, Labels, MARKS, Namespace, Object, Quoted, RESUMING, STRICT_MANAGER,
 };
-use crate::policy::resumption::Remains;
+use crate::policy::keeping::Remains;
 use crate::reader::RawObject;
 
 #[derive(Clone)]

@@ -7,8 +7,8 @@ use super::Transfer;
 use super::dump::{self, Dump};
 use super::resume::Backup;
 use crate::model::{Code, Key, Object, Quoted, Secret};
-use crate::policy::needs::Handover;
-use crate::policy::{Access, ClusterFacts, Evaluator};
+use crate::policy::keeping::{self, Handover};
+use crate::policy::{Access, ClusterFacts, Facts};
 
 /// The consent in a dry run. The webhook cannot see the Secret and the status that are yet to be restored.
 const REHEARSING: &str = "restore is checking this write, and will not make it";
@@ -51,7 +51,7 @@ impl Transfer {
         let (live, secret) = (self.cluster.live(), self.future_secret(backup).await?);
         let handover =
             Handover { last: dump, held: held.unwrap_or(dump), secret: secret.as_ref(), is_restore: true };
-        match Evaluator::without_coder(&self.config, &live).obstacle(handover).await? {
+        match keeping::obstacle(Facts::without_coder(&self.config, &live), handover).await? {
             Some(obstacle) => bail!(obstacle),
             None => Ok(()),
         }

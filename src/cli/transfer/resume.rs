@@ -12,7 +12,7 @@ use super::{Transfer, finding};
 use crate::cluster::{MAX_STEPS, WriteOutcome};
 use crate::model::{Code, HELD, Hold, Key, Mirror, Object, Place, STRICT_MANAGER};
 use crate::policy::ClusterFacts;
-use crate::policy::needs::secret_obstacle;
+use crate::policy::keeping::secret_obstacle;
 use crate::policy::steps::Step;
 
 pub enum Resumed {

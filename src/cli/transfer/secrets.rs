@@ -10,7 +10,7 @@ use super::resume::Backup;
 use crate::cluster::{MAX_STEPS, POST};
 use crate::model::{Object, OwnerRef, Quoted, Secret};
 use crate::policy::ClusterFacts;
-use crate::policy::resumption::control;
+use crate::policy::keeping::control;
 
 impl Transfer {
     /// Creates the backup's Secret, unless the cluster has one of that name.

@@ -2,56 +2,52 @@
 //! its status. That write must not aim the controller at anything but the target that it was checked for.
 
 use crate::model::{Code, ControlPlane, Mirror, Object, Principal, Quoted, Reference, Target};
-use crate::policy::{Checked, Evaluator, Write};
+use crate::policy::{Checked, Facts, Write};
 
 /// Whether the object is detached before and after the write, so that no controller acts on it in between.
 pub fn is_held(write: Write<'_>) -> bool {
     write.new.is_detached() && write.old.is_some_and(Object::is_detached)
 }
 
-impl Evaluator<'_> {
-    /// Checks every `mirrors` field of a held object against the verified target.
-    pub async fn check_mirrors(self, object: &Object, deployment: &str, target: &Target) -> Checked {
-        let own_url = match ControlPlane::of_deployment(deployment) {
-            Some((namespace, name)) => {
-                self.cluster.control_plane(namespace, name).await?.map(|plane| plane.url)
+/// Checks every `mirrors` field of a held object against the verified target.
+pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, target: &Target) -> Checked {
+    let own_url = match ControlPlane::of_deployment(deployment) {
+        Some((namespace, name)) => facts.cluster.control_plane(namespace, name).await?.map(|plane| plane.url),
+        None => None,
+    };
+    let names = |reference: Reference, actual: &Option<Principal>| {
+        actual.as_ref().is_some_and(|it| reference.names(it))
+    };
+    for (field, value) in object.recorded() {
+        let (Some(mirror), Some(value)) = (object.kind.mirrors.get(field), value) else { continue };
+        let (agrees, expected) = match mirror {
+            Mirror::Name => (
+                object.kind.target_type.is_some_and(|it| it.finds(value, &target.name)),
+                "the target's name".into(),
+            ),
+            Mirror::Organization => (
+                names(Reference::organization(value), &target.scope.organization),
+                "the target's organization".into(),
+            ),
+            Mirror::Owner => {
+                (names(Reference::user(value), &target.scope.owner), "the target's owner".into())
             }
-            None => None,
-        };
-        let names = |reference: Reference, actual: &Option<Principal>| {
-            actual.as_ref().is_some_and(|it| reference.names(it))
-        };
-        for (field, value) in object.recorded() {
-            let (Some(mirror), Some(value)) = (object.kind.mirrors.get(field), value) else { continue };
-            let (agrees, expected) = match mirror {
-                Mirror::Name => (
-                    object.kind.target_type.is_some_and(|it| it.finds(value, &target.name)),
-                    "the target's name".into(),
-                ),
-                Mirror::Organization => (
-                    names(Reference::organization(value), &target.scope.organization),
-                    "the target's organization".into(),
-                ),
-                Mirror::Owner => {
-                    (names(Reference::user(value), &target.scope.owner), "the target's owner".into())
-                }
-                Mirror::Url if own_url.is_some() => {
-                    (own_url.as_deref() == Some(value), "its control plane's URL".into())
-                }
-                Mirror::Url => (
-                    self.config.deployments.get(deployment).is_some_and(|it| it.is_at(value)),
-                    format!("deployments.{deployment}.url or one of its aliases"),
-                ),
-                Mirror::Tags | Mirror::Any => continue,
-            };
-            if !agrees {
-                return Err(Code::StatusForbidden
-                    .because(format!("{field} is {}, but it must be {expected}", Quoted(value)))
-                    .into());
+            Mirror::Url if own_url.is_some() => {
+                (own_url.as_deref() == Some(value), "its control plane's URL".into())
             }
+            Mirror::Url => (
+                facts.config.deployments.get(deployment).is_some_and(|it| it.is_at(value)),
+                format!("deployments.{deployment}.url or one of its aliases"),
+            ),
+            Mirror::Tags | Mirror::Any => continue,
+        };
+        if !agrees {
+            return Err(Code::StatusForbidden
+                .because(format!("{field} is {}, but it must be {expected}", Quoted(value)))
+                .into());
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// The warning for lifting the hold of a restored object. It does not read the Secret, so it only says what must be in place.

@@ -1,168 +1,172 @@
 //! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
 
-pub mod attempts;
-pub mod exclusive;
-pub mod held;
-pub mod names;
-pub mod plain_names;
-pub mod retained;
-pub mod status;
-pub mod twins;
-pub mod waiting;
+mod attempts;
+mod exclusive;
+mod held;
+mod names;
+mod retained;
+mod status;
+mod waiting;
 
-use twins::By;
+pub use attempts::{check_ambiguous_create, check_attempt, record_id};
+pub use exclusive::exclusive;
+pub use names::check_name;
+pub use retained::protect_retained;
+pub use status::{guard_status, has_controller, may_write_status};
+pub use waiting::{hold_until_checked, keep_holding, next_step_of_wait};
 
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
 };
-use crate::policy::{Access, Checked, Evaluator, Freshness, Tenancy, Verdict, Write};
+use crate::policy::tenancy::{self, Tenancy};
+use crate::policy::twins::By;
+use crate::policy::{Access, Checked, Facts, Freshness, Verdict, Write};
 
-impl Evaluator<'_> {
-    pub async fn is_adopt_request(self, write: Write<'_>, from_controller: bool) -> Answer<bool> {
-        let new = write.new;
-        let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
-        Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
-            || (write.changes_identity() && new.has_pending_adoption())
-            || (!from_controller && (write.records_id() || status::is_restoring(write)))
-            || (write.starts_to_manage() && has_id && !self.resumes_own_target(write).await?))
-    }
+pub async fn is_adopt_request(facts: Facts<'_>, write: Write<'_>, from_controller: bool) -> Answer<bool> {
+    let new = write.new;
+    let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
+    Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
+        || (write.changes_identity() && new.has_pending_adoption())
+        || (!from_controller && (write.records_id() || status::is_restoring(write)))
+        || (write.starts_to_manage() && has_id && !resumes_own_target(facts, write).await?))
+}
 
-    async fn resumes_own_target(self, write: Write<'_>) -> Answer<bool> {
-        let Some(old) = write.old else { return Ok(false) };
-        // Here no ownership can exist and nothing can be adopted, so a recorded ID is the controller's own.
-        if old.kind.target_type.is_none() || !self.config.checks_names_of(&old.kind) {
-            return Ok(!write.new.has_pending_adoption());
-        }
-        Ok(!old.is_detached() && self.ownership(write.new).await?.is_some_and(|it| it.is_bound_to(old)))
+async fn resumes_own_target(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
+    let Some(old) = write.old else { return Ok(false) };
+    // Here no ownership can exist and nothing can be adopted, so a recorded ID is the controller's own.
+    if old.kind.target_type.is_none() || !facts.config.checks_names_of(&old.kind) {
+        return Ok(!write.new.has_pending_adoption());
     }
+    Ok(!old.is_detached()
+        && tenancy::ownership(facts, write.new).await?.is_some_and(|it| it.is_bound_to(old)))
+}
 
-    pub async fn adopt(self, write: Write<'_>) -> Verdict {
-        if write.new.kind.target_type.is_none() {
-            return unsupported(write.new).into();
-        }
-        let verdict = Verdict::from(self.check_requester(write, "adopt a Coder object").await);
-        if verdict.findings.is_empty() { verdict.and(self.adopt_as_adopter(write).await) } else { verdict }
+pub async fn adopt(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+    if write.new.kind.target_type.is_none() {
+        return unsupported(write.new).into();
     }
+    let verdict = Verdict::from(check_requester(facts, write, "adopt a Coder object").await);
+    if verdict.findings.is_empty() { verdict.and(adopt_as_adopter(facts, write).await) } else { verdict }
+}
 
-    async fn adopt_as_adopter(self, write: Write<'_>) -> Checked<Verdict> {
-        if self.is_taking_back(write).await? {
-            return self.take_back(write).await;
-        }
-        let declared = write.new.declared().ok_or_else(|| no_target(write.new))?;
-        let (tenancy, verdict) = self.check_tenant(write.new, &declared).await?;
-        Ok(verdict.and(self.adopt_in_tenant(write, &tenancy, declared).await))
+async fn adopt_as_adopter(facts: Facts<'_>, write: Write<'_>) -> Checked<Verdict> {
+    if is_taking_back(facts, write).await? {
+        return take_back(facts, write).await;
     }
+    let declared = write.new.declared().ok_or_else(|| no_target(write.new))?;
+    let (tenancy, verdict) = tenancy::check_tenant(facts, write.new, &declared).await?;
+    Ok(verdict.and(adopt_in_tenant(facts, write, &tenancy, declared).await))
+}
 
-    async fn adopt_in_tenant(
-        self,
-        write: Write<'_>,
-        tenancy: &Tenancy<'_>,
-        declared: Declared,
-    ) -> Checked<Verdict> {
-        let new = write.new;
-        let id = requested_id(write)?;
-        let target = self.find(tenancy, &declared, id).await;
-        let target = self.or_offline_twin(target, new, Code::AlreadyOwned).await?;
-        // Coder no longer has the detached object's own target, so the controller starts afresh under its name.
-        if target.is_none() && undoes_detach(write) {
-            return Ok(self.check_name(write).await);
-        }
-        // Keys rotate, so a backup's `adopt` may be out of date. The ID that is restored into status will outrank it.
-        if target.is_none()
-            && write.old.is_none()
-            && new.is_detached()
-            && declared.target_type.descriptor().has_one_time_secret
-        {
-            let text = format!("{}: the tenant has no such key, so it will not be adopted", Key::Adopt);
-            return Ok(Verdict::warning([text]));
-        }
-        let target =
-            target.filter(|target| tenancy.covers(declared.target_type, &target.scope)).ok_or_else(|| {
-                let target_type = declared.target_type;
-                let text = format!(
-                    "this namespace's tenant has no {target_type} with the ID {id}; check the ID in Coder"
-                );
-                Code::NotFound.at(Key::Adopt, text)
-            })?;
-        check_identity(&declared, &target)?;
-        if new.id() != Some(id) {
-            let text = "status already records another ID; remove this annotation, or first clear that ID, after which the controller may delete its target";
-            return Err(Code::Identity.at(Key::Adopt, text).into());
-        }
-        let is_restoring = status::is_restoring(write);
-        if is_restoring {
-            self.check_mirrors(new, &tenancy.deployment, &target).await?;
-        }
-        let verdict = Verdict::warning(held::release_warning(new).filter(|_| undoes_detach(write)));
-        if !new.manages() && !is_restoring {
-            return Ok(verdict);
-        }
-        let place = (&*tenancy.deployment, declared.target_type);
-        let ownership = Ownership::adopted(new, place, &target, &write.requester.username, self.now);
-        let ownership = self.exclusive(write, ownership, &[By::Name, By::Id]).await?;
-        // A held object owns nothing until it is released.
-        Ok(verdict.and(Verdict::claiming(ownership.filter(|_| new.manages()), true)))
+async fn adopt_in_tenant(
+    facts: Facts<'_>,
+    write: Write<'_>,
+    tenancy: &Tenancy<'_>,
+    declared: Declared,
+) -> Checked<Verdict> {
+    let new = write.new;
+    let id = requested_id(write)?;
+    let target = tenancy::find(facts, tenancy, &declared, id).await;
+    let target = names::or_offline_twin(facts, target, new, Code::AlreadyOwned).await?;
+    // Coder no longer has the detached object's own target, so the controller starts afresh under its name.
+    if target.is_none() && undoes_detach(write) {
+        return Ok(names::check_name(facts, write).await);
     }
+    // Keys rotate, so a backup's `adopt` may be out of date. The ID that is restored into status will outrank it.
+    if target.is_none()
+        && write.old.is_none()
+        && new.is_detached()
+        && declared.target_type.descriptor().has_one_time_secret
+    {
+        let text = format!("{}: the tenant has no such key, so it will not be adopted", Key::Adopt);
+        return Ok(Verdict::warning([text]));
+    }
+    let target =
+        target.filter(|target| tenancy.covers(declared.target_type, &target.scope)).ok_or_else(|| {
+            let target_type = declared.target_type;
+            let text = format!(
+                "this namespace's tenant has no {target_type} with the ID {id}; check the ID in Coder"
+            );
+            Code::NotFound.at(Key::Adopt, text)
+        })?;
+    check_identity(&declared, &target)?;
+    if new.id() != Some(id) {
+        let text = "status already records another ID; remove this annotation, or first clear that ID, after which the controller may delete its target";
+        return Err(Code::Identity.at(Key::Adopt, text).into());
+    }
+    let is_restoring = status::is_restoring(write);
+    if is_restoring {
+        held::check_mirrors(facts, new, &tenancy.deployment, &target).await?;
+    }
+    let verdict = Verdict::warning(held::release_warning(new).filter(|_| undoes_detach(write)));
+    if !new.manages() && !is_restoring {
+        return Ok(verdict);
+    }
+    let place = (&*tenancy.deployment, declared.target_type);
+    let ownership = Ownership::adopted(new, place, &target, &write.requester.username, facts.now);
+    let ownership = exclusive::exclusive(facts, write, ownership, &[By::Name, By::Id]).await?;
+    // A held object owns nothing until it is released.
+    Ok(verdict.and(Verdict::claiming(ownership.filter(|_| new.manages()), true)))
+}
 
-    /// Whether the write undoes a detach, and nobody else has held the target since or the detach was the webhook's own.
-    async fn is_taking_back(self, write: Write<'_>) -> Answer<bool> {
-        if undoes_detach(write) && write.old.is_some_and(|old| old.auto_detach.is_some()) {
-            return Ok(true);
-        }
-        Ok(undoes_detach(write)
-            && self.ownership(write.new).await?.is_some_and(|it| it.spec.holder.uid == write.new.uid))
+/// Whether the write undoes a detach, and nobody else has held the target since or the detach was the webhook's own.
+async fn is_taking_back(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
+    if undoes_detach(write) && write.old.is_some_and(|old| old.auto_detach.is_some()) {
+        return Ok(true);
     }
+    Ok(undoes_detach(write)
+        && tenancy::ownership(facts, write.new).await?.is_some_and(|it| it.spec.holder.uid == write.new.uid))
+}
 
-    /// The object only gets back what it had, so all that is checked is that no other object wants the target now.
-    async fn take_back(self, write: Write<'_>) -> Checked<Verdict> {
-        let new = write.new;
-        let verdict =
-            Verdict::warning(held::release_warning(new).filter(|_| new.missing_mirrors().next().is_some()));
-        let deployment = self.deployment(new, Freshness::Fresh).await?;
-        let ownership =
-            deployment.and_then(|it| Ownership::recorded(new, &it, &write.requester.username, self.now));
-        let Some(ownership) = ownership else { return Ok(verdict) };
-        let ownership = self.exclusive(write, ownership, &[By::Name, By::Id]).await?;
-        Ok(verdict.and(Verdict::claiming(ownership, true)))
-    }
+/// The object only gets back what it had, so all that is checked is that no other object wants the target now.
+async fn take_back(facts: Facts<'_>, write: Write<'_>) -> Checked<Verdict> {
+    let new = write.new;
+    let verdict =
+        Verdict::warning(held::release_warning(new).filter(|_| new.missing_mirrors().next().is_some()));
+    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
+    let ownership =
+        deployment.and_then(|it| Ownership::recorded(new, &it, &write.requester.username, facts.now));
+    let Some(ownership) = ownership else { return Ok(verdict) };
+    let ownership = exclusive::exclusive(facts, write, ownership, &[By::Name, By::Id]).await?;
+    Ok(verdict.and(Verdict::claiming(ownership, true)))
+}
 
-    /// The edits that undo an adoption's protection need the right to adopt, and nothing more.
-    pub async fn check_undoing(self, write: Write<'_>, from_controller: bool) -> Checked {
-        let (Some(old), new) = (write.old, write.new) else { return Ok(()) };
-        let action = if old.annotations.has(Key::Adopt) && !new.annotations.has(Key::Adopt) {
-            "remove coder.com/adopt"
-        } else if new.annotations.has(Key::Adopt) && old.annotations.retains() && !new.annotations.retains() {
-            "end the \"retain\" of an adopted object"
-        } else if !from_controller && write.changes_id() && new.recorded_id.is_none() {
-            "clear a recorded ID"
-        } else if !from_controller && write.changes_attempt() && new.attempt.is_none() {
-            "clear a create attempt"
-        } else if !from_controller && status::prunes(write) {
-            "remove an entry from a recorded list"
-        } else if new.auto_detach.is_some() && old.auto_detach.is_none() {
-            "have the webhook undo a detach"
-        } else {
-            return Ok(());
-        };
-        self.check_requester(write, action).await
-    }
+/// The edits that undo an adoption's protection need the right to adopt, and nothing more.
+pub async fn check_undoing(facts: Facts<'_>, write: Write<'_>, from_controller: bool) -> Checked {
+    let (Some(old), new) = (write.old, write.new) else { return Ok(()) };
+    let action = if old.annotations.has(Key::Adopt) && !new.annotations.has(Key::Adopt) {
+        "remove coder.com/adopt"
+    } else if new.annotations.has(Key::Adopt) && old.annotations.retains() && !new.annotations.retains() {
+        "end the \"retain\" of an adopted object"
+    } else if !from_controller && write.changes_id() && new.recorded_id.is_none() {
+        "clear a recorded ID"
+    } else if !from_controller && write.changes_attempt() && new.attempt.is_none() {
+        "clear a create attempt"
+    } else if !from_controller && status::prunes(write) {
+        "remove an entry from a recorded list"
+    } else if new.auto_detach.is_some() && old.auto_detach.is_none() {
+        "have the webhook undo a detach"
+    } else {
+        return Ok(());
+    };
+    check_requester(facts, write, action).await
+}
 
-    pub async fn check_requester(self, write: Write<'_>, action: &str) -> Checked {
-        let Object { kind, namespace, name, .. } = write.new;
-        let access = Access { name, ..Access::to("adopt", kind, namespace) };
-        if self.cluster.allows(write.requester, access).await? {
-            return Ok(());
-        }
-        let text = format!(
-            "{} may not {action}: that takes the verb \"adopt\" on {} in namespace {}; ask for a RoleBinding to \
-             the ClusterRole {}-adopter",
-            Quoted(&write.requester.username),
-            kind.resource,
-            Quoted(namespace),
-            self.config.release
-        );
-        Err(Code::AdoptForbidden.at(Key::Adopt, text).into())
+pub async fn check_requester(facts: Facts<'_>, write: Write<'_>, action: &str) -> Checked {
+    let Object { kind, namespace, name, .. } = write.new;
+    let access = Access { name, ..Access::to("adopt", kind, namespace) };
+    if facts.cluster.allows(write.requester, access).await? {
+        return Ok(());
     }
+    let text = format!(
+        "{} may not {action}: that takes the verb \"adopt\" on {} in namespace {}; ask for a RoleBinding to \
+         the ClusterRole {}-adopter",
+        Quoted(&write.requester.username),
+        kind.resource,
+        Quoted(namespace),
+        facts.config.release
+    );
+    Err(Code::AdoptForbidden.at(Key::Adopt, text).into())
 }
 
 /// Whether the write hands a detached object back to its controller with the ID and the identity that it had.

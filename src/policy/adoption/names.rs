@@ -1,128 +1,131 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
-use super::twins::By;
+use super::check_identity;
 use crate::model::{
     Answer, Code, Declared, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable,
 };
-use crate::policy::{
-    Checked, Effect, Evaluator, Failure, Tenancy, Verdict, Write, check_identity, deletion::guards,
-};
+use crate::policy::tenancy::{self, Tenancy};
+use crate::policy::twins::{self, By};
+use crate::policy::{Checked, Effect, Facts, Failure, Verdict, Write, deletion, keeping};
 
-impl Evaluator<'_> {
-    pub async fn check_name(self, write: Write<'_>) -> Verdict {
-        let new = write.new;
-        let is_checked =
-            self.config.checks_names_of(&new.kind) && write.takes_a_name() && !new.has_pending_adoption();
-        let Some(declared) = is_checked.then(|| new.declared()).flatten() else { return Verdict::default() };
-        let conclude = |outcome| match outcome {
-            // The webhook checks the name again before it releases the object.
-            Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_waiting() => {
-                Verdict::warning([format!("it is held until its name can be checked, because {cause}")])
-            }
-            outcome => write.forgive_on_dry_run(outcome),
-        };
-        match self.check_tenant(new, &declared).await {
-            Ok((tenancy, verdict)) if new.manages() || new.is_waiting() => {
-                verdict.and(conclude(self.check_name_is_free(write, &tenancy, declared).await))
-            }
-            // Flux dry-runs a whole first sync before it creates the control plane to which this URL will lead.
-            Err(Failure::Denied(finding)) if write.dry_run && self.awaits_control_plane(new).await => {
-                Verdict::warning([format!("not checked on this dry run: for now, {}", finding.text)])
-            }
-            outcome => conclude(outcome.map(|(_, verdict)| verdict)),
+pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+    let new = write.new;
+    let is_checked =
+        facts.config.checks_names_of(&new.kind) && write.takes_a_name() && !new.has_pending_adoption();
+    let Some(declared) = is_checked.then(|| new.declared()).flatten() else { return Verdict::default() };
+    let conclude = |outcome| match outcome {
+        // The webhook checks the name again before it releases the object.
+        Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_waiting() => {
+            Verdict::warning([format!("it is held until its name can be checked, because {cause}")])
         }
-    }
-
-    async fn check_name_is_free(
-        self,
-        write: Write<'_>,
-        tenancy: &Tenancy<'_>,
-        declared: Declared,
-    ) -> Checked<Verdict> {
-        let new = write.new;
-        let target = self.coder.target_by_name(&tenancy.deployment, &declared).await;
-        let target = self.or_offline_twin(target, new, Code::Exists).await?;
-        if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
-            return Ok(Verdict::default());
+        outcome => write.forgive_on_dry_run(outcome),
+    };
+    match tenancy::check_tenant(facts, new, &declared).await {
+        Ok((tenancy, verdict)) if new.manages() || new.is_waiting() => {
+            verdict.and(conclude(check_name_is_free(facts, write, &tenancy, declared).await))
         }
-        let target_type = declared.target_type;
-        let twin = self.twin(new, By::Name, |_| true).await?;
-        let twin = twin.map(|twin| new.name_for_author(&twin.kind.name, &twin.namespace, &twin.name));
-
-        let ownership = match (&target, &twin, write.old) {
-            (Some(it), None, None) => {
-                self.cluster.ownership(&Ownership::name_for(&tenancy.deployment, target_type, it.id)).await?
-            }
-            _ => None,
-        };
-        if ownership.as_ref().is_some_and(|it| self.is_own_leak(new, it)) {
-            return Ok(Verdict::warning([format!(
-                "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
-            )]));
+        // Flux dry-runs a whole first sync before it creates the control plane to which this URL will lead.
+        Err(Failure::Denied(finding)) if write.dry_run && tenancy::awaits_control_plane(facts, new).await => {
+            Verdict::warning([format!("not checked on this dry run: for now, {}", finding.text)])
         }
-        let mut text = match (&target, &twin) {
-            (None, None) => return Ok(Verdict::default()),
-            (None, Some(twin)) => format!("{declared} is already declared by {twin}"),
-            (Some(_), None) => format!("Coder already has {declared}"),
-            (Some(_), Some(twin)) => format!("Coder already has {declared}, declared by {twin}"),
-        };
-        match ownership.filter(|it| !it.is_leak()) {
-            Some(ownership) => text += &self.how_to_bring_back(new, &ownership).await?,
-            None => text += "; choose another name",
+        outcome => conclude(outcome.map(|(_, verdict)| verdict)),
+    }
+}
+
+async fn check_name_is_free(
+    facts: Facts<'_>,
+    write: Write<'_>,
+    tenancy: &Tenancy<'_>,
+    declared: Declared,
+) -> Checked<Verdict> {
+    let new = write.new;
+    let target = facts.coder.target_by_name(&tenancy.deployment, &declared).await;
+    let target = or_offline_twin(facts, target, new, Code::Exists).await?;
+    if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
+        return Ok(Verdict::default());
+    }
+    let target_type = declared.target_type;
+    let twin = twins::twin(facts, new, By::Name, |_| true).await?;
+    let twin = twin.map(|twin| new.name_for_author(&twin.kind.name, &twin.namespace, &twin.name));
+
+    let ownership = match (&target, &twin, write.old) {
+        (Some(it), None, None) => {
+            facts.cluster.ownership(&Ownership::name_for(&tenancy.deployment, target_type, it.id)).await?
         }
-        let is_adoptable = |it: &Target| {
-            tenancy.covers(target_type, &it.scope) && !it.deleting && check_identity(&declared, it).is_ok()
-        };
-        // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
-        if let Some(target) = target.filter(|it| is_adoptable(it) && new.recorded_id.is_none()) {
-            let how = self.how_to_adopt(write, &target, twin.is_some()).await;
-            return Err(Code::Exists.because(text + &how).about(Place::Target(target.id)).into());
-        }
-        Err(Code::Exists.because(text).into())
+        _ => None,
+    };
+    if ownership.as_ref().is_some_and(|it| is_own_leak(facts, new, it)) {
+        return Ok(Verdict::warning([format!(
+            "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
+        )]));
     }
+    let mut text = match (&target, &twin) {
+        (None, None) => return Ok(Verdict::default()),
+        (None, Some(twin)) => format!("{declared} is already declared by {twin}"),
+        (Some(_), None) => format!("Coder already has {declared}"),
+        (Some(_), Some(twin)) => format!("Coder already has {declared}, declared by {twin}"),
+    };
+    match ownership.filter(|it| !it.is_leak()) {
+        Some(ownership) => text += &how_to_bring_back(facts, new, &ownership).await?,
+        None => text += "; choose another name",
+    }
+    let is_adoptable = |it: &Target| {
+        tenancy.covers(target_type, &it.scope) && !it.deleting && check_identity(&declared, it).is_ok()
+    };
+    // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
+    if let Some(target) = target.filter(|it| is_adoptable(it) && new.recorded_id.is_none()) {
+        let how = how_to_adopt(facts, write, &target, twin.is_some()).await;
+        return Err(Code::Exists.because(text + &how).about(Place::Target(target.id)).into());
+    }
+    Err(Code::Exists.because(text).into())
+}
 
-    /// Without Coder, a twin that spells the name in the same way is the only reason that can be found to refuse it.
-    pub async fn or_offline_twin<T>(self, answer: Answer<T>, object: &Object, code: Code) -> Checked<T> {
-        if matches!(answer, Err(Unavailable::Offline(_) | Unavailable::Starting(_)))
-            && let Ok(Some(twin)) = self.twin(object, By::Name, |_| object.holds_target()).await
-        {
-            let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
-            let text = format!("{} is already declared by {twin}; choose another name", object.target_name());
-            return Err(code.because(text).into());
-        }
-        Ok(answer?)
+/// Without Coder, a twin that spells the name in the same way is the only reason that can be found to refuse it.
+pub async fn or_offline_twin<T>(
+    facts: Facts<'_>,
+    answer: Answer<T>,
+    object: &Object,
+    code: Code,
+) -> Checked<T> {
+    if matches!(answer, Err(Unavailable::Offline(_) | Unavailable::Starting(_)))
+        && let Ok(Some(twin)) = twins::twin(facts, object, By::Name, |_| object.holds_target()).await
+    {
+        let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
+        let text = format!("{} is already declared by {twin}; choose another name", object.target_name());
+        return Err(code.because(text).into());
     }
+    Ok(answer?)
+}
 
-    /// Whether an earlier object of this kind, namespace and name was meant to delete the target, and did not. That
-    /// happens to a namespace that is made anew every night, when its control plane goes before its keys.
-    fn is_own_leak(self, object: &Object, it: &Ownership) -> bool {
-        // The reconciler may not have released it yet.
-        let has_just_leaked =
-            !it.is_released() && self.cluster.departure(&it.spec.holder.uid) == Some(Left::Leaked);
-        it.spec.holder.has_name_of(object) && (it.is_leak() || has_just_leaked)
-    }
+/// Whether an earlier object of this kind, namespace and name was meant to delete the target, and did not. That
+/// happens to a namespace that is made anew every night, when its control plane goes before its keys.
+fn is_own_leak(facts: Facts<'_>, object: &Object, it: &Ownership) -> bool {
+    // The reconciler may not have released it yet.
+    let has_just_leaked =
+        !it.is_released() && facts.cluster.departure(&it.spec.holder.uid) == Some(Left::Leaked);
+    it.spec.holder.has_name_of(object) && (it.is_leak() || has_just_leaked)
+}
 
-    /// The rest of the sentence for a create that has the name of a retained target, and that was not held to resume it.
-    async fn how_to_bring_back(self, new: &Object, ownership: &Ownership) -> Answer<String> {
-        let Err(why) = self.remains_for(new, ownership).await? else {
-            return Err(Unavailable::Failed(
-                "it can resume its target, but the mutating webhook has not held it".into(),
-            ));
-        };
-        let (when, Holder { kind, namespace, name, .. }) = (ownership.released_at(), &ownership.spec.holder);
-        let when = when.map_or("a moment ago".into(), |it| format!("at {it}"));
-        Ok(format!(
-            ", which {} left {when}. This object cannot resume it: {why}. Bring it back from a backup with \
-             `coder-lifecycle restore`, or choose another name",
-            new.name_for_author(kind, namespace, name)
-        ))
-    }
+/// The rest of the sentence for a create that has the name of a retained target, and that was not held to resume it.
+async fn how_to_bring_back(facts: Facts<'_>, new: &Object, ownership: &Ownership) -> Answer<String> {
+    let Err(why) = keeping::remains_for(facts, new, ownership).await? else {
+        return Err(Unavailable::Failed(
+            "it can resume its target, but the mutating webhook has not held it".into(),
+        ));
+    };
+    let (when, Holder { kind, namespace, name, .. }) = (ownership.released_at(), &ownership.spec.holder);
+    let when = when.map_or("a moment ago".into(), |it| format!("at {it}"));
+    Ok(format!(
+        ", which {} left {when}. This object cannot resume it: {why}. Bring it back from a backup with \
+         `coder-lifecycle restore`, or choose another name",
+        new.name_for_author(kind, namespace, name)
+    ))
+}
 
-    async fn how_to_adopt(self, write: Write<'_>, target: &Target, has_twin: bool) -> String {
-        let when = if has_twin { "once that object lets go of it, " } else { "" };
-        let text = format!(", or {when}take it over with the annotation {}: {}", Key::Adopt, target.id);
-        let replaces = Effect::of_adoption(write.old, write.new).destroys()
-            || self.lacks_credential(write).await == Ok(true);
-        if replaces { format!("{text}. {}", guards::adoption_replaces(write.new, "it")) } else { text }
-    }
+async fn how_to_adopt(facts: Facts<'_>, write: Write<'_>, target: &Target, has_twin: bool) -> String {
+    let when = if has_twin { "once that object lets go of it, " } else { "" };
+    let text = format!(", or {when}take it over with the annotation {}: {}", Key::Adopt, target.id);
+    let replaces = Effect::of_adoption(write.old, write.new).destroys()
+        || keeping::lacks_credential(facts, write).await == Ok(true);
+    if replaces { format!("{text}. {}", deletion::adoption_replaces(write.new, "it")) } else { text }
 }

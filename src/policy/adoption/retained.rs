@@ -1,12 +1,12 @@
 //! Warn mode never gives a retained target away: a finding is firm if the write would reach a target that another
 //! object or a released ownership retains.
 
-use super::twins::By;
 use crate::model::{
     Answer, Code, ControlPlane, Finding, Holder, Identity, Left, Mirror, Object, Ownership, Reference,
     TargetId,
 };
-use crate::policy::{Evaluator, Freshness, Verdict, Write};
+use crate::policy::twins::{self, By};
+use crate::policy::{Facts, Freshness, Verdict, Write, tenancy};
 
 /// The codes of the checks that keep an object away from a target that is not its own.
 const REACHING: [Code; 9] = [
@@ -21,51 +21,49 @@ const REACHING: [Code; 9] = [
     Code::Unavailable,
 ];
 
-impl Evaluator<'_> {
-    pub async fn protect_retained(self, write: Write<'_>, mut verdict: Verdict) -> Verdict {
-        let is_reaching = |finding: &Finding| REACHING.contains(&finding.code);
-        if !self.refuses(&verdict)
-            && verdict.findings.iter().any(is_reaching)
-            && self.reaches_retained(write).await != Ok(false)
-        {
-            verdict.findings.iter_mut().for_each(|finding| finding.is_firm |= is_reaching(finding));
-        }
-        verdict
+pub async fn protect_retained(facts: Facts<'_>, write: Write<'_>, mut verdict: Verdict) -> Verdict {
+    let is_reaching = |finding: &Finding| REACHING.contains(&finding.code);
+    if !facts.refuses(&verdict)
+        && verdict.findings.iter().any(is_reaching)
+        && reaches_retained(facts, write).await != Ok(false)
+    {
+        verdict.findings.iter_mut().for_each(|finding| finding.is_firm |= is_reaching(finding));
     }
+    verdict
+}
 
-    async fn reaches_retained(self, write: Write<'_>) -> Answer<bool> {
-        let Write { old, new, .. } = write;
-        // A write that only goes on with what the object had before is left to warn mode.
-        let had = old.filter(|_| !write.starts_to_manage()).map(aims).unwrap_or_default();
-        let mut aims = aims(new);
-        aims.retain(|(by, aim)| {
-            !had.iter().any(|(its, it)| its == by && (it.id(), &it.identity) == (aim.id(), &aim.identity))
-        });
-        if aims.is_empty() || new.observes() {
-            return Ok(false);
-        }
-        for (by, aim) in &aims {
-            if self.twin(aim, *by, Object::means_to_keep).await?.is_some() {
-                return Ok(true);
-            }
-        }
-        let deployment = self.deployment(new, Freshness::Fresh).await?;
-        // The leader releases an ownership some time after its holder has let go.
-        let is_left_retained = |it: &Ownership| {
-            let Holder { namespace, uid, .. } = &it.spec.holder;
-            let is_held =
-                self.cluster.cached_objects(namespace).iter().any(|it| it.uid == *uid && it.holds_target());
-            it.retains_target()
-                || !(it.is_released() || is_held || self.cluster.departure(uid) == Some(Left::Leaked))
-        };
-        let retains_an_aim = |it: &Ownership| {
-            it.spec.holder.uid != new.uid
-                && deployment.as_ref().is_none_or(|ours| may_be_one_coder(ours, &it.spec.target.deployment))
-                && aims.iter().any(|(by, aim)| is_for(it, *by, aim))
-                && is_left_retained(it)
-        };
-        Ok(!self.cluster.ownerships(&retains_an_aim).await?.is_empty())
+async fn reaches_retained(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
+    let Write { old, new, .. } = write;
+    // A write that only goes on with what the object had before is left to warn mode.
+    let had = old.filter(|_| !write.starts_to_manage()).map(aims).unwrap_or_default();
+    let mut aims = aims(new);
+    aims.retain(|(by, aim)| {
+        !had.iter().any(|(its, it)| its == by && (it.id(), &it.identity) == (aim.id(), &aim.identity))
+    });
+    if aims.is_empty() || new.observes() {
+        return Ok(false);
     }
+    for (by, aim) in &aims {
+        if twins::twin(facts, aim, *by, Object::means_to_keep).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
+    // The leader releases an ownership some time after its holder has let go.
+    let is_left_retained = |it: &Ownership| {
+        let Holder { namespace, uid, .. } = &it.spec.holder;
+        let is_held =
+            facts.cluster.cached_objects(namespace).iter().any(|it| it.uid == *uid && it.holds_target());
+        it.retains_target()
+            || !(it.is_released() || is_held || facts.cluster.departure(uid) == Some(Left::Leaked))
+    };
+    let retains_an_aim = |it: &Ownership| {
+        it.spec.holder.uid != new.uid
+            && deployment.as_ref().is_none_or(|ours| may_be_one_coder(ours, &it.spec.target.deployment))
+            && aims.iter().any(|(by, aim)| is_for(it, *by, aim))
+            && is_left_retained(it)
+    };
+    Ok(!facts.cluster.ownerships(&retains_an_aim).await?.is_empty())
 }
 
 /// A configured deployment may be a control plane's Coder, whose ownerships were written before it was configured.

@@ -2,34 +2,31 @@
 
 use serde_json::Value;
 
+use super::held;
 use crate::config::Config;
 use crate::model::{Answer, Code, Finding, Kind, Pointer, Requester};
-use crate::policy::{Access, ClusterFacts, Evaluator, Verdict, Write, adoption::held};
+use crate::policy::{Access, ClusterFacts, Facts, Verdict, Write};
 
-impl Evaluator<'_> {
-    /// Also returns whether the write counts as the controller's. RBAC is asked only if the answer matters.
-    pub async fn guard_status(self, write: Write<'_>) -> (Verdict, bool) {
-        let new = write.new;
-        if self.config.is_controller(&write.requester.username) {
-            return (Verdict::default(), true);
+/// Also returns whether the write counts as the controller's. RBAC is asked only if the answer matters.
+pub async fn guard_status(facts: Facts<'_>, write: Write<'_>) -> (Verdict, bool) {
+    let new = write.new;
+    if facts.config.is_controller(&write.requester.username) {
+        return (Verdict::default(), true);
+    }
+    if !write.changes_id() && !write.changes_attempt() && changed_recorded_fields(write).next().is_none() {
+        return (Verdict::default(), false);
+    }
+    match has_controller(facts.config, facts.cluster, &new.kind, &new.namespace).await {
+        // Refusing the real controller's ID would make it replace its target on every retry.
+        Ok(false) => {
+            let resource = &new.kind.resource;
+            let text = format!("nobody in `controllers` may update {resource}/status, so it is unguarded");
+            (Verdict { unguarded_status: true, ..Verdict::warning([text]) }, true)
         }
-        if !write.changes_id() && !write.changes_attempt() && changed_recorded_fields(write).next().is_none()
-        {
-            return (Verdict::default(), false);
-        }
-        match has_controller(self.config, self.cluster, &new.kind, &new.namespace).await {
-            // Refusing the real controller's ID would make it replace its target on every retry.
-            Ok(false) => {
-                let resource = &new.kind.resource;
-                let text =
-                    format!("nobody in `controllers` may update {resource}/status, so it is unguarded");
-                (Verdict { unguarded_status: true, ..Verdict::warning([text]) }, true)
-            }
-            answer => {
-                let verdict = Verdict::from(answer.map(drop)).and(forbidden_fields(write));
-                // A controller replaces a target whose status has drifted.
-                (if new.retains() { verdict.firm() } else { verdict }, false)
-            }
+        answer => {
+            let verdict = Verdict::from(answer.map(drop)).and(forbidden_fields(write));
+            // A controller replaces a target whose status has drifted.
+            (if new.retains() { verdict.firm() } else { verdict }, false)
         }
     }
 }

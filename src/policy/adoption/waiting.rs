@@ -1,50 +1,49 @@
 //! A first sync creates an object before its control plane is ready, when nobody can tell whether its name is free. The
 //! mutator holds such an object, and any replica releases it once the name has been checked.
 
+use super::names;
 use crate::model::{Answer, Code, Declared, Finding, HELD, Key, Mutation, Object, Requester, Wait};
 use crate::policy::steps::Step;
-use crate::policy::{Evaluator, Freshness, Write};
+use crate::policy::{Facts, Freshness, Write, keeping, tenancy};
 
-impl Evaluator<'_> {
-    /// Holds a new object that is about to take a name in a Coder which cannot be asked yet.
-    pub async fn hold_until_checked(self, new: &Object) -> Mutation {
-        let takes_a_name = new.manages() && new.declared().is_some() && !new.annotations.has(Key::Adopt);
-        if takes_a_name
-            && new.kind.finalizer.is_some()
-            && let Ok(Some(deployment)) = self.deployment(new, Freshness::Fresh).await
-            && self.coder.is_starting(&deployment).await
-        {
-            return held(new, Wait::Unchecked);
-        }
-        Mutation::default()
+/// Holds a new object that is about to take a name in a Coder which cannot be asked yet.
+pub async fn hold_until_checked(facts: Facts<'_>, new: &Object) -> Mutation {
+    let takes_a_name = new.manages() && new.declared().is_some() && !new.annotations.has(Key::Adopt);
+    if takes_a_name
+        && new.kind.finalizer.is_some()
+        && let Ok(Some(deployment)) = tenancy::deployment(facts, new, Freshness::Fresh).await
+        && facts.coder.is_starting(&deployment).await
+    {
+        return held(new, Wait::Unchecked);
     }
+    Mutation::default()
+}
 
-    /// The hold stays until the object would be admitted as a new one, in enforce mode.
-    pub async fn next_step_of_wait(self, held: &Object) -> Answer<Step> {
-        let mut new = Object { wait: None, ..held.clone() };
-        new.annotations.set(Key::Detach, None);
-        let requester = &Requester::default();
-        let write = Write { old: None, new: &new, requester, dry_run: false, status_only: false };
-        let verdict = self.check_name(write).await.and(self.guard_secret_name(write).await);
-        let is_taken = verdict.has(Code::Exists);
-        if !verdict.has(Code::Unavailable) && is_taken != (held.wait == Some(Wait::NameTaken)) {
-            return Ok(Step::Mark(if is_taken { Wait::NameTaken } else { Wait::Unchecked }));
-        }
-        let refusal = verdict.findings.iter().find(|finding| finding.code != Code::Unavailable);
-        if let Some(Finding { text, .. }) = refusal {
-            return Ok(Step::Blocked(text.clone()));
-        }
-        // Every name is free in an organization that is not there, as in a database that is yet to be restored.
-        if let Some(declared @ Declared { organization: Some(name), .. }) = &new.declared()
-            && let Some(deployment) = self.deployment(&new, Freshness::Fresh).await?
-            && self.coder.scope(&deployment, declared).await?.organization.is_none()
-        {
-            return Ok(Step::Blocked(format!(
-                "Coder has no organization {name}; create it, or correct the object"
-            )));
-        }
-        Ok(verdict.findings.into_iter().next().map_or(Step::Lift, |finding| Step::Blocked(finding.text)))
+/// The hold stays until the object would be admitted as a new one, in enforce mode.
+pub async fn next_step_of_wait(facts: Facts<'_>, held: &Object) -> Answer<Step> {
+    let mut new = Object { wait: None, ..held.clone() };
+    new.annotations.set(Key::Detach, None);
+    let requester = &Requester::default();
+    let write = Write { old: None, new: &new, requester, dry_run: false, status_only: false };
+    let verdict = names::check_name(facts, write).await.and(keeping::guard_secret_name(facts, write).await);
+    let is_taken = verdict.has(Code::Exists);
+    if !verdict.has(Code::Unavailable) && is_taken != (held.wait == Some(Wait::NameTaken)) {
+        return Ok(Step::Mark(if is_taken { Wait::NameTaken } else { Wait::Unchecked }));
     }
+    let refusal = verdict.findings.iter().find(|finding| finding.code != Code::Unavailable);
+    if let Some(Finding { text, .. }) = refusal {
+        return Ok(Step::Blocked(text.clone()));
+    }
+    // Every name is free in an organization that is not there, as in a database that is yet to be restored.
+    if let Some(declared @ Declared { organization: Some(name), .. }) = &new.declared()
+        && let Some(deployment) = tenancy::deployment(facts, &new, Freshness::Fresh).await?
+        && facts.coder.scope(&deployment, declared).await?.organization.is_none()
+    {
+        return Ok(Step::Blocked(format!(
+            "Coder has no organization {name}; create it, or correct the object"
+        )));
+    }
+    Ok(verdict.findings.into_iter().next().map_or(Step::Lift, |finding| Step::Blocked(finding.text)))
 }
 
 /// For an update of an object that waits. The hold returns on every write, unless that asks to adopt the target which has

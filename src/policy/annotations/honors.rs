@@ -4,7 +4,7 @@ use crate::config::Config;
 use crate::model::{
     AUTO_DETACHED, Code, Deletion, Finalizer, Finding, HELD, Honor, Key, Object, Quoted, Reconcile, Source,
 };
-use crate::policy::keeping::comeback::forged_mark;
+use crate::policy::keeping::forged_mark;
 use crate::policy::{Advice, Verdict, Write};
 
 /// The rules on `detach`. On a CREATE it holds the object back from its controller, and on an UPDATE it lets go.

@@ -1,7 +1,12 @@
 //! Keys, values and conflicts: everything that the annotations alone decide.
 
-pub mod honors;
-pub mod spelling;
+mod honors;
+mod spelling;
+
+pub use honors::{
+    check_detached, check_ungoverned, is_secret_out_of_reach, unsupported_observe, unsupported_retain,
+    warn_of_adoption, warn_of_nothing_to_observe,
+};
 
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finding, Key, Lookalike, LookalikeKey, Place, Quoted, Reconcile,

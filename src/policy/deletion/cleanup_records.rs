@@ -3,8 +3,8 @@
 
 use crate::config::Config;
 use crate::model::{Answer, Code, Object, Requester, account_namespace};
-use crate::policy::adoption::status::may_write_status;
-use crate::policy::{Checked, Evaluator};
+use crate::policy::adoption::may_write_status;
+use crate::policy::{Checked, Facts};
 
 /// The step that gets a record out of the way, as part of a sentence.
 pub fn removal(config: &Config, object: &Object) -> Option<String> {
@@ -14,49 +14,45 @@ pub fn removal(config: &Config, object: &Object) -> Option<String> {
     ))
 }
 
-impl Evaluator<'_> {
-    /// Refuses to let a retained object go if its record could be in a namespace in which the webhook does not look.
-    pub async fn guard_unseen_record(self, object: &Object) -> Checked {
-        // An object that is held has never had its controller's finalizer, and so no record either.
-        let may_have_one = object.kind.cleanup_record.is_some() && !object.is_held_by_webhook();
-        if !may_have_one || !object.means_to_keep() || self.knows_operator_namespace(object).await? {
-            return Ok(());
-        }
-        let text = format!(
-            "the webhook does not know where this object's controller runs, so it cannot remove the cleanup record by \
-             which that would delete {}; ask an administrator to correct `controllers` and `operatorNamespace`, as \
-             `coder-lifecycle doctor` says",
-            object.target_name()
-        );
-        Err(Code::WouldDelete.because(text).into())
+/// Refuses to let a retained object go if its record could be in a namespace in which the webhook does not look.
+pub async fn guard_unseen_record(facts: Facts<'_>, object: &Object) -> Checked {
+    // An object that is held has never had its controller's finalizer, and so no record either.
+    let may_have_one = object.kind.cleanup_record.is_some() && !object.is_held_by_webhook();
+    if !may_have_one || !object.means_to_keep() || knows_operator_namespace(facts, object).await? {
+        return Ok(());
     }
+    let text = format!(
+        "the webhook does not know where this object's controller runs, so it cannot remove the cleanup record by \
+         which that would delete {}; ask an administrator to correct `controllers` and `operatorNamespace`, as \
+         `coder-lifecycle doctor` says",
+        object.target_name()
+    );
+    Err(Code::WouldDelete.because(text).into())
+}
 
-    /// A wrong `controllers` casts doubt on `operatorNamespace` too. If that is only taken from the list, every listed
-    /// ServiceAccount that could be the object's controller has to run there.
-    pub async fn knows_operator_namespace(self, object: &Object) -> Answer<bool> {
-        let Some(namespace) = self.config.operator_namespace.as_deref() else { return Ok(false) };
-        let mut homes = Vec::new();
-        for controller in &self.config.controllers {
-            let user = Requester::named(controller);
-            if may_write_status(self.cluster, &user, &object.kind, &object.namespace).await? {
-                homes.push(account_namespace(controller));
-            }
+/// A wrong `controllers` casts doubt on `operatorNamespace` too. If that is only taken from the list, every listed
+/// ServiceAccount that could be the object's controller has to run there.
+pub async fn knows_operator_namespace(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    let Some(namespace) = facts.config.operator_namespace.as_deref() else { return Ok(false) };
+    let mut homes = Vec::new();
+    for controller in &facts.config.controllers {
+        let user = Requester::named(controller);
+        if may_write_status(facts.cluster, &user, &object.kind, &object.namespace).await? {
+            homes.push(account_namespace(controller));
         }
-        Ok(match self.config.is_operator_namespace_given {
-            true => !homes.is_empty(),
-            false => {
-                homes.contains(&Some(namespace)) && homes.iter().flatten().all(|home| *home == namespace)
-            }
-        })
     }
+    Ok(match facts.config.is_operator_namespace_given {
+        true => !homes.is_empty(),
+        false => homes.contains(&Some(namespace)) && homes.iter().flatten().all(|home| *home == namespace),
+    })
+}
 
-    /// Whether a record is known to be there that would have a target deleted which is meant to stay.
-    pub async fn has_record_to_remove(self, object: &Object) -> Answer<bool> {
-        match object.cleanup_record().zip(self.config.operator_namespace.as_ref()) {
-            Some((name, namespace)) if object.means_to_keep() => {
-                self.cluster.has_config_map(namespace, &name).await
-            }
-            _ => Ok(false),
+/// Whether a record is known to be there that would have a target deleted which is meant to stay.
+pub async fn has_record_to_remove(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    match object.cleanup_record().zip(facts.config.operator_namespace.as_ref()) {
+        Some((name, namespace)) if object.means_to_keep() => {
+            facts.cluster.has_config_map(namespace, &name).await
         }
+        _ => Ok(false),
     }
 }

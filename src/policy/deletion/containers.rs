@@ -6,7 +6,7 @@ use futures::future::{join, try_join_all};
 
 use crate::model::aggregated::Served;
 use crate::model::{Cascade, Code, Finding, Key, Kind, Namespace, Object, Quoted, count, first_few};
-use crate::policy::{Effect, Evaluator, Verdict};
+use crate::policy::{Effect, Facts, Verdict, keeping, precedence};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Container {
@@ -14,107 +14,105 @@ enum Container {
     Crd,
 }
 
-impl Evaluator<'_> {
-    pub async fn validate_namespace_delete(self, name: &str, namespace: &Namespace) -> Verdict {
-        let contents = async {
-            let objects = self.all_as_raised(self.objects_in(name).await).await;
-            let secrets = self.guard_kept_secrets(name, &namespace.annotations, &objects).await;
-            secrets.and(self.check_contents(&objects, Container::Namespace).await)
-        };
-        let (served, contents) = join(self.guard_served_namespace(name, namespace), contents).await;
-        contents.and(served)
-    }
+pub async fn validate_namespace_delete(facts: Facts<'_>, name: &str, namespace: &Namespace) -> Verdict {
+    let contents = async {
+        let objects = precedence::all_as_raised(facts, objects_in(facts, name).await).await;
+        let secrets = keeping::guard_kept_secrets(facts, name, &namespace.annotations, &objects).await;
+        secrets.and(check_contents(facts, &objects, Container::Namespace).await)
+    };
+    let (served, contents) = join(guard_served_namespace(facts, name, namespace), contents).await;
+    contents.and(served)
+}
 
-    /// Kubernetes deletes whatever it can list in a Namespace, and in one that the aggregated API serves, that is every
-    /// template and workspace of a deployment. None of those DELETEs is reviewed.
-    pub async fn guard_served_namespace(self, name: &str, namespace: &Namespace) -> Verdict {
-        let own = &namespace.annotations;
-        let serves = match self.cluster.served(name).await {
-            _ if namespace.terminating => return Verdict::default(),
-            Err(cause) if own.consent().is_none() => {
-                return Finding::from(cause).firm().into();
-            }
-            Ok(Served::No) | Err(_) => return Verdict::default(),
-            Ok(Served::Yes) => "serves",
-            Ok(Served::Likely) => "could not be asked, but is likely to serve",
-        };
-        let harm = format!(
-            "coder-k8s's aggregated API {serves} this Namespace, so deleting it deletes every template and every \
-             user's workspace in that Coder deployment"
-        );
-        let verdict = match own.consent() {
-            Some(reason) => Verdict::consented(reason).and(Verdict::warning([harm])),
-            None => {
-                let fix =
-                    format!("To accept that, set {} on the Namespace first, to your reason", Key::AllowLoss);
-                Code::WouldDelete.because(format!("{harm}. {fix}")).into()
-            }
-        };
-        verdict.and(Effect::Delete)
-    }
-
-    /// Lists a namespace fresh, or else takes the watches' view. A webhook that fails open has under a second,
-    /// which a large namespace or a busy API server can use up.
-    pub async fn objects_in(self, namespace: &str) -> Vec<Arc<Object>> {
-        let lists = self.config.kinds.iter().map(|kind| self.cluster.objects(kind, Some(namespace)));
-        try_join_all(lists)
-            .await
-            .map_or_else(|_| self.cluster.cached_objects(namespace), |lists| lists.concat())
-    }
-
-    /// This check fails closed, because the API server deletes a CRD's objects without admission.
-    pub async fn validate_crd_delete(self, kind: &Arc<Kind>) -> Verdict {
-        match self.cluster.objects(kind, None).await {
-            Ok(objects) => self.check_contents(&self.all_as_raised(objects).await, Container::Crd).await,
-            Err(cause) => Finding::from(cause).firm().into(),
+/// Kubernetes deletes whatever it can list in a Namespace, and in one that the aggregated API serves, that is every
+/// template and workspace of a deployment. None of those DELETEs is reviewed.
+pub async fn guard_served_namespace(facts: Facts<'_>, name: &str, namespace: &Namespace) -> Verdict {
+    let own = &namespace.annotations;
+    let serves = match facts.cluster.served(name).await {
+        _ if namespace.terminating => return Verdict::default(),
+        Err(cause) if own.consent().is_none() => {
+            return Finding::from(cause).firm().into();
         }
-    }
+        Ok(Served::No) | Err(_) => return Verdict::default(),
+        Ok(Served::Yes) => "serves",
+        Ok(Served::Likely) => "could not be asked, but is likely to serve",
+    };
+    let harm = format!(
+        "coder-k8s's aggregated API {serves} this Namespace, so deleting it deletes every template and every \
+         user's workspace in that Coder deployment"
+    );
+    let verdict = match own.consent() {
+        Some(reason) => Verdict::consented(reason).and(Verdict::warning([harm])),
+        None => {
+            let fix =
+                format!("To accept that, set {} on the Namespace first, to your reason", Key::AllowLoss);
+            Code::WouldDelete.because(format!("{harm}. {fix}")).into()
+        }
+    };
+    verdict.and(Effect::Delete)
+}
 
-    /// Sums up what each object's own DELETE would get, in one finding for each code.
-    async fn check_contents(self, objects: &[Arc<Object>], container: Container) -> Verdict {
-        let (mut refusals, mut deleted) = (Vec::<Refusal>::new(), Vec::new());
-        let mut needs_steps = false;
-        for object in objects {
-            let (own, name) = match container {
-                Container::Namespace => {
-                    (self.predict_delete(object, Cascade::Namespace).await, object.to_string())
-                }
-                Container::Crd => (
-                    self.predict_unreviewed_delete(object).await.and(self.guard_comeback(object)),
-                    format!("{object} in namespace {}", Quoted(&object.namespace)),
-                ),
+/// Lists a namespace fresh, or else takes the watches' view. A webhook that fails open has under a second,
+/// which a large namespace or a busy API server can use up.
+pub async fn objects_in(facts: Facts<'_>, namespace: &str) -> Vec<Arc<Object>> {
+    let lists = facts.config.kinds.iter().map(|kind| facts.cluster.objects(kind, Some(namespace)));
+    try_join_all(lists).await.map_or_else(|_| facts.cluster.cached_objects(namespace), |lists| lists.concat())
+}
+
+/// This check fails closed, because the API server deletes a CRD's objects without admission.
+pub async fn validate_crd_delete(facts: Facts<'_>, kind: &Arc<Kind>) -> Verdict {
+    match facts.cluster.objects(kind, None).await {
+        Ok(objects) => {
+            check_contents(facts, &precedence::all_as_raised(facts, objects).await, Container::Crd).await
+        }
+        Err(cause) => Finding::from(cause).firm().into(),
+    }
+}
+
+/// Sums up what each object's own DELETE would get, in one finding for each code.
+async fn check_contents(facts: Facts<'_>, objects: &[Arc<Object>], container: Container) -> Verdict {
+    let (mut refusals, mut deleted) = (Vec::<Refusal>::new(), Vec::new());
+    let mut needs_steps = false;
+    for object in objects {
+        let (own, name) = match container {
+            Container::Namespace => {
+                (super::predict_delete(facts, object, Cascade::Namespace).await, object.to_string())
+            }
+            Container::Crd => (
+                super::predict_unreviewed_delete(facts, object).await.and(keeping::guard_comeback(object)),
+                format!("{object} in namespace {}", Quoted(&object.namespace)),
+            ),
+        };
+        needs_steps |= own.needs_steps && !object.terminating;
+        if own.effect == Some(Effect::Delete) {
+            deleted.push(object.target_name());
+        }
+        let is_unanswered = own.has(Code::Unavailable);
+        // In a Namespace the object's own DELETE is still reviewed afterwards. That is too late only for its Secret.
+        if is_unanswered && container == Container::Namespace && object.kind.secret.is_none() {
+            continue;
+        }
+        for finding in own.findings {
+            let code = match finding.code {
+                Code::Unavailable => finding.code,
+                _ if is_unanswered => continue,
+                Code::Locked => finding.code,
+                _ if facts.mode.denies(&finding) => Code::WouldDelete,
+                code => code,
             };
-            needs_steps |= own.needs_steps && !object.terminating;
-            if own.effect == Some(Effect::Delete) {
-                deleted.push(object.target_name());
-            }
-            let is_unanswered = own.has(Code::Unavailable);
-            // In a Namespace the object's own DELETE is still reviewed afterwards. That is too late only for its Secret.
-            if is_unanswered && container == Container::Namespace && object.kind.secret.is_none() {
-                continue;
-            }
-            for finding in own.findings {
-                let code = match finding.code {
-                    Code::Unavailable => finding.code,
-                    _ if is_unanswered => continue,
-                    Code::Locked => finding.code,
-                    _ if self.mode.denies(&finding) => Code::WouldDelete,
-                    code => code,
-                };
-                let (objects, first_reason) = (vec![name.clone()], finding.text);
-                match refusals.iter_mut().find(|refusal| refusal.code == code) {
-                    Some(refusal) => refusal.objects.extend(objects),
-                    None => refusals.push(Refusal { code, objects, first_reason }),
-                }
+            let (objects, first_reason) = (vec![name.clone()], finding.text);
+            match refusals.iter_mut().find(|refusal| refusal.code == code) {
+                Some(refusal) => refusal.objects.extend(objects),
+                None => refusals.push(Refusal { code, objects, first_reason }),
             }
         }
-        let mut verdict = Verdict { needs_steps, ..refusals.iter().map(Refusal::finding).collect() };
-        if !deleted.is_empty() && !self.refuses(&verdict) {
-            let total = count(deleted.len(), "Coder object");
-            verdict.warnings.push(format!("this may delete {total}: {}", first_few(&deleted)));
-        }
-        verdict
     }
+    let mut verdict = Verdict { needs_steps, ..refusals.iter().map(Refusal::finding).collect() };
+    if !deleted.is_empty() && !facts.refuses(&verdict) {
+        let total = count(deleted.len(), "Coder object");
+        verdict.warnings.push(format!("this may delete {total}: {}", first_few(&deleted)));
+    }
+    verdict
 }
 
 /// The objects whose own DELETE would be refused with one code.

@@ -5,11 +5,12 @@ use super::cleanup_records;
 use crate::model::{
     Code, Deletion, Finalizer, Finding, Key, Object, Quoted, Requester, Retention, Unavailable,
 };
-use crate::policy::adoption::{plain_names, twins::By};
-use crate::policy::keeping::consent;
-use crate::policy::precedence::inheritance::Inheritance;
-use crate::policy::tenancy::control_plane;
-use crate::policy::{Advice, Checked, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write};
+use crate::policy::precedence::Inheritance;
+use crate::policy::twins::{self, By};
+use crate::policy::{
+    Advice, Checked, Effect, Facts, Failure, Freshness, Replacement, Verdict, Write, advice, keeping,
+    plain_names, tenancy,
+};
 
 /// A request as the guards see it.
 #[derive(Clone, Copy)]
@@ -23,224 +24,225 @@ struct Guarded<'a> {
     subject: &'a Object,
 }
 
-impl Evaluator<'_> {
-    /// Each guard that is `firm` here refuses the request in warn mode too if it gets no answer.
-    pub async fn guard_delete(self, effect: &Effect, object: &Object) -> Verdict {
-        let request = Guarded { effect, old: None, object, subject: object };
-        let mut verdict = self.guard_target(request, !object.annotations.has_detach()).await.firm();
-        if verdict.findings.is_empty() {
-            verdict = verdict.and(self.guard_cleanup_record(request).await).firm();
-        }
-        if *effect == Effect::Keep && object.kind.deletes_targets() {
-            verdict = verdict.and(Verdict::warning(self.twin_risk(object).await));
-        }
-        if verdict.findings.is_empty() && !object.is_detached() {
-            verdict = verdict.and(self.guard_lock(request, "deleted").await);
-        }
-        verdict
+/// Each guard that is `firm` here refuses the request in warn mode too if it gets no answer.
+pub async fn guard_delete(facts: Facts<'_>, effect: &Effect, object: &Object) -> Verdict {
+    let request = Guarded { effect, old: None, object, subject: object };
+    let mut verdict = guard_target(facts, request, !object.annotations.has_detach()).await.firm();
+    if verdict.findings.is_empty() {
+        verdict = verdict.and(guard_cleanup_record(facts, request).await).firm();
     }
-
-    pub async fn guard_write(self, effect: &Effect, write: Write<'_>) -> Verdict {
-        let Write { old, new, .. } = write;
-        let request = Guarded { effect, old, object: new, subject: effect.subject(old, new) };
-        let mut verdict = self.guard_target(request, effect.destroys() && old.is_some()).await.firm();
-        // A terminating object goes as soon as it loses its finalizer, without another DELETE.
-        let is_kept = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Linger);
-        let is_last_write = new.terminating && !is_kept(new) && old.is_some_and(is_kept);
-        if is_last_write && !self.config.is_controller(&write.requester.username) {
-            verdict = verdict
-                .and(self.guard_unseen_record(new).await)
-                .and(self.guard_cleanup_record(request).await)
-                .firm();
-        }
-        if *effect == Effect::Keep {
-            verdict = verdict.and(Verdict::warning(
-                self.twin_risk(new).await.into_iter().chain(self.secret_warning(new).await),
-            ));
-        }
-        if write.changes_identity() && verdict.findings.is_empty() {
-            verdict = verdict.and(self.guard_lock(request, "renamed").await);
-        }
-        verdict
+    if *effect == Effect::Keep && object.kind.deletes_targets() {
+        verdict = verdict.and(Verdict::warning(twin_risk(facts, object).await));
     }
+    if verdict.findings.is_empty() && !object.is_detached() {
+        verdict = verdict.and(guard_lock(facts, request, "deleted").await);
+    }
+    verdict
+}
 
-    /// `needs_plain_name` says whether the controller may put the target's name into the URL of a deletion.
-    async fn guard_target(self, request: Guarded<'_>, needs_plain_name: bool) -> Verdict {
-        match self.guard_plain_name(request) {
-            refused @ Err(_) if needs_plain_name => refused.into(),
-            _ => self.guard_destruction(request).await.into(),
+pub async fn guard_write(facts: Facts<'_>, effect: &Effect, write: Write<'_>) -> Verdict {
+    let Write { old, new, .. } = write;
+    let request = Guarded { effect, old, object: new, subject: effect.subject(old, new) };
+    let mut verdict = guard_target(facts, request, effect.destroys() && old.is_some()).await.firm();
+    // A terminating object goes as soon as it loses its finalizer, without another DELETE.
+    let is_kept = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Linger);
+    let is_last_write = new.terminating && !is_kept(new) && old.is_some_and(is_kept);
+    if is_last_write && !facts.config.is_controller(&write.requester.username) {
+        verdict = verdict
+            .and(cleanup_records::guard_unseen_record(facts, new).await)
+            .and(guard_cleanup_record(facts, request).await)
+            .firm();
+    }
+    if *effect == Effect::Keep {
+        verdict = verdict.and(Verdict::warning(
+            twin_risk(facts, new).await.into_iter().chain(super::secret_warning(facts, new).await),
+        ));
+    }
+    if write.changes_identity() && verdict.findings.is_empty() {
+        verdict = verdict.and(guard_lock(facts, request, "renamed").await);
+    }
+    verdict
+}
+
+/// `needs_plain_name` says whether the controller may put the target's name into the URL of a deletion.
+async fn guard_target(facts: Facts<'_>, request: Guarded<'_>, needs_plain_name: bool) -> Verdict {
+    match guard_plain_name(facts, request) {
+        refused @ Err(_) if needs_plain_name => refused.into(),
+        _ => guard_destruction(facts, request).await.into(),
+    }
+}
+
+fn guard_plain_name(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
+    let Some(offender) = plain_names::offenders(request.subject).next() else { return Ok(()) };
+    let keep = match request.old {
+        None => how_to_keep(facts, request, true),
+        Some(_) => {
+            ". Leave it as it is, or retain and detach the object, delete it and create another".to_owned()
+        }
+    };
+    let text = format!("{}, so it could delete another Coder object{keep}", plain_names::danger(offender));
+    Err(Code::WouldDelete.because(text).into())
+}
+
+async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
+    if !request.effect.destroys() {
+        return Ok(Verdict::default());
+    }
+    // An unanswered search for twins must not hide a refusal that needs no search.
+    match guard_twins(facts, request).await {
+        Err(Failure::Denied(finding)) => Err(finding.into()),
+        passed_or_unanswered => Ok(guard_own_policy(facts, request).await?.and(passed_or_unanswered)),
+    }
+}
+
+async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
+    let Guarded { object, subject, .. } = request;
+    // A rename destroys the target under the old name, and can replace one that already has the new name.
+    for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
+        let twin = twins::twin(facts, declarer, By::Name, Object::means_to_keep).await?;
+        if let Some(twin) = twin.or(twins::keeper_elsewhere(facts, declarer).await?) {
+            let text = format!(
+                "this would delete {}, which {} retains under the same name{}",
+                declarer.target_name(),
+                object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name),
+                how_to_keep(facts, request, false)
+            );
+            return Err(Code::WouldDelete.because(text).into());
         }
     }
+    Ok(())
+}
 
-    fn guard_plain_name(self, request: Guarded<'_>) -> Checked {
-        let Some(offender) = plain_names::offenders(request.subject).next() else { return Ok(()) };
-        let keep = match request.old {
-            None => self.how_to_keep(request, true),
-            Some(_) => ". Leave it as it is, or retain and detach the object, delete it and create another"
-                .to_owned(),
-        };
-        let text =
-            format!("{}, so it could delete another Coder object{keep}", plain_names::danger(offender));
-        Err(Code::WouldDelete.because(text).into())
-    }
-
-    async fn guard_destruction(self, request: Guarded<'_>) -> Checked<Verdict> {
-        if !request.effect.destroys() {
-            return Ok(Verdict::default());
+async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
+    let Guarded { effect, old, object, subject } = request;
+    let harm = match (effect, old) {
+        (Effect::Replace(Replacement::Adoption), _) => return Ok(check_replacing_adoption(object, old)?),
+        (Effect::Replace(Replacement::Field(field)), Some(old)) => {
+            let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
+            return match has_credential && object.retains() {
+                true => Ok(keeping::require_consent(old, object, field)?),
+                false => Ok(Verdict::default()),
+            };
         }
-        // An unanswered search for twins must not hide a refusal that needs no search.
-        match self.guard_twins(request).await {
-            Err(Failure::Denied(finding)) => Err(finding.into()),
-            passed_or_unanswered => Ok(self.guard_own_policy(request).await?.and(passed_or_unanswered)),
+        _ if object.retention() == Retention::Off => return Ok(Verdict::default()),
+        (Effect::Replace(Replacement::SecretFirst), _) => {
+            "its Secret could go first, which would replace the token of"
         }
-    }
+        (Effect::Replace(_), _) => "changing its identity fields would delete",
+        (_, Some(_)) => "it is already terminating, which is about to delete",
+        (_, None) => "deleting the object would delete",
+    };
+    let (why, target, keep) =
+        (why_unheeded(object), subject.target_name(), how_to_keep(facts, request, false));
+    let twin = twin_risk(facts, subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
+    let let_go = advice::advice(facts, object).await.let_go().map(|fix| format!(". To let it go, {fix}"));
+    let text = format!("{why}, and {harm} {target}{keep}{twin}{}", let_go.unwrap_or_default());
+    Err(Code::WouldDelete.at(Key::Deletion, text).into())
+}
 
-    async fn guard_twins(self, request: Guarded<'_>) -> Checked {
-        let Guarded { object, subject, .. } = request;
-        // A rename destroys the target under the old name, and can replace one that already has the new name.
-        for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
-            let twin = self.twin(declarer, By::Name, Object::means_to_keep).await?;
-            if let Some(twin) = twin.or(self.keeper_elsewhere(declarer).await?) {
-                let text = format!(
-                    "this would delete {}, which {} retains under the same name{}",
-                    declarer.target_name(),
-                    object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name),
-                    self.how_to_keep(request, false)
-                );
-                return Err(Code::WouldDelete.because(text).into());
-            }
+/// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
+pub async fn twin_risk(facts: Facts<'_>, object: &Object) -> Option<String> {
+    let twin = match twins::twin(facts, object, By::Name, |it| !it.means_to_keep()).await {
+        Ok(twin) => twin?,
+        Err(Unavailable::Offline(_)) => return None,
+        Err(cause) => return Some(format!("another object may be able to delete the target: {cause}")),
+    };
+    let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
+    Some(format!(
+        "{twin} declares the same name and can still delete the target, so retain and detach that one too"
+    ))
+}
+
+async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
+    if !cleanup_records::has_record_to_remove(facts, request.object).await? {
+        return Ok(());
+    }
+    let (target, keep) = (request.subject.target_name(), how_to_keep(facts, request, false));
+    let text = format!("the operator's sweeper would delete {target} once the object is gone{keep}");
+    Err(Code::WouldDelete.because(text).into())
+}
+
+/// A lock also covers the objects that were stored before it was set. This check fails open.
+async fn guard_lock(facts: Facts<'_>, request: Guarded<'_>, action: &str) -> Checked {
+    let object = request.object;
+    if object.retains() {
+        return Ok(());
+    }
+    let floor =
+        |freshness| async move { Inheritance::new(facts, object, freshness).floor::<Deletion>().await };
+    let floor = match floor(Freshness::Fresh).await {
+        Err(Failure::Unknown(_)) => floor(Freshness::Cached).await,
+        answered => answered,
+    };
+    if !matches!(floor, Ok(Deletion::Retain)) {
+        return Ok(());
+    }
+    let text = format!(
+        "Namespace {} locks \"retain\", so the object for {} may not be {action} while it is not retained{}, or \
+         have the lock lifted",
+        Quoted(&object.namespace),
+        request.subject.target_name(),
+        how_to_keep(facts, request, false)
+    );
+    Err(Code::Locked.at(Key::Deletion, text).into())
+}
+
+/// A sentence, with the full stop before it, on how to reach the request's aim and keep the target.
+fn how_to_keep(
+    facts: Facts<'_>,
+    Guarded { effect, old, object, .. }: Guarded<'_>,
+    must_detach: bool,
+) -> String {
+    let is_leaving = old.is_none() || (object.terminating && !matches!(effect, Effect::Replace(_)));
+    let steps = match effect {
+        Effect::Replace(Replacement::Adoption) => "choose another name".to_owned(),
+        Effect::Replace(Replacement::Field(field)) => format!("leave {field} as it is"),
+        _ if !is_leaving => {
+            "leave these fields as they are, and create another object for the new name".to_owned()
         }
-        Ok(())
-    }
-
-    async fn guard_own_policy(self, request: Guarded<'_>) -> Checked<Verdict> {
-        let Guarded { effect, old, object, subject } = request;
-        let harm = match (effect, old) {
-            (Effect::Replace(Replacement::Adoption), _) => return Ok(check_replacing_adoption(object, old)?),
-            (Effect::Replace(Replacement::Field(field)), Some(old)) => {
-                let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
-                return match has_credential && object.retains() {
-                    true => Ok(self.require_consent(old, object, field)?),
-                    false => Ok(Verdict::default()),
-                };
-            }
-            _ if object.retention() == Retention::Off => return Ok(Verdict::default()),
-            (Effect::Replace(Replacement::SecretFirst), _) => {
-                "its Secret could go first, which would replace the token of"
-            }
-            (Effect::Replace(_), _) => "changing its identity fields would delete",
-            (_, Some(_)) => "it is already terminating, which is about to delete",
-            (_, None) => "deleting the object would delete",
-        };
-        let (why, target, keep) =
-            (why_unheeded(object), subject.target_name(), self.how_to_keep(request, false));
-        let twin =
-            self.twin_risk(subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
-        let let_go = self.advice(object).await.let_go().map(|fix| format!(". To let it go, {fix}"));
-        let text = format!("{why}, and {harm} {target}{keep}{twin}{}", let_go.unwrap_or_default());
-        Err(Code::WouldDelete.at(Key::Deletion, text).into())
-    }
-
-    /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
-    pub async fn twin_risk(self, object: &Object) -> Option<String> {
-        let twin = match self.twin(object, By::Name, |it| !it.means_to_keep()).await {
-            Ok(twin) => twin?,
-            Err(Unavailable::Offline(_)) => return None,
-            Err(cause) => return Some(format!("another object may be able to delete the target: {cause}")),
-        };
-        let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
-        Some(format!(
-            "{twin} declares the same name and can still delete the target, so retain and detach that one too"
-        ))
-    }
-
-    async fn guard_cleanup_record(self, request: Guarded<'_>) -> Checked {
-        if !self.has_record_to_remove(request.object).await? {
-            return Ok(());
-        }
-        let (target, keep) = (request.subject.target_name(), self.how_to_keep(request, false));
-        let text = format!("the operator's sweeper would delete {target} once the object is gone{keep}");
-        Err(Code::WouldDelete.because(text).into())
-    }
-
-    /// A lock also covers the objects that were stored before it was set. This check fails open.
-    async fn guard_lock(self, request: Guarded<'_>, action: &str) -> Checked {
-        let object = request.object;
-        if object.retains() {
-            return Ok(());
-        }
-        let floor =
-            |freshness| async move { Inheritance::new(self, object, freshness).floor::<Deletion>().await };
-        let floor = match floor(Freshness::Fresh).await {
-            Err(Failure::Unknown(_)) => floor(Freshness::Cached).await,
-            answered => answered,
-        };
-        if !matches!(floor, Ok(Deletion::Retain)) {
-            return Ok(());
-        }
-        let text = format!(
-            "Namespace {} locks \"retain\", so the object for {} may not be {action} while it is not retained{}, or \
-             have the lock lifted",
-            Quoted(&object.namespace),
-            request.subject.target_name(),
-            self.how_to_keep(request, false)
-        );
-        Err(Code::Locked.at(Key::Deletion, text).into())
-    }
-
-    /// A sentence, with the full stop before it, on how to reach the request's aim and keep the target.
-    fn how_to_keep(self, Guarded { effect, old, object, .. }: Guarded<'_>, must_detach: bool) -> String {
-        let is_leaving = old.is_none() || (object.terminating && !matches!(effect, Effect::Replace(_)));
-        let steps = match effect {
-            Effect::Replace(Replacement::Adoption) => "choose another name".to_owned(),
-            Effect::Replace(Replacement::Field(field)) => format!("leave {field} as it is"),
-            _ if !is_leaving => {
-                "leave these fields as they are, and create another object for the new name".to_owned()
-            }
-            _ => {
-                // Setting `retain` is enough where the webhook will then detach the object by itself.
-                let is_by_hand = must_detach
-                    || object.terminating
-                    || object.retains()
-                    || object.kind.cleans_up_without_finalizer();
-                let settings = Advice::unlocked(object)
-                    .keep(must_detach || (is_by_hand && object.kind.finalizer.is_some()));
-                let removal = cleanup_records::removal(self.config, object).filter(|_| is_by_hand);
-                match (old, settings, removal) {
-                    (None, settings, _) if object.kind.cleans_up_without_finalizer() => format!(
-                        "{}delete it in the background once it has no finalizer, because its controller cleans up any \
-                         test that it sees terminating",
-                        settings.map(|it| format!("first {it}, then ")).unwrap_or_default()
-                    ),
-                    (_, None, None) => return String::new(),
-                    // The controller writes the record back for as long as it has its finalizer.
-                    (None, Some(settings), Some(removal)) => format!("first {settings}, then {removal}"),
-                    (None, Some(step), None) | (_, None, Some(step)) => format!("first {step}"),
-                    (Some(_), Some(settings), Some(removal)) => {
-                        format!("first {removal}, then also {settings}")
-                    }
-                    (Some(_), Some(settings), None) => format!("also {settings}"),
+        _ => {
+            // Setting `retain` is enough where the webhook will then detach the object by itself.
+            let is_by_hand = must_detach
+                || object.terminating
+                || object.retains()
+                || object.kind.cleans_up_without_finalizer();
+            let settings =
+                Advice::unlocked(object).keep(must_detach || (is_by_hand && object.kind.finalizer.is_some()));
+            let removal = cleanup_records::removal(facts.config, object).filter(|_| is_by_hand);
+            match (old, settings, removal) {
+                (None, settings, _) if object.kind.cleans_up_without_finalizer() => format!(
+                    "{}delete it in the background once it has no finalizer, because its controller cleans up any \
+                     test that it sees terminating",
+                    settings.map(|it| format!("first {it}, then ")).unwrap_or_default()
+                ),
+                (_, None, None) => return String::new(),
+                // The controller writes the record back for as long as it has its finalizer.
+                (None, Some(settings), Some(removal)) => format!("first {settings}, then {removal}"),
+                (None, Some(step), None) | (_, None, Some(step)) => format!("first {step}"),
+                (Some(_), Some(settings), Some(removal)) => {
+                    format!("first {removal}, then also {settings}")
                 }
+                (Some(_), Some(settings), None) => format!("also {settings}"),
             }
-        };
-        format!(". To keep it, {steps}")
-    }
-
-    /// The warning for an admitted request that destroys a target. A controller is not warned of its own work.
-    pub fn announce(self, effect: &Effect, subject: &Object, requester: &Requester) -> Verdict {
-        if !effect.destroys() || self.config.is_controller(&requester.username) {
-            return Verdict::default();
         }
-        let target = subject.target_name_and_id();
-        let why = match effect {
-            Effect::Replace(Replacement::Identity) => "its identity changes".to_owned(),
-            Effect::Replace(Replacement::Field(field)) => format!("{field} changes"),
-            Effect::Replace(Replacement::Adoption) => "its secret is unknown".to_owned(),
-            Effect::Replace(Replacement::SecretFirst) => "its Secret may go first".to_owned(),
-            _ => return Verdict::warning([format!("this deletes {target}")]),
-        };
-        Verdict::warning([format!("this replaces {target}, as {why}")])
+    };
+    format!(". To keep it, {steps}")
+}
+
+/// The warning for an admitted request that destroys a target. A controller is not warned of its own work.
+pub fn announce(facts: Facts<'_>, effect: &Effect, subject: &Object, requester: &Requester) -> Verdict {
+    if !effect.destroys() || facts.config.is_controller(&requester.username) {
+        return Verdict::default();
     }
+    let target = subject.target_name_and_id();
+    let why = match effect {
+        Effect::Replace(Replacement::Identity) => "its identity changes".to_owned(),
+        Effect::Replace(Replacement::Field(field)) => format!("{field} changes"),
+        Effect::Replace(Replacement::Adoption) => "its secret is unknown".to_owned(),
+        Effect::Replace(Replacement::SecretFirst) => "its Secret may go first".to_owned(),
+        _ => return Verdict::warning([format!("this deletes {target}")]),
+    };
+    Verdict::warning([format!("this replaces {target}, as {why}")])
 }
 
 /// Two sentences on why adopting `target` replaces its credential, and on how to accept that.
@@ -252,7 +254,7 @@ pub fn adoption_replaces(object: &Object, target: &str) -> String {
         ),
         false => ("Without its Secret, this controller would generate another token for", ""),
     };
-    consent::refusal(&format!("{harm} {target}"), consent::IN_THIS_WRITE).text + stall
+    keeping::refusal(&format!("{harm} {target}"), keeping::IN_THIS_WRITE).text + stall
 }
 
 /// An adoption that replaces its target needs consent, which a key's own `delete` gives too.
@@ -272,7 +274,7 @@ fn why_unheeded(object: &Object) -> String {
     match annotations.get(Key::Deletion) {
         _ if object.retention() == Retention::Honored => "Coder cannot rename this target".to_owned(),
         _ if object.retains() && object.kind.needs_allow_retain => {
-            format!("the {kind} controller ignores \"retain\" {}", control_plane::UNLESS_ALLOWED)
+            format!("the {kind} controller ignores \"retain\" {}", tenancy::UNLESS_ALLOWED)
         }
         _ if object.retains() => format!("the {kind} controller ignores \"retain\""),
         Some(value) if annotations.is_invalid::<Deletion>() => {

@@ -1,32 +1,29 @@
 //! The rules on an UPDATE that prepares a deletion, or that meets one which is under way.
 
 use crate::model::{Code, Finalizer, Finding, Left, Object};
-use crate::policy::{Evaluator, Verdict, Write};
+use crate::policy::{Facts, Verdict, Write, tenancy};
 
-impl Evaluator<'_> {
-    /// A deployer would report success for an object that is about to go. The writes by which Kubernetes, the webhook or
-    /// a person carries the deletion on are admitted.
-    pub fn check_lingering(self, Write { old, new, requester, .. }: Write<'_>) -> Option<Finding> {
-        let is_kept_by_others = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Other);
-        let old = old.filter(|it| it.terminating && it.has(Finalizer::Linger) && !is_kept_by_others(it))?;
-        let carries_on = old.is_detached() == new.is_detached()
-            && (&old.finalizers, &old.owners, old.grace_from)
-                != (&new.finalizers, &new.owners, new.grace_from);
-        let text = "it has been deleted and will be gone in a few seconds, so this write would be lost; try again then";
-        (!carries_on && !self.config.is_controller(&requester.username))
-            .then(|| Code::Unavailable.because(text).firm())
-    }
+/// A deployer would report success for an object that is about to go. The writes by which Kubernetes, the webhook or
+/// a person carries the deletion on are admitted.
+pub fn check_lingering(facts: Facts<'_>, Write { old, new, requester, .. }: Write<'_>) -> Option<Finding> {
+    let is_kept_by_others = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Other);
+    let old = old.filter(|it| it.terminating && it.has(Finalizer::Linger) && !is_kept_by_others(it))?;
+    let carries_on = old.is_detached() == new.is_detached()
+        && (&old.finalizers, &old.owners, old.grace_from) != (&new.finalizers, &new.owners, new.grace_from);
+    let text =
+        "it has been deleted and will be gone in a few seconds, so this write would be lost; try again then";
+    (!carries_on && !facts.config.is_controller(&requester.username))
+        .then(|| Code::Unavailable.because(text).firm())
+}
 
-    /// The API server does not store a write that removes a terminating object's last finalizer, so no watch sees that
-    /// it said `retain`, and its target would count as a leak. Nothing may hold such a rescue up, not even an outage.
-    pub async fn record_rescue(self, Write { old, new, .. }: Write<'_>) -> Verdict {
-        let Some(old) = old.filter(|old| old.terminating && !old.means_to_keep() && new.means_to_keep())
-        else {
-            return Verdict::default();
-        };
-        let ownership = self.ownership(old).await.ok().flatten().filter(|it| it.is_bound_to(old));
-        Verdict::claiming(ownership.map(|it| it.released(Left::Retained, self.now)), false)
-    }
+/// The API server does not store a write that removes a terminating object's last finalizer, so no watch sees that
+/// it said `retain`, and its target would count as a leak. Nothing may hold such a rescue up, not even an outage.
+pub async fn record_rescue(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Verdict {
+    let Some(old) = old.filter(|old| old.terminating && !old.means_to_keep() && new.means_to_keep()) else {
+        return Verdict::default();
+    };
+    let ownership = tenancy::ownership(facts, old).await.ok().flatten().filter(|it| it.is_bound_to(old));
+    Verdict::claiming(ownership.map(|it| it.released(Left::Retained, facts.now)), false)
 }
 
 /// While a controller replaces a key, it lists the new one as pending and has deleted the old one. If it is stopped

@@ -3,198 +3,195 @@
 
 use serde_json::Value;
 
-use super::needs::{Handover, secret_obstacle};
+use super::needs::{self, Handover, secret_obstacle};
 use super::resumption::Remains;
+use super::{consent, secrets};
 use crate::model::{
     Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, Unavailable,
     Verification,
 };
-use crate::policy::adoption::{twins::By, waiting};
-use crate::policy::annotations::honors::is_secret_out_of_reach;
+use crate::policy::adoption::{self, check_identity};
+use crate::policy::annotations::is_secret_out_of_reach;
 use crate::policy::steps::Step;
+use crate::policy::twins::By;
 use crate::policy::{
-    Checked, Effect, Evaluator, Failure, Freshness, Replacement, Verdict, Write, advice, check_identity,
+    Checked, Effect, Facts, Failure, Freshness, Replacement, Verdict, Write, advice, tenancy,
 };
 
-impl Evaluator<'_> {
-    /// The annotations that hold an object which comes back, or whose name cannot be checked yet. They return on every
-    /// write until the webhook lifts them.
-    pub async fn hold(self, old: Option<&Object>, new: &Object) -> Mutation {
-        if let Some(wait) = old.filter(|old| old.is_waiting() && !old.terminating).and_then(|old| old.wait) {
-            return waiting::keep_holding(new, wait);
-        }
-        let (id, adopted) = match old {
-            Some(old) => (old.resumes.filter(|_| !old.terminating), None),
-            None => match self.resumable(new).await {
-                Ok(Some((it, remains))) => (Some(it.spec.target.id), remains.object.annotations.adopt()),
-                Ok(None) => return self.hold_until_checked(new).await,
-                // Without an answer it is not held, and the validator refuses it.
-                Err(_) => (None, None),
-            },
-        };
-        let needs_detach = id.is_some() && new.kind.finalizer.is_some() && !new.annotations.has_detach();
-        // Deleting an object and creating it again must not get round the right that removing `adopt` takes.
-        let adopted =
-            adopted.filter(|_| !new.annotations.has(Key::Adopt)).map(|id| (Key::Adopt, id.to_string()));
-        let annotations =
-            needs_detach.then(|| (Key::Detach, "true".into())).into_iter().chain(adopted).collect();
-        Mutation { annotations, resumes: id.filter(|_| id != new.resumes), ..Mutation::default() }
+/// The annotations that hold an object which comes back, or whose name cannot be checked yet. They return on every
+/// write until the webhook lifts them.
+pub async fn hold(facts: Facts<'_>, old: Option<&Object>, new: &Object) -> Mutation {
+    if let Some(wait) = old.filter(|old| old.is_waiting() && !old.terminating).and_then(|old| old.wait) {
+        return adoption::keep_holding(new, wait);
     }
+    let (id, adopted) = match old {
+        Some(old) => (old.resumes.filter(|_| !old.terminating), None),
+        None => match resumable(facts, new).await {
+            Ok(Some((it, remains))) => (Some(it.spec.target.id), remains.object.annotations.adopt()),
+            Ok(None) => return adoption::hold_until_checked(facts, new).await,
+            // Without an answer it is not held, and the validator refuses it.
+            Err(_) => (None, None),
+        },
+    };
+    let needs_detach = id.is_some() && new.kind.finalizer.is_some() && !new.annotations.has_detach();
+    // Deleting an object and creating it again must not get round the right that removing `adopt` takes.
+    let adopted = adopted.filter(|_| !new.annotations.has(Key::Adopt)).map(|id| (Key::Adopt, id.to_string()));
+    let annotations = needs_detach.then(|| (Key::Detach, "true".into())).into_iter().chain(adopted).collect();
+    Mutation { annotations, resumes: id.filter(|_| id != new.resumes), ..Mutation::default() }
+}
 
-    /// The ownership whose target this CREATE resumes, and its last holder.
-    async fn resumable(self, new: &Object) -> Answer<Option<(Ownership, Remains)>> {
-        if new.annotations.has_detach() {
-            return Ok(None);
-        }
-        for cached in self.cluster.ownerships_of(new).await? {
-            if let Some(ownership) = self.cluster.ownership(&cached.name()).await?
-                && let Ok(remains) = self.remains_for(new, &ownership).await?
-            {
-                return Ok(Some((ownership, remains)));
-            }
-        }
-        Ok(None)
+/// The ownership whose target this CREATE resumes, and its last holder.
+async fn resumable(facts: Facts<'_>, new: &Object) -> Answer<Option<(Ownership, Remains)>> {
+    if new.annotations.has_detach() {
+        return Ok(None);
     }
-
-    /// The last holder of the ownership if `new` may resume its target, and otherwise the reason why not.
-    pub async fn remains_for(self, new: &Object, ownership: &Ownership) -> Answer<Result<Remains, String>> {
-        let Some((remains, last)) = remains(new, ownership).zip(ownership.spec.last_holder.as_ref()) else {
-            return Ok(Err("that takes the kind, namespace and name of an object that was deleted while it retained, and not with its Namespace".into()));
-        };
-        if is_secret_out_of_reach(self.config, new) {
-            return Ok(Err("its namespace is not in secretNamespaces".into()));
-        }
-        let secret = self.secret_of(&remains.object).await?;
-        let why = if ownership.is_leak() || ownership.status.missing_since.is_some() {
-            "its target was not retained, or has gone from Coder"
-        } else if new.observes() || (new.kind.finalizer.is_none() && new.kind.id.is_some()) {
-            "its controller cannot be held off while its status is restored"
-        } else if remains.object.identity != new.identity {
-            "its identity fields differ from the deleted object's"
-        } else if self.cluster.namespace(&new.namespace, Freshness::Fresh).await?.uid != last.namespace_uid {
-            "its Namespace has been created anew"
-        } else if let Some(obstacle) = secret_obstacle(&remains.object, &remains.json, secret.as_ref()) {
-            return Ok(Err(obstacle));
-        } else if secret.map(|it| it.uid) != last.secret_uid {
-            "its Secret has been created anew"
-        } else {
-            return Ok(Ok(remains));
-        };
-        Ok(Err(why.into()))
-    }
-
-    /// Checks a CREATE that has the mark. It needs no right to adopt, because it takes nothing that was not its own.
-    pub async fn check_comeback(self, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
-        let is_held = new.is_detached() || new.kind.finalizer.is_none();
-        let current = self.ownership(new).await?.filter(|_| is_held).ok_or_else(forged_mark)?;
-        let last = self.remains_for(new, &current).await?.map_err(|_| forged_mark())?.object;
-        if current.spec.origin == Origin::Adopted && !new.annotations.retains() {
-            self.check_requester(write, "end the \"retain\" of an adopted object").await?;
-        }
-        let (verification, (verdict, is_gone)) = match self.find_resumed_target(new, &last, &current).await {
-            // A revert brings a control plane back together with its keys. The target is looked for before the hold ends.
-            Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_detached() => {
-                let warning = format!("it is held until its target can be checked, because {cause}");
-                (Verification::NotChecked, (Verdict::warning([warning]), false))
-            }
-            outcome => (Verification::Checked, outcome?),
-        };
-        let target = new.target_name_and_id();
-        let effect = match last.replaced_field(new) {
-            _ if is_gone => Effect::Create.into(),
-            Some(field) if new.annotations.says_delete() => {
-                Effect::Replace(Replacement::Field(field.clone())).into()
-            }
-            Some(field) => self
-                .require_consent(&last, new, field)?
-                .and(Effect::Replace(Replacement::Field(field.clone()))),
-            None => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
-        };
-        let mut ownership = Ownership { status: Default::default(), ..current };
-        (ownership.spec.holder, ownership.spec.requested_by) =
-            (Holder::of(new), write.requester.username.clone());
-        let ownership =
-            self.exclusive(write, ownership.verified(verification, self.now), &[By::Name, By::Id]).await?;
-        Ok(verdict.and(effect).and(Verdict::claiming(ownership, true)))
-    }
-
-    /// Checks that the target is still the object's to resume. Returns `true` if it has gone and a new one will do.
-    async fn find_resumed_target(
-        self,
-        new: &Object,
-        last: &Object,
-        ownership: &Ownership,
-    ) -> Checked<(Verdict, bool)> {
-        let declared = new.declared().ok_or_else(forged_mark)?;
-        let (tenancy, verdict) = self.check_tenant(new, &declared).await?;
-        let or_give_up = advice::free_ownership(&ownership.name());
-        let found = self.find(&tenancy, &declared, ownership.spec.target.id).await?;
-        if let Some(found) = found.filter(|it| tenancy.covers(declared.target_type, &it.scope)) {
-            let with_fix =
-                |it: Finding| it.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", it.text));
-            check_identity(&declared, &found).map_err(with_fix)?;
-            return Ok((verdict, false));
-        }
-        // A controller that finds its target gone makes another, but not while it has a Secret.
-        if last.secret().is_none()
-            && self.coder.target_by_name(&tenancy.deployment, &declared).await?.is_none()
+    for cached in facts.cluster.ownerships_of(new).await? {
+        if let Some(ownership) = facts.cluster.ownership(&cached.name()).await?
+            && let Ok(remains) = remains_for(facts, new, &ownership).await?
         {
-            return Ok((verdict, true));
+            return Ok(Some((ownership, remains)));
         }
-        let text = format!(
-            "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \
-             the old one back; {or_give_up}",
-            new.target_name_and_id()
-        );
-        Err(Code::NotFound.because(text).into())
     }
+    Ok(None)
+}
 
-    /// For a deletion without a review, in which nothing can be stored for resuming.
-    pub fn guard_comeback(self, object: &Object) -> Checked {
-        if !object.retains_credential() {
-            return Ok(());
+/// The last holder of the ownership if `new` may resume its target, and otherwise the reason why not.
+pub async fn remains_for(
+    facts: Facts<'_>,
+    new: &Object,
+    ownership: &Ownership,
+) -> Answer<Result<Remains, String>> {
+    let Some((remains, last)) = remains(new, ownership).zip(ownership.spec.last_holder.as_ref()) else {
+        return Ok(Err("that takes the kind, namespace and name of an object that was deleted while it retained, and not with its Namespace".into()));
+    };
+    if is_secret_out_of_reach(facts.config, new) {
+        return Ok(Err("its namespace is not in secretNamespaces".into()));
+    }
+    let secret = secrets::secret_of(facts, &remains.object).await?;
+    let why = if ownership.is_leak() || ownership.status.missing_since.is_some() {
+        "its target was not retained, or has gone from Coder"
+    } else if new.observes() || (new.kind.finalizer.is_none() && new.kind.id.is_some()) {
+        "its controller cannot be held off while its status is restored"
+    } else if remains.object.identity != new.identity {
+        "its identity fields differ from the deleted object's"
+    } else if facts.cluster.namespace(&new.namespace, Freshness::Fresh).await?.uid != last.namespace_uid {
+        "its Namespace has been created anew"
+    } else if let Some(obstacle) = secret_obstacle(&remains.object, &remains.json, secret.as_ref()) {
+        return Ok(Err(obstacle));
+    } else if secret.map(|it| it.uid) != last.secret_uid {
+        "its Secret has been created anew"
+    } else {
+        return Ok(Ok(remains));
+    };
+    Ok(Err(why.into()))
+}
+
+/// Checks a CREATE that has the mark. It needs no right to adopt, because it takes nothing that was not its own.
+pub async fn check_comeback(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
+    let is_held = new.is_detached() || new.kind.finalizer.is_none();
+    let current = tenancy::ownership(facts, new).await?.filter(|_| is_held).ok_or_else(forged_mark)?;
+    let last = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?.object;
+    if current.spec.origin == Origin::Adopted && !new.annotations.retains() {
+        adoption::check_requester(facts, write, "end the \"retain\" of an adopted object").await?;
+    }
+    let (verification, (verdict, is_gone)) = match find_resumed_target(facts, new, &last, &current).await {
+        // A revert brings a control plane back together with its keys. The target is looked for before the hold ends.
+        Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_detached() => {
+            let warning = format!("it is held until its target can be checked, because {cause}");
+            (Verification::NotChecked, (Verdict::warning([warning]), false))
         }
-        let text =
-            format!("{} could not be resumed afterwards; delete the object first", object.target_name());
-        Err(Code::WouldDelete.because(text).into())
-    }
+        outcome => (Verification::Checked, outcome?),
+    };
+    let target = new.target_name_and_id();
+    let effect = match last.replaced_field(new) {
+        _ if is_gone => Effect::Create.into(),
+        Some(field) if new.annotations.says_delete() => {
+            Effect::Replace(Replacement::Field(field.clone())).into()
+        }
+        Some(field) => consent::require_consent(&last, new, field)?
+            .and(Effect::Replace(Replacement::Field(field.clone()))),
+        None => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
+    };
+    let mut ownership = Ownership { status: Default::default(), ..current };
+    (ownership.spec.holder, ownership.spec.requested_by) =
+        (Holder::of(new), write.requester.username.clone());
+    let ownership =
+        adoption::exclusive(facts, write, ownership.verified(verification, facts.now), &[By::Name, By::Id])
+            .await?;
+    Ok(verdict.and(effect).and(Verdict::claiming(ownership, true)))
+}
 
-    pub async fn last_holder(self, new: &Object) -> Option<Object> {
-        Some(remains(new, &self.ownership(new).await.ok()??)?.object)
+/// Checks that the target is still the object's to resume. Returns `true` if it has gone and a new one will do.
+async fn find_resumed_target(
+    facts: Facts<'_>,
+    new: &Object,
+    last: &Object,
+    ownership: &Ownership,
+) -> Checked<(Verdict, bool)> {
+    let declared = new.declared().ok_or_else(forged_mark)?;
+    let (tenancy, verdict) = tenancy::check_tenant(facts, new, &declared).await?;
+    let or_give_up = advice::free_ownership(&ownership.name());
+    let found = tenancy::find(facts, &tenancy, &declared, ownership.spec.target.id).await?;
+    if let Some(found) = found.filter(|it| tenancy.covers(declared.target_type, &it.scope)) {
+        let with_fix =
+            |it: Finding| it.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", it.text));
+        check_identity(&declared, &found).map_err(with_fix)?;
+        return Ok((verdict, false));
     }
+    // A controller that finds its target gone makes another, but not while it has a Secret.
+    if last.secret().is_none() && facts.coder.target_by_name(&tenancy.deployment, &declared).await?.is_none()
+    {
+        return Ok((verdict, true));
+    }
+    let text = format!(
+        "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \
+         the old one back; {or_give_up}",
+        new.target_name_and_id()
+    );
+    Err(Code::NotFound.because(text).into())
+}
 
-    /// The next step of resuming. The hold stays for as long as lifting it would replace the target without consent.
-    pub async fn next_step_of_comeback(self, held: &Object, stored: &Value) -> Answer<Step> {
-        let ownership = self.ownership(held).await?;
-        let Some((remains, ownership)) = ownership.and_then(|it| Some((remains(held, &it)?, it))) else {
-            return Ok(Step::Blocked(
-                "its target's ownership has gone or is another's; delete this object".into(),
-            ));
+/// For a deletion without a review, in which nothing can be stored for resuming.
+pub fn guard_comeback(object: &Object) -> Checked {
+    if !object.retains_credential() {
+        return Ok(());
+    }
+    let text = format!("{} could not be resumed afterwards; delete the object first", object.target_name());
+    Err(Code::WouldDelete.because(text).into())
+}
+
+pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {
+    Some(remains(new, &tenancy::ownership(facts, new).await.ok()??)?.object)
+}
+
+/// The next step of resuming. The hold stays for as long as lifting it would replace the target without consent.
+pub async fn next_step_of_comeback(facts: Facts<'_>, held: &Object, stored: &Value) -> Answer<Step> {
+    let ownership = tenancy::ownership(facts, held).await?;
+    let Some((remains, ownership)) = ownership.and_then(|it| Some((remains(held, &it)?, it))) else {
+        return Ok(Step::Blocked(
+            "its target's ownership has gone or is another's; delete this object".into(),
+        ));
+    };
+    if ownership.unverified_reason().is_some() && held.is_detached() {
+        return match find_resumed_target(facts, held, &remains.object, &ownership).await {
+            Ok(_) => Ok(Step::Store(ownership.verified(Verification::Checked, facts.now).into())),
+            Err(Failure::Denied(finding)) => Ok(Step::Blocked(finding.text)),
+            Err(Failure::Unknown(cause)) => Err(cause),
         };
-        if ownership.unverified_reason().is_some() && held.is_detached() {
-            return match self.find_resumed_target(held, &remains.object, &ownership).await {
-                Ok(_) => Ok(Step::Store(ownership.verified(Verification::Checked, self.now).into())),
-                Err(Failure::Denied(finding)) => Ok(Step::Blocked(finding.text)),
-                Err(Failure::Unknown(cause)) => Err(cause),
-            };
-        }
-        let secret = self.secret_of(&remains.object).await?;
-        let step =
-            remains.next_step(held, stored, secret.as_ref().filter(|it| it.is_kept_by(&ownership)), None);
-        if step != Step::Lift || !held.is_detached() {
-            return Ok(step);
-        }
-        let current = Remains { json: stored.clone(), object: held.clone() };
-        let handover =
-            Handover { last: &remains, held: &current, secret: secret.as_ref(), is_restore: false };
-        let loss = self.obstacle(handover).await?;
-        let has_consent = held.annotations.fresh_consent(Some(&remains.object.annotations)).is_some()
-            || (held.annotations.says_delete() && remains.object.replaced_field(held).is_some());
-        let blocked = |why| {
-            Step::Blocked(format!("{why}, or accept that by setting {} to a new reason", Key::AllowLoss))
-        };
-        Ok(loss.filter(|_| !has_consent).map_or(step, blocked))
     }
+    let secret = secrets::secret_of(facts, &remains.object).await?;
+    let step = remains.next_step(held, stored, secret.as_ref().filter(|it| it.is_kept_by(&ownership)), None);
+    if step != Step::Lift || !held.is_detached() {
+        return Ok(step);
+    }
+    let current = Remains { json: stored.clone(), object: held.clone() };
+    let handover = Handover { last: &remains, held: &current, secret: secret.as_ref(), is_restore: false };
+    let loss = needs::obstacle(facts, handover).await?;
+    let has_consent = held.annotations.fresh_consent(Some(&remains.object.annotations)).is_some()
+        || (held.annotations.says_delete() && remains.object.replaced_field(held).is_some());
+    let blocked =
+        |why| Step::Blocked(format!("{why}, or accept that by setting {} to a new reason", Key::AllowLoss));
+    Ok(loss.filter(|_| !has_consent).map_or(step, blocked))
 }
 
 /// The last holder, if `object` has its kind, namespace and name.

@@ -5,102 +5,98 @@ use std::sync::Arc;
 
 use super::consent::{IN_THIS_WRITE, refusal};
 use crate::model::{Answer, Control, ControlPlane, Finding, Mirror, Object, count, first_few};
-use crate::policy::{Effect, Evaluator, Replacement, Verdict};
+use crate::policy::{Effect, Facts, Replacement, Verdict, precedence};
 
-impl Evaluator<'_> {
-    /// A CREATE has no `old`, and a DELETE no `new`.
-    pub async fn validate_control_plane(
-        self,
-        (namespace, name): (&str, &str),
-        old: Option<&ControlPlane>,
-        new: Option<&ControlPlane>,
-    ) -> Verdict {
-        let mut objects = match self.retained_under(namespace, name).await {
-            Ok(objects) => objects,
-            Err(cause) => return Verdict::from(new.map_or(Ok(()), |_| Err(cause))).firm(),
-        };
-        let host = format!("://{name}.{namespace}.svc.cluster.local:");
-        let is_status_write = old.zip(new).is_some_and(|(old, new)| old.url != new.url);
-        objects.retain(|object| {
-            let (recorded, Some(new)) = (object.mirrored(Mirror::Url).next(), new) else { return true };
-            let will_differ = recorded != Some(&format!("{}{host}{}", new.endpoint.0, new.endpoint.1));
-            match old {
-                _ if is_status_write => !new.url.is_empty() && recorded.is_some_and(|it| it != new.url),
-                Some(old) => old.endpoint != new.endpoint && will_differ,
-                None => {
-                    object.control_plane_uid().is_some()
-                        || (will_differ && recorded.is_some_and(|it| it.contains(&host)))
-                }
+/// A CREATE has no `old`, and a DELETE no `new`.
+pub async fn validate_control_plane(
+    facts: Facts<'_>,
+    (namespace, name): (&str, &str),
+    old: Option<&ControlPlane>,
+    new: Option<&ControlPlane>,
+) -> Verdict {
+    let mut objects = match retained_under(facts, namespace, name).await {
+        Ok(objects) => objects,
+        Err(cause) => return Verdict::from(new.map_or(Ok(()), |_| Err(cause))).firm(),
+    };
+    let host = format!("://{name}.{namespace}.svc.cluster.local:");
+    let is_status_write = old.zip(new).is_some_and(|(old, new)| old.url != new.url);
+    objects.retain(|object| {
+        let (recorded, Some(new)) = (object.mirrored(Mirror::Url).next(), new) else { return true };
+        let will_differ = recorded != Some(&format!("{}{host}{}", new.endpoint.0, new.endpoint.1));
+        match old {
+            _ if is_status_write => !new.url.is_empty() && recorded.is_some_and(|it| it != new.url),
+            Some(old) => old.endpoint != new.endpoint && will_differ,
+            None => {
+                object.control_plane_uid().is_some()
+                    || (will_differ && recorded.is_some_and(|it| it.contains(&host)))
             }
-        });
-        if objects.is_empty() {
-            return Verdict::default();
         }
-        let names: Vec<String> = objects.iter().map(|it| it.target_name()).collect();
-        let targets = format!("{} ({})", count(names.len(), "retained target"), first_few(&names));
-        let way_round =
-            "delete those objects, create the control plane at the same URL, and create them again";
-        let Some(new) = new else {
-            let text =
-                format!("a new control plane of this name may replace {targets}; to keep them, {way_round}");
-            return Verdict::warning([text]).and(Effect::Keep);
-        };
-        // The controller's write of the URL follows the write that consented, and cannot bring consent of its own.
-        let mut consent =
-            new.annotations.fresh_consent(old.filter(|_| !is_status_write).map(|it| &it.annotations));
-        if old.is_none() && consent.is_some() {
-            match self.has_seen_consent(&objects, consent).await {
-                Ok(has_seen) => consent.take_if(|_| has_seen),
-                Err(cause) => return Finding::from(cause).firm().into(),
-            };
-        }
-        let mut finding = refusal(
-            &format!(
-                "with another URL or UID here, the controller would replace the credential of {targets}"
-            ),
-            if is_status_write { "on the control plane first, to your reason" } else { IN_THIS_WRITE },
-        );
-        finding.text.extend(old.is_none().then(|| format!(". To keep them instead, {way_round}")));
-        let verdict = match consent {
-            Some(_) if is_status_write => return Verdict::default(),
-            Some(reason) => {
-                Verdict::consented(reason).and(Verdict::warning([format!("this replaces {targets}")]))
-            }
-            None => finding.into(),
-        };
-        verdict.and(Effect::Replace(Replacement::ControlPlane))
+    });
+    if objects.is_empty() {
+        return Verdict::default();
     }
+    let names: Vec<String> = objects.iter().map(|it| it.target_name()).collect();
+    let targets = format!("{} ({})", count(names.len(), "retained target"), first_few(&names));
+    let way_round = "delete those objects, create the control plane at the same URL, and create them again";
+    let Some(new) = new else {
+        let text =
+            format!("a new control plane of this name may replace {targets}; to keep them, {way_round}");
+        return Verdict::warning([text]).and(Effect::Keep);
+    };
+    // The controller's write of the URL follows the write that consented, and cannot bring consent of its own.
+    let mut consent =
+        new.annotations.fresh_consent(old.filter(|_| !is_status_write).map(|it| &it.annotations));
+    if old.is_none() && consent.is_some() {
+        match has_seen_consent(facts, &objects, consent).await {
+            Ok(has_seen) => consent.take_if(|_| has_seen),
+            Err(cause) => return Finding::from(cause).firm().into(),
+        };
+    }
+    let mut finding = refusal(
+        &format!("with another URL or UID here, the controller would replace the credential of {targets}"),
+        if is_status_write { "on the control plane first, to your reason" } else { IN_THIS_WRITE },
+    );
+    finding.text.extend(old.is_none().then(|| format!(". To keep them instead, {way_round}")));
+    let verdict = match consent {
+        Some(_) if is_status_write => return Verdict::default(),
+        Some(reason) => {
+            Verdict::consented(reason).and(Verdict::warning([format!("this replaces {targets}")]))
+        }
+        None => finding.into(),
+    };
+    verdict.and(Effect::Replace(Replacement::ControlPlane))
+}
 
-    /// Whether an earlier control plane of theirs had this consent too.
-    async fn has_seen_consent(self, objects: &[Arc<Object>], consent: Option<&str>) -> Answer<bool> {
-        for object in objects {
-            let ownerships = self.cluster.ownerships_of(object).await?;
-            let mut kept = ownerships.iter().filter_map(|it| it.status.kept_secret.as_ref());
-            if kept.any(|it| it.control_plane_consent.as_deref() == consent) {
-                return Ok(true);
-            }
+/// Whether an earlier control plane of theirs had this consent too.
+async fn has_seen_consent(facts: Facts<'_>, objects: &[Arc<Object>], consent: Option<&str>) -> Answer<bool> {
+    for object in objects {
+        let ownerships = facts.cluster.ownerships_of(object).await?;
+        let mut kept = ownerships.iter().filter_map(|it| it.status.kept_secret.as_ref());
+        if kept.any(|it| it.control_plane_consent.as_deref() == consent) {
+            return Ok(true);
         }
-        Ok(false)
     }
+    Ok(false)
+}
 
-    /// The retained objects whose controller compares this control plane with what it recorded. A held one is safe.
-    async fn retained_under(self, namespace: &str, name: &str) -> Answer<Vec<Arc<Object>>> {
-        let mut retained = Vec::new();
-        let kinds =
-            self.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|it| *it == Mirror::Url));
-        for kind in kinds {
-            for object in self.all_as_raised(self.cluster.objects(kind, Some(namespace)).await?).await {
-                let is_live = matches!(object.control(), Control::Manages | Control::AutoDetached)
-                    && !object.terminating;
-                if is_live
-                    && &*object.identity.control_plane == name
-                    && object.has_recorded_target()
-                    && object.retains()
-                {
-                    retained.push(object);
-                }
+/// The retained objects whose controller compares this control plane with what it recorded. A held one is safe.
+async fn retained_under(facts: Facts<'_>, namespace: &str, name: &str) -> Answer<Vec<Arc<Object>>> {
+    let mut retained = Vec::new();
+    let kinds = facts.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|it| *it == Mirror::Url));
+    for kind in kinds {
+        for object in
+            precedence::all_as_raised(facts, facts.cluster.objects(kind, Some(namespace)).await?).await
+        {
+            let is_live =
+                matches!(object.control(), Control::Manages | Control::AutoDetached) && !object.terminating;
+            if is_live
+                && &*object.identity.control_plane == name
+                && object.has_recorded_target()
+                && object.retains()
+            {
+                retained.push(object);
             }
         }
-        Ok(retained)
     }
+    Ok(retained)
 }

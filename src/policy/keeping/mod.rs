@@ -9,40 +9,50 @@
 //! | [`needs`] | What a controller needs before the hold may be lifted |
 //! | [`consent`], [`control_planes`] | Refuse the other ways to lose the credential |
 
-pub mod comeback;
-pub mod consent;
-pub mod control_planes;
-pub mod needs;
-pub mod resumption;
-pub mod secrets;
+mod comeback;
+mod consent;
+mod control_planes;
+mod needs;
+mod resumption;
+mod secrets;
+
+pub use comeback::{
+    check_comeback, forged_mark, guard_comeback, hold, last_holder, next_step_of_comeback, remains_for,
+};
+pub use consent::{
+    IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_name, lacks_credential, refusal,
+    require_consent, validate_secret,
+};
+pub use control_planes::validate_control_plane;
+pub use needs::{Handover, obstacle, secret_obstacle};
+pub use resumption::{Remains, control, set};
+pub use secrets::read_keeping;
 
 use crate::model::{Answer, Object};
-use crate::policy::annotations::honors::is_secret_out_of_reach;
-use crate::policy::{Evaluator, Freshness};
+use crate::policy::annotations::is_secret_out_of_reach;
+use crate::policy::{Facts, Freshness, tenancy};
 
-impl Evaluator<'_> {
-    /// Why the object's Secret cannot be kept, or its target resumed, if that is so. Both take an ownership.
-    pub async fn obstacle_to_keeping(self, object: &Object) -> Answer<Option<&'static str>> {
-        if is_secret_out_of_reach(self.config, object) {
-            return Ok(Some("its namespace is not in secretNamespaces"));
-        }
-        let Some(declared) = object.declared() else {
-            return Ok(Some("the webhook cannot look its target up"));
-        };
-        // A recorded ID gets an ownership in any case, but a name is looked up only inside the tenant.
-        let is_covered = self.tenancy(object, Freshness::Fresh).await.map(|tenancy| {
-            tenancy.is_some_and(|it| object.kind.id.is_some() || it.covers_declared(&declared) != Some(false))
-        });
-        // An ownership outlasts the control plane or the tenant entry under which it was written.
-        if is_covered == Ok(true)
-            || self.ownership(object).await?.is_some_and(|it| it.spec.holder.uid == object.uid)
-        {
-            return Ok(None);
-        }
-        is_covered.map(|_| Some("no tenant entry or control plane covers it"))
+/// Why the object's Secret cannot be kept, or its target resumed, if that is so. Both take an ownership.
+pub async fn obstacle_to_keeping(facts: Facts<'_>, object: &Object) -> Answer<Option<&'static str>> {
+    if is_secret_out_of_reach(facts.config, object) {
+        return Ok(Some("its namespace is not in secretNamespaces"));
     }
+    let Some(declared) = object.declared() else {
+        return Ok(Some("the webhook cannot look its target up"));
+    };
+    // A recorded ID gets an ownership in any case, but a name is looked up only inside the tenant.
+    let is_covered = tenancy::tenancy(facts, object, Freshness::Fresh).await.map(|tenancy| {
+        tenancy.is_some_and(|it| object.kind.id.is_some() || it.covers_declared(&declared) != Some(false))
+    });
+    // An ownership outlasts the control plane or the tenant entry under which it was written.
+    if is_covered == Ok(true)
+        || tenancy::ownership(facts, object).await?.is_some_and(|it| it.spec.holder.uid == object.uid)
+    {
+        return Ok(None);
+    }
+    is_covered.map(|_| Some("no tenant entry or control plane covers it"))
+}
 
-    pub async fn can_keep(self, object: &Object) -> Answer<bool> {
-        Ok(self.obstacle_to_keeping(object).await?.is_none())
-    }
+pub async fn can_keep(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    Ok(obstacle_to_keeping(facts, object).await?.is_none())
 }

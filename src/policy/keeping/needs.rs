@@ -6,7 +6,7 @@ use url::Url;
 
 use super::resumption::Remains;
 use crate::model::{Answer, Key, Mirror, Object, Quoted, Reference, Secret, is_dns_subdomain};
-use crate::policy::{Evaluator, Freshness};
+use crate::policy::{Facts, Freshness, tenancy};
 
 /// coder-k8s shortens the name of the Secret of an object with a longer name than this in a way of its own.
 const MAX_UNHASHED_NAME: usize = 47;
@@ -25,96 +25,96 @@ pub struct Handover<'a> {
     pub is_restore: bool,
 }
 
-impl Evaluator<'_> {
-    pub async fn obstacle(
-        self,
-        handover @ Handover { last, held, secret, .. }: Handover<'_>,
-    ) -> Answer<Option<String>> {
-        // A controller makes a new target for an object that never had one, and none for an observer.
-        if last.object.observes() || last.object.has_had_no_target() {
-            return Ok(None);
-        }
-        let first = status_obstacle(last)
-            .or_else(|| drift(last, held))
-            .or_else(|| secret_obstacle(&last.object, &held.json, secret));
-        if first.is_some() {
-            return Ok(first);
-        }
-        match self.control_plane_obstacle(handover).await? {
-            None if handover.is_restore || self.config.may_read_secrets_in(&held.object.namespace) => {
-                self.reference_obstacle(held).await
-            }
-            obstacle => Ok(obstacle),
-        }
+pub async fn obstacle(
+    facts: Facts<'_>,
+    handover @ Handover { last, held, secret, .. }: Handover<'_>,
+) -> Answer<Option<String>> {
+    // A controller makes a new target for an object that never had one, and none for an observer.
+    if last.object.observes() || last.object.has_had_no_target() {
+        return Ok(None);
     }
-
-    async fn control_plane_obstacle(
-        self,
-        Handover { last, held, is_restore, .. }: Handover<'_>,
-    ) -> Answer<Option<String>> {
-        let (object, recorded) = (&held.object, last.object.mirrored(Mirror::Url).next());
-        if recorded.is_none() && !object.kind.needs.mcp_opt_in {
-            return Ok(None);
+    let first = status_obstacle(last)
+        .or_else(|| drift(last, held))
+        .or_else(|| secret_obstacle(&last.object, &held.json, secret));
+    if first.is_some() {
+        return Ok(first);
+    }
+    match control_plane_obstacle(facts, handover).await? {
+        None if handover.is_restore || facts.config.may_read_secrets_in(&held.object.namespace) => {
+            reference_obstacle(facts, held).await
         }
-        let (name, plane) =
-            (Quoted(&object.identity.control_plane), self.control_plane(object).await?.unwrap_or_default());
-        let Some(recorded) = recorded else {
-            // Only Coder knows which organization "default" stands for.
-            let may_be_its = |it: &String| {
-                Reference::organization(it).same_as(&Reference::organization(&object.identity.organization))
-                    != Some(false)
-            };
-            let text = format!(
-                "its control plane {name} does not list its organization in spec.mcpServers, so the controller would disable \
-                 the target; list it there"
-            );
-            return Ok((!plane.mcp_organizations.iter().any(may_be_its)).then_some(text));
+        obstacle => Ok(obstacle),
+    }
+}
+
+async fn control_plane_obstacle(
+    facts: Facts<'_>,
+    Handover { last, held, is_restore, .. }: Handover<'_>,
+) -> Answer<Option<String>> {
+    let (object, recorded) = (&held.object, last.object.mirrored(Mirror::Url).next());
+    if recorded.is_none() && !object.kind.needs.mcp_opt_in {
+        return Ok(None);
+    }
+    let (name, plane) = (
+        Quoted(&object.identity.control_plane),
+        tenancy::control_plane(facts, object).await?.unwrap_or_default(),
+    );
+    let Some(recorded) = recorded else {
+        // Only Coder knows which organization "default" stands for.
+        let may_be_its = |it: &String| {
+            Reference::organization(it).same_as(&Reference::organization(&object.identity.organization))
+                != Some(false)
         };
-        if plane.url.is_empty() {
-            return Ok(Some(format!("its control plane {name} has no URL yet; bring the control plane up")));
-        }
-        let (url, deployment) = (Quoted(&plane.url), self.deployment(object, Freshness::Fresh).await?);
-        let deployment = deployment.and_then(|it| self.config.deployments.get(&it));
-        Ok(match is_restore {
-            true => deployment.is_some_and(|it| !it.is_at(&plane.url)).then(|| {
-                format!("its control plane {name} is at {url}, which is not its deployment's; if it is, add it to that deployment's aliases")
-            }),
-            false => (plane.url != recorded).then(|| {
-                format!(
-                    "its control plane {name} is at {url}, so the controller would replace the target; put it back at {}",
-                    Quoted(recorded)
-                )
-            }),
-        })
+        let text = format!(
+            "its control plane {name} does not list its organization in spec.mcpServers, so the controller would disable \
+             the target; list it there"
+        );
+        return Ok((!plane.mcp_organizations.iter().any(may_be_its)).then_some(text));
+    };
+    if plane.url.is_empty() {
+        return Ok(Some(format!("its control plane {name} has no URL yet; bring the control plane up")));
     }
+    let (url, deployment) = (Quoted(&plane.url), tenancy::deployment(facts, object, Freshness::Fresh).await?);
+    let deployment = deployment.and_then(|it| facts.config.deployments.get(&it));
+    Ok(match is_restore {
+        true => deployment.is_some_and(|it| !it.is_at(&plane.url)).then(|| {
+            format!("its control plane {name} is at {url}, which is not its deployment's; if it is, add it to that deployment's aliases")
+        }),
+        false => (plane.url != recorded).then(|| {
+            format!(
+                "its control plane {name} is at {url}, so the controller would replace the target; put it back at {}",
+                Quoted(recorded)
+            )
+        }),
+    })
+}
 
-    /// The user's own Secrets, which the spec names in fields such as `apiKeySecretRef`.
-    async fn reference_obstacle(self, Remains { json, object }: &Remains) -> Answer<Option<String>> {
-        let needs = &object.kind.needs;
-        let origin = |url: &str| Url::parse(url).ok().map(|it| it.origin());
-        let wanted = needs.destination.as_ref().and_then(|it| origin(json.pointer(it.as_str())?.as_str()?));
-        for (name, key) in secret_references(&json["spec"]) {
-            let is_listed = |secret: &Secret| {
-                let mut listed = secret.destinations.split([',', ' ', '\n']).filter_map(origin);
-                listed.any(|it| wanted.as_ref().is_none_or(|wanted| it == *wanted))
-            };
-            let fix = match self.cluster.secret(&object.namespace, name).await? {
-                None => format!("create it in namespace {}", object.namespace),
-                Some(secret) if !has_value(&secret, key) => "give it a value".to_owned(),
-                Some(secret) if needs.opted_in_secrets && !is_listed(&secret) => format!(
-                    "give it the label {}=true, and list the target's URL in its annotation {}",
-                    Secret::OPT_IN,
-                    Secret::DESTINATIONS
-                ),
-                Some(_) => continue,
-            };
-            let name = Quoted(name);
-            return Ok(Some(format!(
-                "the controller cannot use the Secret {name} of its spec, and may disable the target; {fix}"
-            )));
-        }
-        Ok(None)
+/// The user's own Secrets, which the spec names in fields such as `apiKeySecretRef`.
+async fn reference_obstacle(facts: Facts<'_>, Remains { json, object }: &Remains) -> Answer<Option<String>> {
+    let needs = &object.kind.needs;
+    let origin = |url: &str| Url::parse(url).ok().map(|it| it.origin());
+    let wanted = needs.destination.as_ref().and_then(|it| origin(json.pointer(it.as_str())?.as_str()?));
+    for (name, key) in secret_references(&json["spec"]) {
+        let is_listed = |secret: &Secret| {
+            let mut listed = secret.destinations.split([',', ' ', '\n']).filter_map(origin);
+            listed.any(|it| wanted.as_ref().is_none_or(|wanted| it == *wanted))
+        };
+        let fix = match facts.cluster.secret(&object.namespace, name).await? {
+            None => format!("create it in namespace {}", object.namespace),
+            Some(secret) if !has_value(&secret, key) => "give it a value".to_owned(),
+            Some(secret) if needs.opted_in_secrets && !is_listed(&secret) => format!(
+                "give it the label {}=true, and list the target's URL in its annotation {}",
+                Secret::OPT_IN,
+                Secret::DESTINATIONS
+            ),
+            Some(_) => continue,
+        };
+        let name = Quoted(name);
+        return Ok(Some(format!(
+            "the controller cannot use the Secret {name} of its spec, and may disable the target; {fix}"
+        )));
     }
+    Ok(None)
 }
 
 fn status_obstacle(Remains { json, object }: &Remains) -> Option<String> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::resumption::Remains;
 use crate::model::{Answer, KeptSecret, LastHolder, Left, Object, OwnerRef, Ownership, Secret, Unavailable};
 use crate::policy::steps::{SecretFate, Step};
-use crate::policy::{Evaluator, Freshness};
+use crate::policy::{Facts, Freshness, tenancy};
 
 /// What is stored for the target of an object that can be kept.
 pub struct Keeping {
@@ -25,140 +25,137 @@ pub struct Keeping {
     pub last_holder: Option<LastHolder>,
 }
 
-impl Evaluator<'_> {
-    /// `leaving` is the object's JSON, if it is about to be deleted.
-    pub async fn keeping(self, object: &Object, leaving: Option<&Value>) -> Answer<Keeping> {
-        let secret = self.secret_of(object).await?;
-        let is_own = |it: &Ownership| it.is_bound_to(object) || it.spec.holder.uid == object.uid;
-        let (ownership, is_unreadable) = match self.ownership(object).await {
-            Err(Unavailable::UnreadableOwnership(_)) => (None, true),
-            answer => (answer?.filter(is_own), false),
-        };
-        let mut keeping = Keeping {
-            ownership,
-            unstored: None,
-            secret,
-            former: None,
-            superseded: None,
-            control_plane_consent: None,
-            last_holder: None,
-        };
-        // Nothing can be stored in an ownership that cannot be decoded, which matters only if a Secret would be lost.
-        if is_unreadable {
-            return Ok(keeping);
-        }
-        if let Some(new) = self.successor(object, &keeping, leaving.is_some()).await? {
-            let found = keeping.ownership.take();
-            let outdated =
-                found.clone().filter(|it| it.spec.target.id != new.spec.target.id && !it.is_released());
-            match self.cluster.ownership(&new.name()).await? {
-                _ if outdated.is_some() => {
-                    keeping.unstored = outdated.map(|it| it.released(Left::Retained, self.now))
-                }
-                None => keeping.unstored = Some(new),
-                Some(current) if is_own(&current) => keeping.ownership = Some(current),
-                // A detached object takes no ownership from another.
-                Some(current)
-                    if object.holds_target()
-                        && (current.is_released() || current.spec.holder.has_name_of(object)) =>
-                {
-                    keeping.unstored = Some(new.replacing(&current));
-                }
-                Some(_) => keeping.ownership = found.filter(|it| it.spec.target.id == new.spec.target.id),
+/// `leaving` is the object's JSON, if it is about to be deleted.
+pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Value>) -> Answer<Keeping> {
+    let secret = secret_of(facts, object).await?;
+    let is_own = |it: &Ownership| it.is_bound_to(object) || it.spec.holder.uid == object.uid;
+    let (ownership, is_unreadable) = match tenancy::ownership(facts, object).await {
+        Err(Unavailable::UnreadableOwnership(_)) => (None, true),
+        answer => (answer?.filter(is_own), false),
+    };
+    let mut keeping = Keeping {
+        ownership,
+        unstored: None,
+        secret,
+        former: None,
+        superseded: None,
+        control_plane_consent: None,
+        last_holder: None,
+    };
+    // Nothing can be stored in an ownership that cannot be decoded, which matters only if a Secret would be lost.
+    if is_unreadable {
+        return Ok(keeping);
+    }
+    if let Some(new) = successor(facts, object, &keeping, leaving.is_some()).await? {
+        let found = keeping.ownership.take();
+        let outdated =
+            found.clone().filter(|it| it.spec.target.id != new.spec.target.id && !it.is_released());
+        match facts.cluster.ownership(&new.name()).await? {
+            _ if outdated.is_some() => {
+                keeping.unstored = outdated.map(|it| it.released(Left::Retained, facts.now))
             }
-        }
-        let Some(ownership) = &keeping.ownership else { return Ok(keeping) };
-        let secret_uid = keeping.secret.as_ref().map(|it| it.uid.clone());
-        if let Some(kept) =
-            ownership.status.kept_secret.as_ref().filter(|it| Some(&it.uid) != secret_uid.as_ref())
-        {
-            let former = self.cluster.secret(&kept.namespace, &kept.name).await?;
-            // A Secret that was made anew has the former one's name.
-            keeping.former =
-                former.filter(|it| it.is_kept_by(ownership) && Some(&it.uid) != secret_uid.as_ref());
-        }
-        keeping.superseded = self.superseded(object, ownership, secret_uid.as_deref()).await?;
-        let known = ownership.status.kept_secret.as_ref().and_then(|it| it.control_plane_consent.clone());
-        keeping.control_plane_consent = match leaving {
-            None => {
-                self.control_plane(object).await?.map_or(known, |it| it.annotations.consent().map(Into::into))
+            None => keeping.unstored = Some(new),
+            Some(current) if is_own(&current) => keeping.ownership = Some(current),
+            // A detached object takes no ownership from another.
+            Some(current)
+                if object.holds_target()
+                    && (current.is_released() || current.spec.holder.has_name_of(object)) =>
+            {
+                keeping.unstored = Some(new.replacing(&current));
             }
-            Some(_) => known,
-        };
-        if let Some(json) = leaving {
-            let namespace_uid = self.cluster.namespace(&object.namespace, Freshness::Fresh).await?.uid;
-            keeping.last_holder =
-                Some(LastHolder { object: Remains::of(object, json), namespace_uid, secret_uid });
+            Some(_) => keeping.ownership = found.filter(|it| it.spec.target.id == new.spec.target.id),
         }
-        Ok(keeping)
     }
+    let Some(ownership) = &keeping.ownership else { return Ok(keeping) };
+    let secret_uid = keeping.secret.as_ref().map(|it| it.uid.clone());
+    if let Some(kept) =
+        ownership.status.kept_secret.as_ref().filter(|it| Some(&it.uid) != secret_uid.as_ref())
+    {
+        let former = facts.cluster.secret(&kept.namespace, &kept.name).await?;
+        // A Secret that was made anew has the former one's name.
+        keeping.former = former.filter(|it| it.is_kept_by(ownership) && Some(&it.uid) != secret_uid.as_ref());
+    }
+    keeping.superseded = superseded(facts, object, ownership, secret_uid.as_deref()).await?;
+    let known = ownership.status.kept_secret.as_ref().and_then(|it| it.control_plane_consent.clone());
+    keeping.control_plane_consent = match leaving {
+        None => tenancy::control_plane(facts, object)
+            .await?
+            .map_or(known, |it| it.annotations.consent().map(Into::into)),
+        Some(_) => known,
+    };
+    if let Some(json) = leaving {
+        let namespace_uid = facts.cluster.namespace(&object.namespace, Freshness::Fresh).await?.uid;
+        keeping.last_holder =
+            Some(LastHolder { object: Remains::of(object, json), namespace_uid, secret_uid });
+    }
+    Ok(keeping)
+}
 
-    /// The ownership that the object should have in place of the one that was found, if any.
-    async fn successor(
-        self,
-        object: &Object,
-        found: &Keeping,
-        is_leaving: bool,
-    ) -> Answer<Option<Ownership>> {
-        if let Some(ownership) = found.ownership.as_ref().filter(|it| it.is_bound_to(object))
-            && let Ok(Some(deployment)) = self.deployment(object, Freshness::Fresh).await
-            && deployment != ownership.spec.target.deployment
-        {
-            return Ok(Some(ownership.moved_to(&deployment).bound_to(object, self.now)));
-        }
-        let may_be_outdated = |it: &Ownership| object.kind.id.is_none() && it.status.missing_since.is_some();
-        // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
-        let is_worth_one = found.secret.is_some() || (is_leaving && object.kind.secret.is_none());
-        if !(object.retains() && is_worth_one && found.ownership.as_ref().is_none_or(may_be_outdated)) {
-            return Ok(None);
-        }
-        // With consent, an object can go even if Coder has gone first.
-        self.new_ownership(object)
-            .await
-            .or_else(|cause| object.annotations.consent().map(|_| None).ok_or(cause))
+/// The ownership that the object should have in place of the one that was found, if any.
+async fn successor(
+    facts: Facts<'_>,
+    object: &Object,
+    found: &Keeping,
+    is_leaving: bool,
+) -> Answer<Option<Ownership>> {
+    if let Some(ownership) = found.ownership.as_ref().filter(|it| it.is_bound_to(object))
+        && let Ok(Some(deployment)) = tenancy::deployment(facts, object, Freshness::Fresh).await
+        && deployment != ownership.spec.target.deployment
+    {
+        return Ok(Some(ownership.moved_to(&deployment).bound_to(object, facts.now)));
     }
+    let may_be_outdated = |it: &Ownership| object.kind.id.is_none() && it.status.missing_since.is_some();
+    // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
+    let is_worth_one = found.secret.is_some() || (is_leaving && object.kind.secret.is_none());
+    if !(object.retains() && is_worth_one && found.ownership.as_ref().is_none_or(may_be_outdated)) {
+        return Ok(None);
+    }
+    // With consent, an object can go even if Coder has gone first.
+    new_ownership(facts, object)
+        .await
+        .or_else(|cause| object.annotations.consent().map(|_| None).ok_or(cause))
+}
 
-    /// The object's ownership of the same target under an earlier deployment's name, unless that keeps another Secret.
-    async fn superseded(
-        self,
-        object: &Object,
-        current: &Ownership,
-        secret_uid: Option<&str>,
-    ) -> Answer<Option<Ownership>> {
-        let is_superseded = |it: &Ownership| {
-            (it.spec.target.id, &it.spec.holder) == (current.spec.target.id, &current.spec.holder)
-                && it.spec.target.deployment != current.spec.target.deployment
-                && it.status.kept_secret.as_ref().is_none_or(|kept| Some(&*kept.uid) == secret_uid)
-        };
-        match self.cluster.ownerships_of(object).await?.iter().find(|it| is_superseded(it)) {
-            Some(cached) => Ok(self.cluster.ownership(&cached.name()).await?.filter(is_superseded)),
-            None => Ok(None),
-        }
+/// The object's ownership of the same target under an earlier deployment's name, unless that keeps another Secret.
+async fn superseded(
+    facts: Facts<'_>,
+    object: &Object,
+    current: &Ownership,
+    secret_uid: Option<&str>,
+) -> Answer<Option<Ownership>> {
+    let is_superseded = |it: &Ownership| {
+        (it.spec.target.id, &it.spec.holder) == (current.spec.target.id, &current.spec.holder)
+            && it.spec.target.deployment != current.spec.target.deployment
+            && it.status.kept_secret.as_ref().is_none_or(|kept| Some(&*kept.uid) == secret_uid)
+    };
+    match facts.cluster.ownerships_of(object).await?.iter().find(|it| is_superseded(it)) {
+        Some(cached) => Ok(facts.cluster.ownership(&cached.name()).await?.filter(is_superseded)),
+        None => Ok(None),
     }
+}
 
-    pub async fn secret_of(self, object: &Object) -> Answer<Option<Secret>> {
-        match object.secret() {
-            Some(name) => self.cluster.secret(&object.namespace, &name).await,
-            None => Ok(None),
-        }
+pub async fn secret_of(facts: Facts<'_>, object: &Object) -> Answer<Option<Secret>> {
+    match object.secret() {
+        Some(name) => facts.cluster.secret(&object.namespace, &name).await,
+        None => Ok(None),
     }
+}
 
-    /// A proxy records no ID, so Coder is asked which target has its name.
-    async fn new_ownership(self, object: &Object) -> Answer<Option<Ownership>> {
-        let tenancy = self.tenancy(object, Freshness::Fresh).await?.filter(|_| !object.observes());
-        let Some((tenancy, declared)) = tenancy.zip(object.declared()) else { return Ok(None) };
-        let id = match object.kind.id {
-            Some(_) => object.recorded_id.as_ref().and(object.id()),
-            None => {
-                let target = self.coder.target_by_name(&tenancy.deployment, &declared).await?;
-                target.filter(|it| tenancy.covers(declared.target_type, &it.scope)).map(|it| it.id)
-            }
-        };
-        let new = id.and_then(|id| Ownership::of_target(object, (&tenancy.deployment, id), "", self.now));
-        let Some(new) = new.map(|it| it.bound_to(object, self.now)) else { return Ok(None) };
-        // Coder has just been asked about a name. A recorded ID must get its ownership without waiting for Coder.
-        Ok(Some(if object.kind.id.is_none() { self.with_deployment_id(new).await } else { new }))
-    }
+/// A proxy records no ID, so Coder is asked which target has its name.
+async fn new_ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Ownership>> {
+    let tenancy = tenancy::tenancy(facts, object, Freshness::Fresh).await?.filter(|_| !object.observes());
+    let Some((tenancy, declared)) = tenancy.zip(object.declared()) else { return Ok(None) };
+    let id = match object.kind.id {
+        Some(_) => object.recorded_id.as_ref().and(object.id()),
+        None => {
+            let target = facts.coder.target_by_name(&tenancy.deployment, &declared).await?;
+            target.filter(|it| tenancy.covers(declared.target_type, &it.scope)).map(|it| it.id)
+        }
+    };
+    let new = id.and_then(|id| Ownership::of_target(object, (&tenancy.deployment, id), "", facts.now));
+    let Some(new) = new.map(|it| it.bound_to(object, facts.now)) else { return Ok(None) };
+    // Coder has just been asked about a name. A recorded ID must get its ownership without waiting for Coder.
+    Ok(Some(if object.kind.id.is_none() { tenancy::with_deployment_id(facts, new).await } else { new }))
 }
 
 impl Keeping {

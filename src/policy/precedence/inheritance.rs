@@ -10,7 +10,7 @@ use crate::config::Defaults;
 use crate::model::{
     Annotations, Answer, Code, Deletion, Key, Kind, Lookalike, Object, Policy, Quoted, Reconcile, Source,
 };
-use crate::policy::{Checked, Evaluator, Failure, Freshness};
+use crate::policy::{Checked, Facts, Failure, Freshness};
 
 /// Up to this many owners of one kind are read side by side. For more, one list is cheaper.
 const CONCURRENT_READS: usize = 16;
@@ -40,7 +40,7 @@ impl Inheritable for Reconcile {
 
 /// Resolves policies for one object. Its Namespace and its owners are each read at most once, and only if needed.
 pub struct Inheritance<'a> {
-    evaluator: Evaluator<'a>,
+    facts: Facts<'a>,
     object: &'a Object,
     freshness: Freshness,
     defaults: Defaults,
@@ -52,12 +52,11 @@ pub struct Inheritance<'a> {
 }
 
 impl<'a> Inheritance<'a> {
-    pub fn new(evaluator: Evaluator<'a>, object: &'a Object, freshness: Freshness) -> Self {
+    pub fn new(facts: Facts<'a>, object: &'a Object, freshness: Freshness) -> Self {
         let implies_retain = object.annotations.has(Key::Adopt) || object.resumes.is_some();
-        let defaults =
-            if object.kind.config_defaults { evaluator.config.defaults } else { Defaults::default() };
+        let defaults = if object.kind.config_defaults { facts.config.defaults } else { Defaults::default() };
         Self {
-            evaluator,
+            facts,
             object,
             freshness,
             defaults,
@@ -159,7 +158,7 @@ impl<'a> Inheritance<'a> {
         if !self.object.kind.namespace_defaults || self.object.namespace.is_empty() {
             return Ok(None);
         }
-        let (cluster, name) = (self.evaluator.cluster, &self.object.namespace);
+        let (cluster, name) = (self.facts.cluster, &self.object.namespace);
         let read = match self.namespace.take() {
             Some(read) => read,
             None => cluster.namespace(name, self.freshness).await.map(|it| it.annotations),
@@ -197,7 +196,7 @@ impl<'a> Inheritance<'a> {
     }
 
     async fn read_owners(&self) -> Checked<Vec<Arc<Object>>> {
-        let Evaluator { config, cluster, .. } = self.evaluator;
+        let Facts { config, cluster, .. } = self.facts;
         let (namespace, mut owners) = (self.object.namespace.as_str(), Vec::new());
         for kind in &config.kinds {
             let references =
@@ -230,12 +229,10 @@ pub struct NamespaceDefaults {
     pub reconcile: Option<Stamp<Reconcile>>,
 }
 
-impl Evaluator<'_> {
-    pub async fn namespace_defaults(self, namespace: &str) -> NamespaceDefaults {
-        let blank = Object::blank(Arc::new(Kind::unconfigured("", "", "")), namespace);
-        let mut inheritance = Inheritance::new(self, &blank, Freshness::Cached);
-        let reconcile = inheritance.resolve::<Reconcile>().await.ok();
-        inheritance.implies_retain = reconcile.is_some_and(|it| it.value == Reconcile::Observe);
-        NamespaceDefaults { deletion: inheritance.resolve().await.ok(), reconcile }
-    }
+pub async fn namespace_defaults(facts: Facts<'_>, namespace: &str) -> NamespaceDefaults {
+    let blank = Object::blank(Arc::new(Kind::unconfigured("", "", "")), namespace);
+    let mut inheritance = Inheritance::new(facts, &blank, Freshness::Cached);
+    let reconcile = inheritance.resolve::<Reconcile>().await.ok();
+    inheritance.implies_retain = reconcile.is_some_and(|it| it.value == Reconcile::Observe);
+    NamespaceDefaults { deletion: inheritance.resolve().await.ok(), reconcile }
 }

@@ -1,122 +1,119 @@
 //! Which policies a write must end up with. The mutator stamps them, and the validator checks that it did.
 
-pub mod inheritance;
-pub mod namespaces;
-pub mod raising;
+mod inheritance;
+mod namespaces;
+mod raising;
+
+pub use inheritance::{Inheritable, Inheritance, Stamp, namespace_defaults};
+pub use namespaces::{check_namespace_annotations, validate_namespace};
+pub use raising::{all_as_raised, as_raised, due_retain, may_be_raised, raised_for_replacement};
 
 use crate::model::{
     AUTO_DETACHED, Annotations, Applied, Code, Control, Deletion, Finalizer, Key, Mutation, Object, Policy,
     Quoted, Reconcile, Source, Sources,
 };
-use crate::policy::{Advice, Checked, Evaluator, Freshness, Verdict, Write};
-use inheritance::{Inheritable, Inheritance, Stamp};
+use crate::policy::{Advice, Checked, Facts, Freshness, Verdict, Write, keeping};
 
 /// `Ok(None)` leaves the annotation as it is: absent on an older object, or with a value that is not allowed.
 type Wanted<P> = Checked<Option<Stamp<P>>>;
 
-impl Evaluator<'_> {
-    pub async fn mutate(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
-        if let Some(source) = applied.raises {
-            return raising::raise(new, source, applied);
-        }
-        let mut hold = self.hold(old, new).await;
-        let mut held = new.clone();
-        hold.apply(&mut held);
-        let mut mutation = self.stamp_policies(old, &held, applied).await;
-        mutation.annotations.append(&mut hold.annotations);
-        mutation.removed.append(&mut hold.removed);
-        Mutation { resumes: hold.resumes, wait: hold.wait, ..mutation }
+pub async fn mutate(facts: Facts<'_>, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
+    if let Some(source) = applied.raises {
+        return raising::raise(new, source, applied);
     }
+    let mut hold = keeping::hold(facts, old, new).await;
+    let mut held = new.clone();
+    hold.apply(&mut held);
+    let mut mutation = stamp_policies(facts, old, &held, applied).await;
+    mutation.annotations.append(&mut hold.annotations);
+    mutation.removed.append(&mut hold.removed);
+    Mutation { resumes: hold.resumes, wait: hold.wait, ..mutation }
+}
 
-    async fn stamp_policies(self, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
-        let mut inheritance = Inheritance::new(self, new, Freshness::Fresh);
-        let is_auto_detached = |object: &Object| object.control() == Control::AutoDetached;
-        let ends_auto_detach =
-            applied.sets_detach && old.is_some_and(is_auto_detached) && is_auto_detached(new);
-        let (old, annotations) = (old.map(|old| &old.annotations), &new.annotations);
-        let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
+async fn stamp_policies(facts: Facts<'_>, old: Option<&Object>, new: &Object, applied: Applied) -> Mutation {
+    let mut inheritance = Inheritance::new(facts, new, Freshness::Fresh);
+    let is_auto_detached = |object: &Object| object.control() == Control::AutoDetached;
+    let ends_auto_detach = applied.sets_detach && old.is_some_and(is_auto_detached) && is_auto_detached(new);
+    let (old, annotations) = (old.map(|old| &old.annotations), &new.annotations);
+    let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
 
-        let mut mutation = Mutation { warnings: inheritance.warnings, ..Mutation::default() };
-        if ends_auto_detach {
-            mutation.removed.push(AUTO_DETACHED);
-            mutation
-                .warnings
-                .push(format!("this counts as setting {}, so the object stays detached", Key::Detach));
-        }
-        let sources = Sources {
-            reconcile: self.stamp(annotations, reconcile, &mut mutation),
-            deletion: self.stamp(annotations, deletion, &mut mutation),
-        };
-        // An object from before the installation gets no `policy-source` until a policy is stamped on it.
-        let has_policy_source = old
-            .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |it| {
-                it.has(Key::Source)
-            });
-        let policy_source = sources.to_string();
-        if (has_policy_source || annotations.has(Key::Source) || !mutation.annotations.is_empty())
-            && annotations.get(Key::Source) != Some(&policy_source)
-        {
-            mutation.annotations.push((Key::Source, policy_source));
-        }
-        // The finalizer is stripped only by the write that detaches. Stripping it from every update would make the
-        // controller loop, so the validator refuses its return instead.
-        if annotations.has_detach() && old.is_none_or(|old| !old.has_detach()) {
-            mutation
-                .finalizers
-                .extend((0..new.finalizers.len()).filter(|it| new.finalizers[*it] == Finalizer::Controller));
-        }
+    let mut mutation = Mutation { warnings: inheritance.warnings, ..Mutation::default() };
+    if ends_auto_detach {
+        mutation.removed.push(AUTO_DETACHED);
         mutation
+            .warnings
+            .push(format!("this counts as setting {}, so the object stays detached", Key::Detach));
     }
+    let sources = Sources {
+        reconcile: stamp(facts, annotations, reconcile, &mut mutation),
+        deletion: stamp(facts, annotations, deletion, &mut mutation),
+    };
+    // An object from before the installation gets no `policy-source` until a policy is stamped on it.
+    let has_policy_source = old
+        .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |it| it.has(Key::Source));
+    let policy_source = sources.to_string();
+    if (has_policy_source || annotations.has(Key::Source) || !mutation.annotations.is_empty())
+        && annotations.get(Key::Source) != Some(&policy_source)
+    {
+        mutation.annotations.push((Key::Source, policy_source));
+    }
+    // The finalizer is stripped only by the write that detaches. Stripping it from every update would make the
+    // controller loop, so the validator refuses its return instead.
+    if annotations.has_detach() && old.is_none_or(|old| !old.has_detach()) {
+        mutation
+            .finalizers
+            .extend((0..new.finalizers.len()).filter(|it| new.finalizers[*it] == Finalizer::Controller));
+    }
+    mutation
+}
 
-    /// Adds the wanted value to the mutation, and returns the source to put into `policy-source`.
-    fn stamp<P: Policy>(
-        self,
-        annotations: &Annotations,
-        wanted: Wanted<P>,
-        mutation: &mut Mutation,
-    ) -> Source {
-        let Ok(Some(Stamp { value, source })) = wanted else {
-            let unstamped = if annotations.has(P::KEY) { Source::Object } else { Source::Default };
-            return annotations.source::<P>().unwrap_or(unstamped);
-        };
-        // An absent policy means the lax value anyway, and leaving it absent lets a later mutating webhook add its own.
-        let stays_absent = !self.config.stamp_defaults
-            && (value, source) == (P::LAX, Source::Default)
-            && !annotations.has(P::KEY);
-        if annotations.policy() != Some(value) && !stays_absent {
-            mutation.annotations.push((P::KEY, value.as_str().to_owned()));
+/// Adds the wanted value to the mutation, and returns the source to put into `policy-source`.
+fn stamp<P: Policy>(
+    facts: Facts<'_>,
+    annotations: &Annotations,
+    wanted: Wanted<P>,
+    mutation: &mut Mutation,
+) -> Source {
+    let Ok(Some(Stamp { value, source })) = wanted else {
+        let unstamped = if annotations.has(P::KEY) { Source::Object } else { Source::Default };
+        return annotations.source::<P>().unwrap_or(unstamped);
+    };
+    // An absent policy means the lax value anyway, and leaving it absent lets a later mutating webhook add its own.
+    let stays_absent = !facts.config.stamp_defaults
+        && (value, source) == (P::LAX, Source::Default)
+        && !annotations.has(P::KEY);
+    if annotations.policy() != Some(value) && !stays_absent {
+        mutation.annotations.push((P::KEY, value.as_str().to_owned()));
+    }
+    source
+}
+
+/// Refuses a write that is less safe than the mutator would have left it, or than a lock allows.
+pub async fn check_precedence(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+    let annotations = &write.new.annotations;
+    // The mutator has just read the Namespace fresh for every inherited value. If the cache agrees with it,
+    // there is no need to read again.
+    if write.old.is_none() && is_settled::<Deletion>(annotations) && is_settled::<Reconcile>(annotations) {
+        let outcomes = precedence_outcomes(facts, write, Freshness::Cached).await;
+        if outcomes.iter().all(Result::is_ok) {
+            return Verdict::default();
         }
-        source
     }
+    precedence_outcomes(facts, write, Freshness::Fresh)
+        .await
+        .into_iter()
+        .fold(Verdict::default(), Verdict::and)
+}
 
-    /// Refuses a write that is less safe than the mutator would have left it, or than a lock allows.
-    pub async fn check_precedence(self, write: Write<'_>) -> Verdict {
-        let annotations = &write.new.annotations;
-        // The mutator has just read the Namespace fresh for every inherited value. If the cache agrees with it,
-        // there is no need to read again.
-        if write.old.is_none() && is_settled::<Deletion>(annotations) && is_settled::<Reconcile>(annotations)
-        {
-            let outcomes = self.precedence_outcomes(write, Freshness::Cached).await;
-            if outcomes.iter().all(Result::is_ok) {
-                return Verdict::default();
-            }
-        }
-        self.precedence_outcomes(write, Freshness::Fresh)
-            .await
-            .into_iter()
-            .fold(Verdict::default(), Verdict::and)
-    }
-
-    async fn precedence_outcomes(self, write: Write<'_>, freshness: Freshness) -> [Checked; 2] {
-        let mut inheritance = Inheritance::new(self, write.new, freshness);
-        inheritance.trust_stamped_defaults();
-        let old = write.old.map(|old| &old.annotations);
-        // The mutator has already looked at the applied manifest, and `policy-source` holds what it found.
-        let annotations = &write.new.annotations;
-        let applied = Applied { sets_deletion_policy: annotations.says_delete(), ..Applied::default() };
-        let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
-        [check(&mut inheritance, write, reconcile).await, check(&mut inheritance, write, deletion).await]
-    }
+async fn precedence_outcomes(facts: Facts<'_>, write: Write<'_>, freshness: Freshness) -> [Checked; 2] {
+    let mut inheritance = Inheritance::new(facts, write.new, freshness);
+    inheritance.trust_stamped_defaults();
+    let old = write.old.map(|old| &old.annotations);
+    // The mutator has already looked at the applied manifest, and `policy-source` holds what it found.
+    let annotations = &write.new.annotations;
+    let applied = Applied { sets_deletion_policy: annotations.says_delete(), ..Applied::default() };
+    let (reconcile, deletion) = wanted_policies(&mut inheritance, old, annotations, applied).await;
+    [check(&mut inheritance, write, reconcile).await, check(&mut inheritance, write, deletion).await]
 }
 
 fn is_settled<P: Policy>(annotations: &Annotations) -> bool {

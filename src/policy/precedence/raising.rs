@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::inheritance::Inheritance;
 use crate::config::Config;
 use crate::model::{Applied, Deletion, Key, Mutation, Object, Policy, Reconcile, Source, Sources};
-use crate::policy::annotations::honors::is_secret_out_of_reach;
-use crate::policy::{Checked, Evaluator, Failure, Freshness, Write};
+use crate::policy::annotations::is_secret_out_of_reach;
+use crate::policy::{Checked, Facts, Failure, Freshness, Write};
 
 /// Whether its deletion policy is inherited or absent, and `retain` would be admitted on it.
 pub fn may_be_raised(config: &Config, object: &Object) -> bool {
@@ -21,58 +21,60 @@ pub fn may_be_raised(config: &Config, object: &Object) -> bool {
         && !is_secret_out_of_reach(config, object)
 }
 
-impl Evaluator<'_> {
-    /// Where the `retain` that the object is due comes from, if it is due one. If a fresh read fails, the watches decide.
-    pub async fn due_retain(self, object: &Object, freshness: Freshness) -> Option<Source> {
-        if !may_be_raised(self.config, object) {
-            return None;
-        }
-        match self.inherited_retain(object, freshness).await {
-            Err(Failure::Unknown(_)) => self.inherited_retain(object, Freshness::Cached).await.ok()?,
-            answer => answer.ok()?,
-        }
+/// Where the `retain` that the object is due comes from, if it is due one. If a fresh read fails, the watches decide.
+pub async fn due_retain(facts: Facts<'_>, object: &Object, freshness: Freshness) -> Option<Source> {
+    if !may_be_raised(facts.config, object) {
+        return None;
     }
+    match inherited_retain(facts, object, freshness).await {
+        Err(Failure::Unknown(_)) => inherited_retain(facts, object, Freshness::Cached).await.ok()?,
+        answer => answer.ok()?,
+    }
+}
 
-    async fn inherited_retain(self, object: &Object, freshness: Freshness) -> Checked<Option<Source>> {
-        let is_from_owner = |it: &Object| it.annotations.source::<Deletion>() == Some(Source::Owner);
-        let mut inheritance = Inheritance::new(self, object, freshness);
-        inheritance.implies_retain |= object.annotations.observes();
-        let owners = inheritance.owners().await?;
-        // An owner that says `delete` has gone by the time that the garbage collector deletes its dependents.
-        if owners.is_empty() && !object.owners.is_empty() && is_from_owner(object) {
-            let is_locked = inheritance.floor::<Deletion>().await? == Deletion::Retain;
-            return Ok(is_locked.then_some(Source::Namespace));
+async fn inherited_retain(
+    facts: Facts<'_>,
+    object: &Object,
+    freshness: Freshness,
+) -> Checked<Option<Source>> {
+    let is_from_owner = |it: &Object| it.annotations.source::<Deletion>() == Some(Source::Owner);
+    let mut inheritance = Inheritance::new(facts, object, freshness);
+    inheritance.implies_retain |= object.annotations.observes();
+    let owners = inheritance.owners().await?;
+    // An owner that says `delete` has gone by the time that the garbage collector deletes its dependents.
+    if owners.is_empty() && !object.owners.is_empty() && is_from_owner(object) {
+        let is_locked = inheritance.floor::<Deletion>().await? == Deletion::Retain;
+        return Ok(is_locked.then_some(Source::Namespace));
+    }
+    // An owner that has yet to be raised itself must not pass its `delete` on.
+    owners.retain(|it| !may_be_raised(facts.config, it) || is_from_owner(it));
+    let stamp = inheritance.resolve::<Deletion>().await?;
+    Ok((stamp.value == Deletion::Retain).then_some(stamp.source))
+}
+
+/// The object as it counts for the guards, which do not wait for it to be raised.
+pub async fn as_raised<'a>(facts: Facts<'_>, object: &'a Object) -> Cow<'a, Object> {
+    let source = due_retain(facts, object, Freshness::Fresh).await;
+    source.map_or(Cow::Borrowed(object), |source| Cow::Owned(raised(object, source)))
+}
+
+pub async fn all_as_raised(facts: Facts<'_>, mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+    for object in &mut objects {
+        if let Some(source) = due_retain(facts, object, Freshness::Fresh).await {
+            *object = Arc::new(raised(object, source));
         }
-        // An owner that has yet to be raised itself must not pass its `delete` on.
-        owners.retain(|it| !may_be_raised(self.config, it) || is_from_owner(it));
-        let stamp = inheritance.resolve::<Deletion>().await?;
-        Ok((stamp.value == Deletion::Retain).then_some(stamp.source))
     }
+    objects
+}
 
-    /// The object as it counts for the guards, which do not wait for it to be raised.
-    pub async fn as_raised(self, object: &Object) -> Cow<'_, Object> {
-        let source = self.due_retain(object, Freshness::Fresh).await;
-        source.map_or(Cow::Borrowed(object), |source| Cow::Owned(raised(object, source)))
-    }
-
-    pub async fn all_as_raised(self, mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
-        for object in &mut objects {
-            if let Some(source) = self.due_retain(object, Freshness::Fresh).await {
-                *object = Arc::new(raised(object, source));
-            }
-        }
-        objects
-    }
-
-    /// The same for the old and the new object of an UPDATE that may replace their target.
-    pub async fn raised_for_replacement(
-        self,
-        write @ Write { old, new, .. }: Write<'_>,
-    ) -> Option<[Object; 2]> {
-        let old = old.filter(|old| write.changes_identity() || old.replaced_field(new).is_some())?;
-        let source = self.due_retain(new, Freshness::Fresh).await?;
-        Some([old, new].map(|it| raised(it, source)))
-    }
+/// The same for the old and the new object of an UPDATE that may replace their target.
+pub async fn raised_for_replacement(
+    facts: Facts<'_>,
+    write @ Write { old, new, .. }: Write<'_>,
+) -> Option<[Object; 2]> {
+    let old = old.filter(|old| write.changes_identity() || old.replaced_field(new).is_some())?;
+    let source = due_retain(facts, new, Freshness::Fresh).await?;
+    Some([old, new].map(|it| raised(it, source)))
 }
 
 /// The mutation of the empty patch. A manifest that has come to say the `delete` which the object had inherited changed

@@ -4,122 +4,127 @@ use std::iter::once;
 
 use serde_json::json;
 
+use super::{Tenancy, control_plane};
 use crate::model::{Answer, Code, Declared, Labels, Object, Quoted, Reference, Target, TargetId, base_url};
-use crate::policy::{Checked, Evaluator, Failure, Freshness, Tenancy, Verdict};
+use crate::policy::{Checked, Facts, Failure, Freshness, Verdict};
 
-impl<'a> Evaluator<'a> {
-    /// A check that passes may still have a warning, which is the verdict that comes with the tenancy.
-    pub async fn check_tenant(self, object: &Object, declared: &Declared) -> Checked<(Tenancy<'a>, Verdict)> {
-        let (tenancy, surely) = self.check_tenant_offline(object, declared).await?;
-        let unknown_url = self.check_control_plane(object, &tenancy.deployment).await?;
-        if surely
-            || tenancy.covers(declared.target_type, &self.coder.scope(&tenancy.deployment, declared).await?)
-        {
-            return Ok((tenancy, Verdict::warning(unknown_url.map(|finding| finding.text))));
-        }
-        Err(outside_tenant(object, declared, &tenancy))
+/// A check that passes may still have a warning, which is the verdict that comes with the tenancy.
+pub async fn check_tenant<'a>(
+    facts: Facts<'a>,
+    object: &Object,
+    declared: &Declared,
+) -> Checked<(Tenancy<'a>, Verdict)> {
+    let (tenancy, surely) = check_tenant_offline(facts, object, declared).await?;
+    let unknown_url = control_plane::check_control_plane(facts, object, &tenancy.deployment).await?;
+    if surely
+        || tenancy.covers(declared.target_type, &facts.coder.scope(&tenancy.deployment, declared).await?)
+    {
+        return Ok((tenancy, Verdict::warning(unknown_url.map(|finding| finding.text))));
     }
+    Err(outside_tenant(object, declared, &tenancy))
+}
 
-    /// As much of the check as the configuration decides, and whether that was all of it.
-    pub async fn check_tenant_offline(
-        self,
-        object: &Object,
-        declared: &Declared,
-    ) -> Checked<(Tenancy<'a>, bool)> {
-        let Some(tenancy) = self.tenancy(object, Freshness::Fresh).await? else {
-            return Err(self.no_tenancy(object, &*self.labels(&object.namespace, Freshness::Fresh).await?));
-        };
-        if declared.target_type.has_owner() && declared.owner.is_none() {
-            let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
-                        used; write a username or a UUID";
-            return Err(Code::Tenant.because(text).into());
-        }
-        match tenancy.covers_declared(declared) {
-            Some(false) => Err(outside_tenant(object, declared, &tenancy)),
-            covered => Ok((tenancy, covered.is_some())),
-        }
+/// As much of the check as the configuration decides, and whether that was all of it.
+pub async fn check_tenant_offline<'a>(
+    facts: Facts<'a>,
+    object: &Object,
+    declared: &Declared,
+) -> Checked<(Tenancy<'a>, bool)> {
+    let Some(tenancy) = super::tenancy(facts, object, Freshness::Fresh).await? else {
+        return Err(no_tenancy(
+            facts,
+            object,
+            &*super::labels(facts, &object.namespace, Freshness::Fresh).await?,
+        ));
+    };
+    if declared.target_type.has_owner() && declared.owner.is_none() {
+        let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
+                    used; write a username or a UUID";
+        return Err(Code::Tenant.because(text).into());
     }
+    match tenancy.covers_declared(declared) {
+        Some(false) => Err(outside_tenant(object, declared, &tenancy)),
+        covered => Ok((tenancy, covered.is_some())),
+    }
+}
 
-    fn no_tenancy(self, object: &Object, labels: &Labels) -> Failure {
-        let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
-        let text = if self.config.tenants_of(&object.namespace, labels).next().is_none() {
-            let label = if self.config.reads_labels_of(&object.namespace) {
-                "give it a tenant's label, or "
-            } else {
-                ""
-            };
-            format!(
-                "no tenant entry covers namespace {namespace}; ask an administrator to {label}add one under `tenants`"
-            )
-        } else if self.config.tenants_of(&object.namespace, labels).all(|tenant| tenant.deployment.is_none())
-        {
-            let kind = &object.kind;
-            match (&kind.url, &kind.control_plane) {
-                (Some(_), _) => format!(
-                    "{} leads to no control plane that this namespace may use, and the webhook calls no address that an \
-                     object names. Correct the URL, or {}",
-                    Quoted(&identity.url),
-                    self.values_that_cover(object, &identity.url, "")
-                ),
-                (None, Some(field)) => format!(
-                    "{field} is {}, which is no control plane that this namespace may use; correct it, or ask an \
-                     administrator to change `tenants`",
-                    Quoted(&identity.control_plane)
-                ),
-                (None, None) => format!(
-                    "a {} names no control plane, so its Coder is unknown; {}",
-                    kind.name,
-                    self.values_that_cover(object, "", "")
-                ),
-            }
+fn no_tenancy(facts: Facts<'_>, object: &Object, labels: &Labels) -> Failure {
+    let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
+    let text = if facts.config.tenants_of(&object.namespace, labels).next().is_none() {
+        let label = if facts.config.reads_labels_of(&object.namespace) {
+            "give it a tenant's label, or "
         } else {
-            let place = match object.kind.url {
-                Some(_) => format!("the URL {}", Quoted(&identity.url)),
-                None => format!("the control plane {}", Quoted(&identity.control_plane)),
-            };
-            format!(
-                "the tenant entries of namespace {namespace} do not name exactly one deployment for {place}; \
-                 correct it, or ask an administrator to change `tenants`"
-            )
+            ""
         };
-        Code::Tenant.because(text).into()
-    }
-
-    /// The end of a sentence, with the chart values that put the object into a configured deployment at `url`.
-    pub fn values_that_cover(self, object: &Object, url: &str, control_plane: &str) -> String {
-        let (name, url) =
-            (&object.namespace, base_url(url).map_or("https://coder.example.com/".into(), String::from));
-        let mut entry = json!({ "namespaces": [name], "deployment": name });
-        match object.declared().and_then(|declared| declared.organization) {
-            Some(organization) => entry["organizations"] = json!([organization.text()]),
-            None => entry["deploymentWide"] = true.into(),
-        }
-        // The empty name selects the objects that name no control plane, so that the others keep their own.
-        entry["controlPlane"] = control_plane.into();
-        // Setting `tenants` ends the default entry, which the other namespaces still need.
-        let default =
-            self.config.has_default_tenants.then(|| json!({ "namespaces": ["*"], "deploymentWide": true }));
-        let config = json!({ "deployments": { name: { "url": url } }, "tenants": Vec::from_iter(once(entry).chain(default)) });
-        let values =
-            json!({ "config": config, "tokens": { name: { "secretName": format!("{name}-token") } } });
         format!(
-            "ask an administrator to put a Coder token into a Secret, and to add this to the chart's values: {values}"
+            "no tenant entry covers namespace {namespace}; ask an administrator to {label}add one under `tenants`"
         )
-    }
+    } else if facts.config.tenants_of(&object.namespace, labels).all(|tenant| tenant.deployment.is_none()) {
+        let kind = &object.kind;
+        match (&kind.url, &kind.control_plane) {
+            (Some(_), _) => format!(
+                "{} leads to no control plane that this namespace may use, and the webhook calls no address that an \
+                 object names. Correct the URL, or {}",
+                Quoted(&identity.url),
+                values_that_cover(facts, object, &identity.url, "")
+            ),
+            (None, Some(field)) => format!(
+                "{field} is {}, which is no control plane that this namespace may use; correct it, or ask an \
+                 administrator to change `tenants`",
+                Quoted(&identity.control_plane)
+            ),
+            (None, None) => format!(
+                "a {} names no control plane, so its Coder is unknown; {}",
+                kind.name,
+                values_that_cover(facts, object, "", "")
+            ),
+        }
+    } else {
+        let place = match object.kind.url {
+            Some(_) => format!("the URL {}", Quoted(&identity.url)),
+            None => format!("the control plane {}", Quoted(&identity.control_plane)),
+        };
+        format!(
+            "the tenant entries of namespace {namespace} do not name exactly one deployment for {place}; \
+             correct it, or ask an administrator to change `tenants`"
+        )
+    };
+    Code::Tenant.because(text).into()
+}
 
-    /// The live target with this ID, which may be another tenant's.
-    pub async fn find(
-        self,
-        tenancy: &Tenancy<'_>,
-        declared: &Declared,
-        id: TargetId,
-    ) -> Answer<Option<Target>> {
-        let organizations: Vec<Reference> =
-            declared.organization.iter().chain(tenancy.organizations()).cloned().collect();
-        let target =
-            self.coder.target_by_id(&tenancy.deployment, declared.target_type, id, &organizations).await?;
-        Ok(target.filter(|target| !target.deleting))
+/// The end of a sentence, with the chart values that put the object into a configured deployment at `url`.
+pub fn values_that_cover(facts: Facts<'_>, object: &Object, url: &str, control_plane: &str) -> String {
+    let (name, url) =
+        (&object.namespace, base_url(url).map_or("https://coder.example.com/".into(), String::from));
+    let mut entry = json!({ "namespaces": [name], "deployment": name });
+    match object.declared().and_then(|declared| declared.organization) {
+        Some(organization) => entry["organizations"] = json!([organization.text()]),
+        None => entry["deploymentWide"] = true.into(),
     }
+    // The empty name selects the objects that name no control plane, so that the others keep their own.
+    entry["controlPlane"] = control_plane.into();
+    // Setting `tenants` ends the default entry, which the other namespaces still need.
+    let default =
+        facts.config.has_default_tenants.then(|| json!({ "namespaces": ["*"], "deploymentWide": true }));
+    let config = json!({ "deployments": { name: { "url": url } }, "tenants": Vec::from_iter(once(entry).chain(default)) });
+    let values = json!({ "config": config, "tokens": { name: { "secretName": format!("{name}-token") } } });
+    format!(
+        "ask an administrator to put a Coder token into a Secret, and to add this to the chart's values: {values}"
+    )
+}
+
+/// The live target with this ID, which may be another tenant's.
+pub async fn find(
+    facts: Facts<'_>,
+    tenancy: &Tenancy<'_>,
+    declared: &Declared,
+    id: TargetId,
+) -> Answer<Option<Target>> {
+    let organizations: Vec<Reference> =
+        declared.organization.iter().chain(tenancy.organizations()).cloned().collect();
+    let target =
+        facts.coder.target_by_id(&tenancy.deployment, declared.target_type, id, &organizations).await?;
+    Ok(target.filter(|target| !target.deleting))
 }
 
 fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> Failure {

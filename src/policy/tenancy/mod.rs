@@ -1,17 +1,24 @@
 //! Which tenant entries apply to an object, and which Coder objects they cover.
 
-pub mod check;
-pub mod control_plane;
+mod check;
+mod control_plane;
 mod verification;
 
 use std::sync::Arc;
+
+pub use check::{check_tenant, check_tenant_offline, find};
+pub use control_plane::{
+    UNLESS_ALLOWED, check_control_plane, control_plane, guard_access_fields, warn_if_retain_is_not_allowed,
+    why_no_token, with_actual_honors,
+};
+pub use verification::{verify, with_deployment_id};
 
 use crate::config::{Config, Tenant};
 use crate::model::{
     Answer, ControlPlane, Declared, Labels, Object, Ownership, Principal, Reference, Scope, TargetType,
     base_url, is_dns_label,
 };
-use crate::policy::{Evaluator, Freshness};
+use crate::policy::{Facts, Freshness};
 
 /// The entries that apply to one object. They all stand for the same deployment.
 pub struct Tenancy<'a> {
@@ -20,90 +27,90 @@ pub struct Tenancy<'a> {
     entries: Vec<&'a Tenant>,
 }
 
-impl<'a> Evaluator<'a> {
-    /// The Namespace is read only if a tenant entry depends on its labels.
-    pub async fn labels(self, namespace: &str, freshness: Freshness) -> Answer<Arc<Labels>> {
-        match !namespace.is_empty() && self.config.reads_labels_of(namespace) {
-            true => self.cluster.labels(namespace, freshness).await,
-            false => Ok(Arc::default()),
-        }
+/// The Namespace is read only if a tenant entry depends on its labels.
+pub async fn labels(facts: Facts<'_>, namespace: &str, freshness: Freshness) -> Answer<Arc<Labels>> {
+    match !namespace.is_empty() && facts.config.reads_labels_of(namespace) {
+        true => facts.cluster.labels(namespace, freshness).await,
+        false => Ok(Arc::default()),
     }
+}
 
-    pub async fn tenancy(self, object: &Object, freshness: Freshness) -> Answer<Option<Tenancy<'a>>> {
-        let labels = self.labels(&object.namespace, freshness).await?;
-        let tenancy = Tenancy::of(self.config, object, &labels);
-        if tenancy.is_some() || object.identity.url.is_empty() {
-            return Ok(tenancy);
-        }
-        let mut entries = self.config.tenants_of(&object.namespace, &labels);
-        if entries.all(|entry| entry.deployment.is_some() && entry.control_plane.is_none()) {
-            return Ok(None);
-        }
-        let name = self.control_plane_at(&object.namespace, &object.identity.url).await?;
-        Ok(name.and_then(|name| Tenancy::under(self.config, object, &labels, &name)))
+pub async fn tenancy<'a>(
+    facts: Facts<'a>,
+    object: &Object,
+    freshness: Freshness,
+) -> Answer<Option<Tenancy<'a>>> {
+    let labels = labels(facts, &object.namespace, freshness).await?;
+    let tenancy = Tenancy::of(facts.config, object, &labels);
+    if tenancy.is_some() || object.identity.url.is_empty() {
+        return Ok(tenancy);
     }
-
-    /// Whether the object names its Coder by a URL, in a namespace that may use a control plane and has none yet.
-    pub async fn awaits_control_plane(self, object: &Object) -> bool {
-        let labels = self.labels(&object.namespace, Freshness::Cached).await.unwrap_or_default();
-        !object.identity.url.is_empty()
-            && self.config.tenants_of(&object.namespace, &labels).any(|entry| entry.deployment.is_none())
-            && self.cluster.control_planes_in(&object.namespace).await.is_ok_and(|all| all.is_empty())
+    let mut entries = facts.config.tenants_of(&object.namespace, &labels);
+    if entries.all(|entry| entry.deployment.is_some() && entry.control_plane.is_none()) {
+        return Ok(None);
     }
+    let name = control_plane_at(facts, &object.namespace, &object.identity.url).await?;
+    Ok(name.and_then(|name| Tenancy::under(facts.config, object, &labels, &name)))
+}
 
-    /// The name of the control plane in a namespace to which a URL leads. The URL itself is never called.
-    async fn control_plane_at(self, namespace: &str, url: &str) -> Answer<Option<String>> {
-        let all = self.cluster.control_planes_in(namespace).await?;
-        if let Some(((_, name), _)) =
-            all.iter().find(|((_, name), plane)| plane.is_at((namespace, name), url))
-        {
-            return Ok(Some(name.clone()));
+/// Whether the object names its Coder by a URL, in a namespace that may use a control plane and has none yet.
+pub async fn awaits_control_plane(facts: Facts<'_>, object: &Object) -> bool {
+    let labels = labels(facts, &object.namespace, Freshness::Cached).await.unwrap_or_default();
+    !object.identity.url.is_empty()
+        && facts.config.tenants_of(&object.namespace, &labels).any(|entry| entry.deployment.is_none())
+        && facts.cluster.control_planes_in(&object.namespace).await.is_ok_and(|all| all.is_empty())
+}
+
+/// The name of the control plane in a namespace to which a URL leads. The URL itself is never called.
+async fn control_plane_at(facts: Facts<'_>, namespace: &str, url: &str) -> Answer<Option<String>> {
+    let all = facts.cluster.control_planes_in(namespace).await?;
+    if let Some(((_, name), _)) = all.iter().find(|((_, name), plane)| plane.is_at((namespace, name), url)) {
+        return Ok(Some(name.clone()));
+    }
+    // The access URL may come from a Secret or a ConfigMap, and then only Coder knows it.
+    let mut outcome = Ok(None);
+    for ((_, name), plane) in &all {
+        if plane.access_url.is_some() || control_plane::why_no_token(facts, namespace, plane).is_some() {
+            continue;
         }
-        // The access URL may come from a Secret or a ConfigMap, and then only Coder knows it.
-        let mut outcome = Ok(None);
-        for ((_, name), plane) in &all {
-            if plane.access_url.is_some() || self.why_no_token(namespace, plane).is_some() {
-                continue;
+        match facts.coder.build_info(&ControlPlane::deployment(namespace, name)).await {
+            Ok(info) if base_url(&info.access_url).is_ok_and(|own| base_url(url) == Ok(own)) => {
+                return Ok(Some(name.clone()));
             }
-            match self.coder.build_info(&ControlPlane::deployment(namespace, name)).await {
-                Ok(info) if base_url(&info.access_url).is_ok_and(|own| base_url(url) == Ok(own)) => {
-                    return Ok(Some(name.clone()));
-                }
-                Ok(_) => {}
-                Err(cause) => outcome = Err(cause),
-            }
+            Ok(_) => {}
+            Err(cause) => outcome = Err(cause),
         }
-        outcome
     }
+    outcome
+}
 
-    /// The deployment in which an object's target keys count.
-    pub async fn deployment(self, object: &Object, freshness: Freshness) -> Answer<Option<String>> {
-        Ok(self.tenancy(object, freshness).await?.map(|tenancy| tenancy.deployment))
+/// The deployment in which an object's target keys count.
+pub async fn deployment(facts: Facts<'_>, object: &Object, freshness: Freshness) -> Answer<Option<String>> {
+    Ok(tenancy(facts, object, freshness).await?.map(|tenancy| tenancy.deployment))
+}
+
+/// The CoderOwnership of the object's target, read fresh. If the object's deployment has none for its ID, one that
+/// names the object will do: it may have been written under other tenant entries, or for a kind that records no ID.
+pub async fn ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Ownership>> {
+    if object.kind.target_type.is_none() {
+        return Ok(None);
     }
-
-    /// The CoderOwnership of the object's target, read fresh. If the object's deployment has none for its ID, one that
-    /// names the object will do: it may have been written under other tenant entries, or for a kind that records no ID.
-    pub async fn ownership(self, object: &Object) -> Answer<Option<Ownership>> {
-        if object.kind.target_type.is_none() {
-            return Ok(None);
-        }
-        let tenancy = self.tenancy(object, Freshness::Fresh).await;
-        let known = tenancy.as_ref().ok().and_then(Option::as_ref);
-        if let Some(name) = known.and_then(|tenancy| tenancy.ownership_name(object))
-            && let Some(ownership) = self.cluster.ownership(&name).await?
-        {
+    let tenancy = tenancy(facts, object, Freshness::Fresh).await;
+    let known = tenancy.as_ref().ok().and_then(Option::as_ref);
+    if let Some(name) = known.and_then(|tenancy| tenancy.ownership_name(object))
+        && let Some(ownership) = facts.cluster.ownership(&name).await?
+    {
+        return Ok(Some(ownership));
+    }
+    let mut own = facts.cluster.ownerships_of(object).await?;
+    own.retain(|it| object.id() == Some(it.spec.target.id) || it.is_bound_to(object));
+    own.sort_by_key(|it| known.is_none_or(|tenancy| tenancy.deployment != it.spec.target.deployment));
+    for cached in own {
+        if let Some(ownership) = facts.cluster.ownership(&cached.name()).await? {
             return Ok(Some(ownership));
         }
-        let mut own = self.cluster.ownerships_of(object).await?;
-        own.retain(|it| object.id() == Some(it.spec.target.id) || it.is_bound_to(object));
-        own.sort_by_key(|it| known.is_none_or(|tenancy| tenancy.deployment != it.spec.target.deployment));
-        for cached in own {
-            if let Some(ownership) = self.cluster.ownership(&cached.name()).await? {
-                return Ok(Some(ownership));
-            }
-        }
-        tenancy.map(|_| None)
     }
+    tenancy.map(|_| None)
 }
 
 impl<'a> Tenancy<'a> {

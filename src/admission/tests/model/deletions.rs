@@ -1,6 +1,8 @@
 //! Deletions as the API server, the garbage collector and the webhook's replicas carry them out, and the clock.
 
 use futures::FutureExt;
+use std::sync::Arc;
+
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -9,7 +11,8 @@ use super::super::sim::has_finalizers;
 use super::super::*;
 use super::Model;
 use super::stage::WEBHOOK;
-use crate::policy::steps::{Occasion, Step};
+use crate::model::Key;
+use crate::policy::steps::{self, Occasion, Step};
 
 const FOREGROUND: &str = "foregroundDeletion";
 /// A paused reconcile goes on after this long at the latest. The grace promises nothing beyond it.
@@ -71,7 +74,7 @@ impl Model<'_> {
             self.stage.refresh();
             let sim = &mut self.stage.sim;
             let Some(object) = sim.object(name).cloned() else { return true };
-            let (step, now) = (sim.evaluator().next_step(&object, &sim.stored[name], occasion), sim.now);
+            let (step, now) = (steps::next_step(sim.facts(), &object, &sim.stored[name], occasion), sim.now);
             let Ok(step) = step.now_or_never().unwrap() else { return false };
             let mut take = |step: &Step| {
                 if let Step::Raise(source) = step {
@@ -172,7 +175,10 @@ impl Model<'_> {
         for object in self.stage.sim.stored.clone().values() {
             self.admitted(Some(object), object, &outcome.warnings);
         }
-        self.stage.sim.cluster.namespaces.entry("team-a".into()).or_default().terminating = true;
+        let stored = self.stage.sim.cluster.namespaces.entry("team-a".into()).or_default();
+        stored.terminating = true;
+        Arc::make_mut(&mut stored.annotations)
+            .set(Key::AllowLoss, annotations.first().map(|(_, reason)| *reason));
         self.work_in_background();
         self.pass_time(5);
         // No reconcile stays paused for that long.

@@ -13,7 +13,7 @@ use super::recreation::Recreation;
 use crate::config::{Config, Mode};
 use crate::model::deployers::{Directive, Meaning};
 use crate::model::{Object, Quoted, first_few};
-use crate::policy::{Evaluator, InMemoryCluster, Verdict};
+use crate::policy::{Facts, InMemoryCluster, Verdict};
 
 struct Simulation<'a> {
     config: &'a Config,
@@ -59,8 +59,8 @@ pub async fn plan(config: &Config, base: &Manifests, head: &Manifests, syncs: bo
 }
 
 impl Simulation<'_> {
-    fn evaluator(&self, mode: Mode) -> Evaluator<'_> {
-        Evaluator { mode, ..Evaluator::without_coder(self.config, &self.cluster) }
+    fn facts(&self, mode: Mode) -> Facts<'_> {
+        Facts { mode, ..Facts::without_coder(self.config, &self.cluster) }
     }
 
     fn mode_in(&self, namespace: &str) -> Mode {

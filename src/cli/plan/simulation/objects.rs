@@ -11,12 +11,11 @@ use crate::cli::plan::declaration::Id;
 use crate::cli::plan::manifests::Manifests;
 use crate::cli::sources::{CRD, NAMESPACE};
 use crate::model::{Applied, Cascade, Code, Finalizer, Key, Object, Ownership, TargetId};
-use crate::policy::{Effect, Freshness, Replacement, Verdict};
+use crate::policy::{Effect, Freshness, Replacement, Verdict, deletion, precedence, tenancy, validate};
 
 impl<'a> Simulation<'a> {
     pub(super) async fn assume_stored(&mut self, mut object: Object) {
-        self.evaluator(self.mode_in(&object.namespace))
-            .mutate(None, &object, Applied::default())
+        precedence::mutate(self.facts(self.mode_in(&object.namespace)), None, &object, Applied::default())
             .await
             .apply(&mut object);
         if !object.is_detached() && object.kind.finalizer.is_some() {
@@ -31,7 +30,7 @@ impl<'a> Simulation<'a> {
         if object.observes()
             && !object.annotations.has(Key::Adopt)
             && let Ok(Some(deployment)) =
-                self.evaluator(self.config.mode).deployment(&object, Freshness::Cached).await
+                tenancy::deployment(self.facts(self.config.mode), &object, Freshness::Cached).await
         {
             let ownership = Ownership::recorded(&object, &deployment, "", Timestamp::now());
             self.cluster.ownerships.extend(ownership.map(|it| (it.name(), it)));
@@ -95,7 +94,7 @@ impl<'a> Simulation<'a> {
             let deletion = self.deletion(&old).await;
             change = recreation
                 .row(
-                    self.evaluator(self.mode_in(&old.namespace)),
+                    self.facts(self.mode_in(&old.namespace)),
                     (&old, stored.as_ref().unwrap_or(&old)),
                     change,
                     deletion,
@@ -156,7 +155,7 @@ impl<'a> Simulation<'a> {
             new.recorded_secret.clone_from(&old.recorded_secret);
         }
         let (old, mode) = (old.as_deref(), self.mode_in(&new.namespace));
-        let mut verdict = self.evaluator(mode).predict_write(old, &mut new, manifest).await;
+        let mut verdict = validate::predict_write(self.facts(mode), old, &mut new, manifest).await;
         // `adopt` is added to a manifest whose create was refused, or whose object has lost its credential.
         if applied.is_some_and(|it| it.annotations.adopt() != new.annotations.adopt())
             && new.annotations.has(Key::Adopt)
@@ -174,7 +173,7 @@ impl<'a> Simulation<'a> {
 
     async fn deletion(&mut self, object: &Object) -> Change {
         let mode = self.mode_in(&object.namespace);
-        let verdict = self.evaluator(mode).predict_delete(object, Cascade::Background).await;
+        let verdict = deletion::predict_delete(self.facts(mode), object, Cascade::Background).await;
         self.concluded(
             Change::new(verdict.effect.as_ref().unwrap_or(&Effect::None), None, object),
             verdict,

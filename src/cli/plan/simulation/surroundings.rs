@@ -9,7 +9,7 @@ use crate::cli::sources::{CRD, NAMESPACE};
 use crate::config::Mode;
 use crate::model::aggregated::Served;
 use crate::model::{ControlPlane, Requester};
-use crate::policy::{Effect, InMemoryCluster, Verdict};
+use crate::policy::{Effect, InMemoryCluster, Verdict, deletion, keeping, precedence};
 
 /// The cluster before the apply, without its governed objects.
 pub fn cluster(base: &Manifests, head: &Manifests) -> InMemoryCluster {
@@ -31,7 +31,8 @@ impl Simulation<'_> {
             if old != Some(new) {
                 let mode = self.config.mode_of_namespace_write(name, old, new);
                 let verdict =
-                    self.evaluator(mode).validate_namespace(name, old, new, &Requester::default()).await;
+                    precedence::validate_namespace(self.facts(mode), name, old, new, &Requester::default())
+                        .await;
                 if self.add_if_noteworthy(id, verdict, mode) {
                     self.cluster.namespaces.insert(name.clone(), new.clone());
                 }
@@ -54,10 +55,13 @@ impl Simulation<'_> {
             };
             if new.as_ref() != Some(&old) {
                 let mode = self.mode_in(&id.namespace);
-                let verdict = self
-                    .evaluator(mode)
-                    .validate_control_plane((&id.namespace, &id.name), Some(&old), new.as_ref())
-                    .await;
+                let verdict = keeping::validate_control_plane(
+                    self.facts(mode),
+                    (&id.namespace, &id.name),
+                    Some(&old),
+                    new.as_ref(),
+                )
+                .await;
                 self.add_if_noteworthy(id, verdict, mode);
             }
         }
@@ -71,10 +75,12 @@ impl Simulation<'_> {
             }
             let mode = if id.kind == CRD { self.config.strictest_mode() } else { self.mode_in(&id.name) };
             let mut verdict = match self.config.kinds.iter().find(|it| it.resource == id.name) {
-                Some(governed) if id.kind == CRD => self.evaluator(mode).validate_crd_delete(governed).await,
+                Some(governed) if id.kind == CRD => {
+                    deletion::validate_crd_delete(self.facts(mode), governed).await
+                }
                 _ => {
                     let stored = self.cluster.namespaces.get(&id.name).cloned().unwrap_or_default();
-                    self.evaluator(mode).validate_namespace_delete(&id.name, &stored).await
+                    deletion::validate_namespace_delete(self.facts(mode), &id.name, &stored).await
                 }
             };
             if !verdict.findings.is_empty() || !verdict.warnings.is_empty() {

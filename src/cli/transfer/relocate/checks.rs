@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use super::{Journal, Move};
 use crate::cli::transfer::finding;
 use crate::model::{Code, Object};
-use crate::policy::{Access, Evaluator, Freshness};
+use crate::policy::{Access, Facts, Freshness, tenancy};
 
 impl Move<'_> {
     /// Refuses, before anything is changed, a move that could not be finished or that would lose something.
@@ -23,7 +23,8 @@ impl Move<'_> {
             self.to
         );
         // Whether the destination's Coder has the target is for the webhook to say, in the rehearsal.
-        let deployment = Evaluator::without_coder(config, &live).deployment(object, Freshness::Fresh).await;
+        let deployment =
+            tenancy::deployment(Facts::without_coder(config, &live), object, Freshness::Fresh).await;
         ensure!(
             deployment != Ok(None),
             "no tenant entry or control plane covers it in namespace {}, so the copy could not adopt its target",

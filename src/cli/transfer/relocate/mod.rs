@@ -21,8 +21,9 @@ use crate::cli::{Out, Outcome};
 use crate::cluster::{MAX_STEPS, WriteOutcome, is_name};
 use crate::model::deployers::{DEPLOYERS, HELM_NAMESPACE, HELM_RELEASE};
 use crate::model::{Answer, Key, MARKS, Object, Ownership, Quoted, Unavailable};
+use crate::policy::annotations::is_secret_out_of_reach;
 use crate::policy::steps::{Occasion, Step};
-use crate::policy::{ClusterFacts, Evaluator, is_secret_out_of_reach, resumption};
+use crate::policy::{ClusterFacts, Facts, keeping};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("destination").required(true).multiple(true))]
@@ -121,13 +122,13 @@ impl Move<'_> {
         if let Some(field) = kind.target_name.iter().find(|it| it.is_under("spec"))
             && Dump::new(kind, json.clone(), "")?.object.identity.name != source.object.identity.name
         {
-            resumption::set(&mut json, field, &*source.object.identity.name);
+            keeping::set(&mut json, field, &*source.object.identity.name);
         }
         if let Some(secret) = source.secret_name().filter(|_| self.to.name != self.from.name) {
             let field = kind.secret_name_field.as_ref().with_context(|| {
                 format!("its Secret's name may follow its own; have kinds.{}.secretNameField set in the configuration", kind.resource)
             })?;
-            resumption::set(&mut json, field, secret);
+            keeping::set(&mut json, field, secret);
         }
         let owners = if self.to.namespace == self.from.namespace {
             json["metadata"]["ownerReferences"].clone()
@@ -237,7 +238,7 @@ impl Move<'_> {
     async fn give_grace(&self, source: &Object) -> anyhow::Result<()> {
         let Transfer { cluster, config } = self.transfer;
         let live = cluster.live();
-        Ok(live.take_all_steps(Evaluator::without_coder(config, &live), source, Occasion::Move).await?)
+        Ok(live.take_all_steps(Facts::without_coder(config, &live), source, Occasion::Move).await?)
     }
 
     async fn delete_source(&self, source: &Object, journal: &Journal) -> anyhow::Result<()> {

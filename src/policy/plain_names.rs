@@ -2,8 +2,8 @@
 //! `../../acme/provisionerkeys/ci` would make its controller delete the key `ci`, and a proxy that is named
 //! after another's UUID would get that proxy's token.
 
+use super::{Verdict, Write};
 use crate::model::{Code, Finding, Mirror, Object, Quoted, TargetType};
-use crate::policy::{Verdict, Write};
 
 fn is_safe_in_url(text: &str) -> bool {
     !matches!(text, "." | "..")

@@ -12,11 +12,11 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::{Facts, Freshness, adoption, deletion, keeping, precedence};
 use crate::model::{
     AUTO_DETACHED, Answer, AutoDetach, Control, DETACHED_AT, Finalizer, HELD, Key, LINGER_FINALIZER, MARKS,
     Object, OwnerRef, Ownership, RECORD_REMOVED, RESUMING, Retention, Secret, Source, Wait,
 };
-use crate::policy::{Evaluator, Freshness};
 
 /// The grace: how long a controller gets to finish a reconcile that began before the detach. Until then the object and
 /// its Secret have to stay, and the cleanup record may be written back.
@@ -38,7 +38,7 @@ pub enum Occasion {
     Move,
 }
 
-/// What [`next_step`] knows beside the object itself.
+/// What [`choose`] knows beside the object itself.
 #[derive(Default)]
 pub struct Surroundings {
     /// A cleanup record would have the target deleted although the object means to keep it.
@@ -107,49 +107,53 @@ pub fn gets_grace(object: &Object) -> bool {
         }
 }
 
-impl Evaluator<'_> {
-    /// Reads the object's surroundings, and asks [`next_step`]. `stored` is the JSON of `object`.
-    pub async fn next_step(self, object: &Object, stored: &Value, occasion: Occasion) -> Answer<Step> {
-        let may_be_due = match occasion {
-            Occasion::Delete => true,
-            Occasion::Stored { .. } => self.due_retain(object, Freshness::Cached).await.is_some(),
-            Occasion::Move => false,
-        };
-        if may_be_due && let Some(source) = self.due_retain(object, Freshness::Fresh).await {
-            return Ok(Step::Raise(source));
-        }
-        let mut around =
-            Surroundings { has_record: self.has_record_to_remove(object).await?, ..Default::default() };
-        let is_leaving = occasion == Occasion::Delete;
-        let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
-        let is_keeping = match is_leaving {
-            // Nothing in a terminating Namespace can be kept or come back.
-            true => {
-                object.retains()
-                    && object.control() != Control::Held
-                    && !self.cluster.is_terminating(&object.namespace)
-            }
-            false => is_at_rest && object.manages(),
-        };
-        if is_at_rest && object.resumes.is_some() && !object.terminating {
-            around.due = Some(self.next_step_of_comeback(object, stored).await?);
-        } else if is_at_rest && object.is_waiting() && !object.terminating {
-            around.due = Some(self.next_step_of_wait(object).await?);
-        } else if is_keeping
-            && !object.terminating
-            && self
-                .can_keep(object)
-                .await
-                .or_else(|cause| object.annotations.consent().map(|_| false).ok_or(cause))?
-        {
-            let keeping = self.keeping(object, is_leaving.then_some(stored)).await?;
-            (around.due, around.secret) = (keeping.next_step(object), keeping.secret_fate(object));
-        }
-        Ok(next_step(object, occasion, around, self.now))
+/// Reads the object's surroundings, and asks [`choose`]. `stored` is the JSON of `object`.
+pub async fn next_step(
+    facts: Facts<'_>,
+    object: &Object,
+    stored: &Value,
+    occasion: Occasion,
+) -> Answer<Step> {
+    let may_be_due = match occasion {
+        Occasion::Delete => true,
+        Occasion::Stored { .. } => precedence::due_retain(facts, object, Freshness::Cached).await.is_some(),
+        Occasion::Move => false,
+    };
+    if may_be_due && let Some(source) = precedence::due_retain(facts, object, Freshness::Fresh).await {
+        return Ok(Step::Raise(source));
     }
+    let mut around = Surroundings {
+        has_record: deletion::has_record_to_remove(facts, object).await?,
+        ..Default::default()
+    };
+    let is_leaving = occasion == Occasion::Delete;
+    let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
+    let is_keeping = match is_leaving {
+        // Nothing in a terminating Namespace can be kept or come back.
+        true => {
+            object.retains()
+                && object.control() != Control::Held
+                && !facts.cluster.is_terminating(&object.namespace)
+        }
+        false => is_at_rest && object.manages(),
+    };
+    if is_at_rest && object.resumes.is_some() && !object.terminating {
+        around.due = Some(keeping::next_step_of_comeback(facts, object, stored).await?);
+    } else if is_at_rest && object.is_waiting() && !object.terminating {
+        around.due = Some(adoption::next_step_of_wait(facts, object).await?);
+    } else if is_keeping
+        && !object.terminating
+        && keeping::can_keep(facts, object)
+            .await
+            .or_else(|cause| object.annotations.consent().map(|_| false).ok_or(cause))?
+    {
+        let keeping = keeping::read_keeping(facts, object, is_leaving.then_some(stored)).await?;
+        (around.due, around.secret) = (keeping.next_step(object), keeping.secret_fate(object));
+    }
+    Ok(choose(object, occasion, around, facts.now))
 }
 
-pub fn next_step(object: &Object, occasion: Occasion, around: Surroundings, now: Timestamp) -> Step {
+pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Timestamp) -> Step {
     if let Some(step) = around.due {
         return step;
     }
