@@ -23,7 +23,7 @@ pub async fn note_deleter(facts: Facts<'_>, live: &Live<'_>, object: &Object, by
 /// server drops our answer, whatever it is, and reviews the DELETE again.
 pub async fn prepare(facts: Facts<'_>, live: &Live<'_>, object: &Object) -> Option<Finding> {
     let cause = live.take_all_steps(facts, object, Occasion::Delete).await.err()?;
-    Some(Finding::from(cause).firm())
+    Some(Finding::from(cause))
 }
 
 /// A Namespace's objects are detached only after its DELETE, which cannot be taken back. So that DELETE is refused if a
@@ -35,5 +35,5 @@ pub async fn try_detaches(live: &Live<'_>, namespace: &str) -> Option<Finding> {
     let tries: Vec<_> = objects.iter().take(SAMPLE).map(|it| live.try_detach(it)).collect();
     let outcomes = join_all(tries).await.into_iter();
     let cause = outcomes.filter_map(Result::err).find(|it| matches!(it, Unavailable::Refused(..)))?;
-    Some(Finding::from(cause).firm())
+    Some(Finding::from(cause))
 }

@@ -21,8 +21,7 @@ use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
 use crate::policy::{
-    ClusterFacts, Effect, Facts, InMemoryCluster, Verdict, Write, deletion, keeping, precedence, tenancy,
-    versions,
+    ClusterFacts, Effect, Facts, InMemoryCluster, Verdict, Write, keeping, precedence, tenancy, validate,
 };
 use crate::review::{self, Hook, Reply, Review, Subject};
 
@@ -122,7 +121,7 @@ pub async fn decide(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) 
 async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
     match &review.subject {
         Subject::Write { new: object, .. } | Subject::Delete(object, _)
-            if review.is_fallback && versions::is_converted(facts, &object.kind).await =>
+            if review.is_fallback && validate::is_converted(facts, &object.kind).await =>
         {
             Verdict::default()
         }
@@ -137,8 +136,7 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         }
         Subject::Delete(object, cascade) => {
             let verdict =
-                versions::validate_delete_in(facts, &review.version, object, *cascade, &review.requester)
-                    .await;
+                validate::delete_in(facts, &review.version, object, *cascade, &review.requester).await;
             let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(facts.mode)) else {
                 return verdict;
             };
@@ -149,7 +147,7 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
             }
         }
         Subject::NamespaceWrite { old, new } => {
-            precedence::validate_namespace(facts, &review.name, old.as_ref(), new, &review.requester).await
+            validate::namespace_write(facts, &review.name, old.as_ref(), new, &review.requester).await
         }
         Subject::Secret(old, new) => {
             keeping::validate_secret(facts, old, new.as_ref(), &review.requester).await
@@ -165,17 +163,17 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
             .await
             {
                 Ok(()) => keeping::validate_control_plane(facts, (namespace, &review.name), old, new).await,
-                refused => Verdict::from(refused).firm(),
+                refused => Verdict::from(refused),
             }
         }
         Subject::NamespaceDelete(namespace) => {
-            let verdict = deletion::validate_namespace_delete(facts, &review.name, namespace).await;
+            let verdict = validate::namespace_delete(facts, &review.name, namespace).await;
             match live.filter(|_| verdict.needs_steps && !verdict.denies(facts.mode)) {
                 Some(live) => verdict.and(deleting::try_detaches(live, &review.name).await),
                 None => verdict,
             }
         }
-        Subject::CrdDelete(kind) => deletion::validate_crd_delete(facts, kind).await,
+        Subject::CrdDelete(kind) => validate::crd_delete(facts, kind).await,
         Subject::Stamp { .. } | Subject::Other => Verdict::default(),
     }
 }
@@ -190,7 +188,7 @@ async fn validate_and_claim(
 ) -> Verdict {
     let mut attempts = 0;
     loop {
-        let mut verdict = versions::validate_in(facts, version, write).await;
+        let mut verdict = validate::write_in(facts, version, write).await;
         let claim = verdict.claim.take().filter(|_| !verdict.denies(facts.mode));
         let (Some(claim), Some(live)) = (claim, live) else { return verdict };
         attempts += 1;

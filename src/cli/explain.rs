@@ -16,7 +16,7 @@ use crate::model::{
 };
 use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::steps::gets_grace;
-use crate::policy::{ClusterFacts, Effect, Facts, Freshness, Verdict, deletion, keeping, tenancy};
+use crate::policy::{ClusterFacts, Effect, Facts, Freshness, Verdict, keeping, tenancy, validate};
 use crate::tls::registrations;
 
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         owner(&object, &ownership),
         on_delete(
             &object,
-            &deletion::predict_delete(facts, &object, Cascade::Background).await,
+            &validate::predict_delete(facts, &object, Cascade::Background).await,
             facts,
             object.retains() && keeping::can_keep(facts, &object).await != Ok(false),
         ),

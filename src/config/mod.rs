@@ -42,7 +42,7 @@ impl Mode {
 
     /// Whether the finding refuses the request. Otherwise it becomes a warning.
     pub fn denies(self, finding: &Finding) -> bool {
-        self == Self::Enforce || finding.is_firm
+        self == Self::Enforce || !finding.is_soft
     }
 }
 

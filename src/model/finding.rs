@@ -55,9 +55,7 @@ impl Code {
     }
 
     pub fn because(self, text: impl Into<String>) -> Finding {
-        // Admitting a write with one of these two codes would lose a Coder object at once.
-        let is_firm = matches!(self, Self::WouldDelete | Self::Detached);
-        Finding { code: self, text: text.into(), place: Place::Object, is_firm }
+        Finding { code: self, text: text.into(), place: Place::Object, is_soft: false }
     }
 
     /// A finding about the value of one of our annotations.
@@ -84,18 +82,14 @@ pub struct Finding {
     pub text: String,
     #[serde(skip)]
     pub place: Place,
-    /// A firm finding refuses the request in warn mode too.
+    /// Warn mode turns a soft finding into a warning. Any other refuses the request in every mode.
     #[serde(skip)]
-    pub is_firm: bool,
+    pub is_soft: bool,
 }
 
 impl Finding {
     pub fn about(self, place: Place) -> Self {
         Self { place, ..self }
-    }
-
-    pub fn firm(self) -> Self {
-        Self { is_firm: true, ..self }
     }
 
     /// Reads back a finding that warn mode has turned into a warning. Kubernetes gives a warning nothing but its text.

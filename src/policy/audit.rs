@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::precedence::{Inheritable, Inheritance, Stamp};
 use super::twins::{self, By};
 use super::{
-    Advice, Facts, Failure, Freshness, adoption, advice, annotations, plain_names, tenancy, versions,
+    Advice, Facts, Failure, Freshness, adoption, advice, annotations, plain_names, tenancy, validate,
 };
 use crate::config::Config;
 use crate::model::{
@@ -95,16 +95,15 @@ pub async fn audit(facts: Facts<'_>, object: &Object) -> Vec<Finding> {
     let advice = advice::advice(facts, object).await;
     let mut findings = annotations::findings(Carrier::Object, &object.annotations, advice);
     findings.extend(annotations::unsupported_observe(object, advice));
-    findings.extend(annotations::unsupported_retain(facts.config, object));
+    findings.extend(annotations::check_retainable(object));
+    findings.extend(annotations::check_secret_in_reach(facts.config, object));
     findings.extend(stuck(object, facts.now));
     findings.extend(plain_names::offenders(object).last().map(plain_names::finding));
-    if let Some(finding) = versions::unsupported_scope(facts, object).await {
+    if let Some(finding) = validate::check_scope(facts, object).await {
         findings.push(finding);
         return findings;
     }
-    if object.annotations.has(Key::Adopt) && object.kind.target_type.is_none() {
-        findings.push(adoption::unsupported(object));
-    }
+    findings.extend(adoption::check_adoptable(object));
 
     let mut inheritance = Inheritance::new(facts, object, Freshness::Cached);
     findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance, advice).await);

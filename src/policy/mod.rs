@@ -1,14 +1,18 @@
 //! The rules. They do no I/O of their own: a rule asks [`ClusterFacts`] or [`CoderFacts`] at the moment that it
 //! needs an answer, so the server, the offline check and the audit all reach the same verdicts.
 //!
-//! ```text
-//! mutate    precedence                                    stamps policies, and never denies
-//! validate  annotations, precedence, status guard         reports every finding in one message
-//!             ─▶ effect ─▶ deletion::guards               refuses an effect that loses a target
-//!             ─▶ adoption                                 asks RBAC and Coder, and ends at the first failure
-//! delete    effect ─▶ deletion::guards or deletion::steps `containers` repeats this for a Namespace or a CRD
-//! retain    keeping                                       keeps Secrets, resumes targets, and asks for consent to a loss
-//! ```
+//! Start at [`validate`], which lists the checks for each sort of request. The mutator is [`precedence::mutate`], and [`steps`]
+//! has the writes that the webhook makes itself. A check is a free function in the folder for its subject. Other modules reach a folder
+//! only through what its `mod.rs` exports.
+//!
+//! | Folder | Subject |
+//! |---|---|
+//! | [`annotations`] | Keys, values and conflicts |
+//! | [`precedence`] | Which policies an object inherits, and a Namespace's locks |
+//! | [`tenancy`] | Which Coder an object's target is in, and whether its namespace may have it |
+//! | [`adoption`] | Taking a name or a target that may be somebody else's |
+//! | [`deletion`] | The guards against destroying a target that is meant to stay |
+//! | [`keeping`] | Keeping a credential, resuming a target, and consent to a loss |
 
 pub mod adoption;
 mod advice;
@@ -28,7 +32,6 @@ pub mod tenancy;
 mod twins;
 pub mod validate;
 mod verdict;
-pub mod versions;
 mod write;
 
 pub use advice::Advice;
@@ -44,7 +47,7 @@ pub use write::Write;
 
 use crate::config::{Config, Mode};
 
-/// Runs the rules. It holds everything that they may consult.
+/// Everything that a rule may consult.
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub config: &'a Config,
@@ -67,10 +70,5 @@ impl<'a> Facts<'a> {
         let labels =
             if reads_labels { self.cluster.labels(namespace, Freshness::Fresh).await.ok() } else { None };
         Self { mode: self.config.mode_in(namespace, labels.as_deref()), ..self }
-    }
-
-    /// Whether the request is refused already, so that the stages which would ask Coder or announce an effect are skipped.
-    fn refuses(self, verdict: &Verdict) -> bool {
-        verdict.denies(self.mode)
     }
 }

@@ -56,7 +56,7 @@ pub fn finding((field, value): (&str, &str)) -> Finding {
             "controllers put it into a URL unescaped; write one without /, \\, ?, #, % or control characters, other than . and .."
         }
     };
-    Code::InvalidValue.because(format!("the {field} {} is not allowed, because {why}", Quoted(value))).firm()
+    Code::InvalidValue.because(format!("the {field} {} is not allowed, because {why}", Quoted(value)))
 }
 
 /// Refuses a value that the write brings, or that it hands to the controller again.

@@ -1,5 +1,4 @@
-//! What the rules conclude about a request. Each stage of the rules returns a verdict of its own, and the verdicts are
-//! added up, so no stage can depend on what another has found.
+//! What the rules conclude about a request. Each check returns a verdict of its own, and the verdicts are added up.
 
 use super::Effect;
 use crate::config::Mode;
@@ -53,16 +52,11 @@ impl Verdict {
         self.findings.iter().any(|finding| finding.code == code)
     }
 
-    /// For a check that nothing else backs up: warn mode refuses the request too, even if the check got no answer.
-    pub fn firm(self) -> Self {
-        Self { findings: self.findings.into_iter().map(Finding::firm).collect(), ..self }
-    }
-
     pub fn and(mut self, other: impl Into<Self>) -> Self {
         let other = other.into();
         for finding in other.findings {
             match self.findings.iter_mut().find(|it| (it.code, &it.text) == (finding.code, &finding.text)) {
-                Some(same) => same.is_firm |= finding.is_firm,
+                Some(same) => same.is_soft &= finding.is_soft,
                 None => self.findings.push(finding),
             }
         }

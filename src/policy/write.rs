@@ -1,7 +1,7 @@
 //! A CREATE or an UPDATE of a governed object, and the questions that rules ask about what it changes.
 
 use super::{Checked, Failure, Verdict};
-use crate::model::{Key, Object, Requester, Unavailable};
+use crate::model::{Finalizer, Key, Object, Requester, Unavailable};
 
 #[derive(Clone, Copy)]
 pub struct Write<'a> {
@@ -29,7 +29,7 @@ impl Write<'_> {
     }
 
     /// Whether it creates an object that the mutator has recognized as one that was deleted.
-    pub fn comes_back(&self) -> bool {
+    pub fn resumes(&self) -> bool {
         self.old.is_none() && self.new.resumes.is_some()
     }
 
@@ -44,6 +44,12 @@ impl Write<'_> {
             }
             outcome => outcome.into(),
         }
+    }
+
+    /// Whether it takes the last finalizer that keeps a terminating object, which then goes without another DELETE.
+    pub fn ends_a_deletion(&self) -> bool {
+        let is_kept = |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Linger);
+        self.new.terminating && !is_kept(self.new) && self.old.is_some_and(is_kept)
     }
 
     pub fn changes_id(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::admission::{Decision, apply_mode, decide};
 use crate::config::Config;
 use crate::model::{Object, Ownership};
 use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Facts, InMemoryCluster, Write, versions};
+use crate::policy::{Facts, InMemoryCluster, Write, validate};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review, Subject};
 
@@ -223,7 +223,7 @@ impl Sim {
                     status_only: false,
                 };
                 let mut verdict =
-                    versions::validate_in(self.facts(), &review.version, write).now_or_never().unwrap();
+                    validate::write_in(self.facts(), &review.version, write).now_or_never().unwrap();
                 let claim = verdict.claim.take();
                 (apply_mode(self.config.mode, &review, verdict), claim)
             }

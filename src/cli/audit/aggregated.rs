@@ -14,7 +14,7 @@ use crate::cluster::crds::LifecycleStatus;
 use crate::cluster::{Cluster, Grant};
 use crate::config::Config;
 use crate::model::aggregated::{self, Served};
-use crate::policy::{ClusterFacts, Facts, InMemoryCluster, deletion};
+use crate::policy::{ClusterFacts, Facts, InMemoryCluster, validate};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,7 +61,7 @@ pub async fn find(
     for (name, served) in &memory.served {
         let namespace = context.namespaces.get(name).cloned().unwrap_or_default();
         let verdict =
-            deletion::guard_served_namespace(Facts::without_coder(config, &memory), name, &namespace).await;
+            validate::guard_served_namespace(Facts::without_coder(config, &memory), name, &namespace).await;
         let of_each_kind = |grants: &Vec<Grant>| {
             aggregated::KINDS.map(|it| (it.name, deleters(grants, name, it.plural))).into()
         };

@@ -29,7 +29,7 @@ use crate::model::{
 };
 use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::tenancy::{self, Tenancy};
-use crate::policy::{ClusterFacts, Facts, Freshness, InMemoryCluster, deletion};
+use crate::policy::{ClusterFacts, Facts, Freshness, InMemoryCluster, validate};
 use crate::reader::RawObject;
 
 #[derive(clap::Args)]
@@ -346,7 +346,7 @@ impl Audit<'_> {
         add_published(self.published.as_ref(), &object, &mut findings);
         report
             .on_delete
-            .count(&deletion::predict_delete(facts, &object, Cascade::Background).await, facts.mode);
+            .count(&validate::predict_delete(facts, &object, Cascade::Background).await, facts.mode);
         if audit::is_tenant_undecided(facts, &object).await {
             report.undecided.push(label(&object));
         }

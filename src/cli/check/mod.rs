@@ -13,7 +13,7 @@ use crate::config::{Config, Mode};
 use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::deployers::Directive;
 use crate::model::{Applied, Object, Place};
-use crate::policy::{Facts, InMemoryCluster, Verdict, annotations, precedence, validate};
+use crate::policy::{Facts, InMemoryCluster, Verdict, precedence, validate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,7 +101,7 @@ impl<'a> Check<'a> {
         } else if let Some(kind) = self.config.kind_by_name(&manifest.group, &manifest.kind) {
             return self.readable(source, manifest.object(kind, default_namespace));
         } else if manifest.has_lifecycle_keys() {
-            self.report_verdict(source, annotations::check_ungoverned(&manifest.group, &manifest.kind));
+            self.report_verdict(source, validate::ungoverned(&manifest.group, &manifest.kind));
         }
         None
     }

@@ -21,7 +21,7 @@ use super::{Out, Outcome};
 use crate::cluster::{Cluster, Installation};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Namespace, count, first_few};
-use crate::policy::{Facts, InMemoryCluster, deletion};
+use crate::policy::{Facts, InMemoryCluster, validate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -182,7 +182,7 @@ impl Doctor {
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
             for object in page {
-                if deletion::predict_unreviewed_delete(facts, &object).await.has(Code::WouldDelete) {
+                if validate::predict_unreviewed_delete(facts, &object).await.has(Code::WouldDelete) {
                     total += 1;
                     named.extend((total <= MAX_NAMED).then(|| label(&object)));
                 }

@@ -11,7 +11,7 @@ use crate::cli::sources::{NAMESPACE, Namespaces, is_at_stake, owners_first};
 use crate::config::Config;
 use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::{Code, ControlPlane, Finding, Namespace, Object, Place};
-use crate::policy::annotations;
+use crate::policy::validate;
 
 #[derive(Default)]
 pub struct Manifests {
@@ -123,7 +123,7 @@ impl Manifests {
                     }
                 }
             } else if manifest.has_lifecycle_keys() && id.kind != ControlPlane::KIND {
-                let verdict = annotations::check_ungoverned(&id.group, &id.kind);
+                let verdict = validate::ungoverned(&id.group, &id.kind);
                 let name = format!("{}/{}", cell(&id.kind), cell(&id.name));
                 let mode = config.mode_in(&id.namespace, None);
                 all.rows.push((id, Change::named(name).with_verdict(verdict, mode)));

@@ -47,15 +47,15 @@ pub async fn check_ambiguous_create(facts: Facts<'_>, write: Write<'_>) -> Check
 }
 
 /// A controller's write of the ID. No outage blocks it, because a lost ID is what creates twice.
-pub async fn record_id(facts: Facts<'_>, write: Write<'_>) -> Verdict {
-    match check_recorded_id(facts, write).await {
+pub async fn check_recorded_id(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+    match ownership_to_record(facts, write).await {
         Ok(ownership) => Verdict::claiming(ownership, false),
         Err(Failure::Denied(finding)) => finding.into(),
         Err(Failure::Unknown(_)) => Verdict::default(),
     }
 }
 
-async fn check_recorded_id(facts: Facts<'_>, write: Write<'_>) -> Checked<Option<Ownership>> {
+async fn ownership_to_record(facts: Facts<'_>, write: Write<'_>) -> Checked<Option<Ownership>> {
     let new = write.new;
     let is_first = write.old.is_none_or(|old| old.recorded_id.is_none());
     if let Some(adopted) = new.annotations.adopt()

@@ -4,15 +4,13 @@ mod attempts;
 mod exclusive;
 mod held;
 mod names;
-mod retained;
 mod status;
 mod waiting;
 
-pub use attempts::{check_ambiguous_create, check_attempt, record_id};
+pub use attempts::{check_ambiguous_create, check_attempt, check_recorded_id};
 pub use exclusive::exclusive;
-pub use names::check_name;
-pub use retained::protect_retained;
-pub use status::{guard_status, has_controller, may_write_status};
+pub use names::{check_name, yield_to_already_exists};
+pub use status::{Writer, check_status, has_controller, may_write_status, writer};
 pub use waiting::{hold_until_checked, keep_holding, next_step_of_wait};
 
 use crate::model::{
@@ -20,14 +18,14 @@ use crate::model::{
 };
 use crate::policy::tenancy::{self, Tenancy};
 use crate::policy::twins::By;
-use crate::policy::{Access, Checked, Facts, Freshness, Verdict, Write};
+use crate::policy::{Access, Advice, Checked, Facts, Failure, Freshness, Verdict, Write};
 
-pub async fn is_adopt_request(facts: Facts<'_>, write: Write<'_>, from_controller: bool) -> Answer<bool> {
+pub async fn is_adopt_request(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Answer<bool> {
     let new = write.new;
     let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
     Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
         || (write.changes_identity() && new.has_pending_adoption())
-        || (!from_controller && (write.records_id() || status::is_restoring(write)))
+        || (writer == Writer::Other && (write.records_id() || status::is_restoring(write)))
         || (write.starts_to_manage() && has_id && !resumes_own_target(facts, write).await?))
 }
 
@@ -41,7 +39,8 @@ async fn resumes_own_target(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> 
         && tenancy::ownership(facts, write.new).await?.is_some_and(|it| it.is_bound_to(old)))
 }
 
-pub async fn adopt(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+/// The five checks of an adoption, which end at the first finding: requester, tenant, exists, identity and exclusive.
+pub async fn check_adoption(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     if write.new.kind.target_type.is_none() {
         return unsupported(write.new).into();
     }
@@ -132,17 +131,17 @@ async fn take_back(facts: Facts<'_>, write: Write<'_>) -> Checked<Verdict> {
 }
 
 /// The edits that undo an adoption's protection need the right to adopt, and nothing more.
-pub async fn check_undoing(facts: Facts<'_>, write: Write<'_>, from_controller: bool) -> Checked {
+pub async fn check_undoing(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Checked {
     let (Some(old), new) = (write.old, write.new) else { return Ok(()) };
     let action = if old.annotations.has(Key::Adopt) && !new.annotations.has(Key::Adopt) {
         "remove coder.com/adopt"
     } else if new.annotations.has(Key::Adopt) && old.annotations.retains() && !new.annotations.retains() {
         "end the \"retain\" of an adopted object"
-    } else if !from_controller && write.changes_id() && new.recorded_id.is_none() {
+    } else if writer == Writer::Other && write.changes_id() && new.recorded_id.is_none() {
         "clear a recorded ID"
-    } else if !from_controller && write.changes_attempt() && new.attempt.is_none() {
+    } else if writer == Writer::Other && write.changes_attempt() && new.attempt.is_none() {
         "clear a create attempt"
-    } else if !from_controller && status::prunes(write) {
+    } else if writer == Writer::Other && status::prunes(write) {
         "remove an entry from a recorded list"
     } else if new.auto_detach.is_some() && old.auto_detach.is_none() {
         "have the webhook undo a detach"
@@ -176,7 +175,11 @@ fn undoes_detach(write: Write<'_>) -> bool {
         && !(write.changes_id() || write.changes_identity() || write.changes(Key::Adopt))
 }
 
-pub fn unsupported(object: &Object) -> Finding {
+pub fn check_adoptable(object: &Object) -> Option<Finding> {
+    (object.annotations.has(Key::Adopt) && object.kind.target_type.is_none()).then(|| unsupported(object))
+}
+
+fn unsupported(object: &Object) -> Finding {
     let kind = &object.kind;
     let text = format!(
         "a {} has no target type, so its adoption cannot be checked; leave it out, or have `type` set for {} in \
@@ -228,4 +231,28 @@ pub fn check_identity(declared: &Declared, target: &Target) -> Result<(), Findin
     }
     let text = format!("{target_type} {id} has {}; correct the ID or the object", differences.join(" and "));
     Err(Code::Identity.at(Key::Adopt, text))
+}
+
+/// The DELETE of an object that adopted its target and does not retain it. The target may have become somebody else's since.
+pub async fn check_adopted_target(facts: Facts<'_>, object: &Object) -> Verdict {
+    let deletes_it = object.annotations.has(Key::Adopt) && !object.retains() && object.manages();
+    let Some((declared, id)) = object.declared().zip(object.id()).filter(|_| deletes_it) else {
+        return Verdict::default();
+    };
+    let mut outcome = async {
+        let (tenancy, verdict) = tenancy::check_tenant(facts, object, &declared).await?;
+        let Some(target) = tenancy::find(facts, &tenancy, &declared, id).await? else { return Ok(verdict) };
+        if !tenancy.covers(declared.target_type, &target.scope) {
+            let text = format!("{} {id} is no longer inside this namespace's tenant", declared.target_type);
+            return Err(Code::Tenant.because(text).into());
+        }
+        check_identity(&declared, &target)?;
+        Ok(verdict)
+    }
+    .await;
+    if let (Err(Failure::Denied(finding)), Some(keep)) = (&mut outcome, Advice::unlocked(object).keep(false))
+    {
+        finding.text += &format!(". To delete the object and keep the target, first {keep}");
+    }
+    outcome.into()
 }

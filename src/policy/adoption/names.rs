@@ -2,11 +2,11 @@
 
 use super::check_identity;
 use crate::model::{
-    Answer, Code, Declared, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable,
+    Answer, Code, Declared, Finding, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable,
 };
 use crate::policy::tenancy::{self, Tenancy};
 use crate::policy::twins::{self, By};
-use crate::policy::{Checked, Effect, Facts, Failure, Verdict, Write, deletion, keeping};
+use crate::policy::{Checked, Effect, Facts, Failure, Freshness, Verdict, Write, deletion, keeping};
 
 pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     let new = write.new;
@@ -128,4 +128,35 @@ async fn how_to_adopt(facts: Facts<'_>, write: Write<'_>, target: &Target, has_t
     let replaces = Effect::of_adoption(write.old, write.new).destroys()
         || keeping::lacks_credential(facts, write).await == Ok(true);
     if replaces { format!("{text}. {}", deletion::adoption_replaces(write.new, "it")) } else { text }
+}
+
+/// The API server reviews a create before it finds that an object of that name is stored. Such a create must take nothing
+/// from the stored object, and a copy of that object must get AlreadyExists rather than be called its twin.
+pub async fn yield_to_already_exists(
+    facts: Facts<'_>,
+    new: &Object,
+    effect: &Effect,
+    mut verdict: Verdict,
+) -> Verdict {
+    let destroys = verdict.effect.as_ref().unwrap_or(effect).destroys();
+    if verdict.claim.is_none() && verdict.findings.is_empty() && !destroys {
+        return verdict;
+    }
+    let stored = match facts.cluster.object(&new.kind, &new.namespace, &new.name, Freshness::Fresh).await {
+        Ok(Some(stored)) => stored,
+        Err(cause) if verdict.claim.take().is_some() => return verdict.and(Finding::from(cause)),
+        _ => return verdict,
+    };
+    // The stored object could be deleted before this one is written. So only a copy, which asks for no more than
+    // the stored one has, goes through unchecked.
+    let adopts_the_same = new
+        .annotations
+        .adopt()
+        .is_none_or(|id| [stored.id(), stored.annotations.adopt()].contains(&Some(id)));
+    let is_leaving_target = stored.terminating && stored.annotations.retains();
+    let manages_no_more = stored.manages() || !new.manages();
+    match stored.identity == new.identity && adopts_the_same && manages_no_more && !is_leaving_target {
+        true => Verdict::warning(verdict.warnings).and(Effect::None),
+        false => Verdict { claim: None, ..verdict },
+    }
 }

@@ -7,27 +7,37 @@ use crate::config::Config;
 use crate::model::{Answer, Code, Finding, Kind, Pointer, Requester};
 use crate::policy::{Access, ClusterFacts, Facts, Verdict, Write};
 
-/// Also returns whether the write counts as the controller's. RBAC is asked only if the answer matters.
-pub async fn guard_status(facts: Facts<'_>, write: Write<'_>) -> (Verdict, bool) {
-    let new = write.new;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writer {
+    Controller,
+    /// Nobody in `controllers` may write the kind's status, so whoever does counts as its controller. Refusing the real
+    /// controller's ID would make it replace its target on every retry.
+    StandIn,
+    Other,
+}
+
+/// RBAC is asked only if the answer matters.
+pub async fn writer(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Answer<Writer> {
     if facts.config.is_controller(&write.requester.username) {
-        return (Verdict::default(), true);
+        return Ok(Writer::Controller);
     }
-    if !write.changes_id() && !write.changes_attempt() && changed_recorded_fields(write).next().is_none() {
-        return (Verdict::default(), false);
+    let is_guarded =
+        write.changes_id() || write.changes_attempt() || changed_recorded_fields(write).next().is_some();
+    if is_guarded && !has_controller(facts.config, facts.cluster, &new.kind, &new.namespace).await? {
+        return Ok(Writer::StandIn);
     }
-    match has_controller(facts.config, facts.cluster, &new.kind, &new.namespace).await {
-        // Refusing the real controller's ID would make it replace its target on every retry.
-        Ok(false) => {
-            let resource = &new.kind.resource;
+    Ok(Writer::Other)
+}
+
+pub fn check_status(write: Write<'_>, writer: Answer<Writer>) -> Verdict {
+    match writer {
+        Ok(Writer::Controller) => Verdict::default(),
+        Ok(Writer::StandIn) => {
+            let resource = &write.new.kind.resource;
             let text = format!("nobody in `controllers` may update {resource}/status, so it is unguarded");
-            (Verdict { unguarded_status: true, ..Verdict::warning([text]) }, true)
+            Verdict { unguarded_status: true, ..Verdict::warning([text]) }
         }
-        answer => {
-            let verdict = Verdict::from(answer.map(drop)).and(forbidden_fields(write));
-            // A controller replaces a target whose status has drifted.
-            (if new.retains() { verdict.firm() } else { verdict }, false)
-        }
+        answer => Verdict::from(answer.map(drop)).and(forbidden_fields(write)),
     }
 }
 

@@ -7,50 +7,51 @@ use crate::model::{
 use crate::policy::keeping::forged_mark;
 use crate::policy::{Advice, Verdict, Write};
 
-/// The rules on `detach`. On a CREATE it holds the object back from its controller, and on an UPDATE it lets go.
-pub fn check_detached(Write { old, new, .. }: Write<'_>) -> Verdict {
-    let mut findings = Vec::new();
-    if new.auto_detach.is_some()
-        && old.is_none_or(|old| old.annotations.has_detach() && old.auto_detach.is_none())
-    {
-        let text = format!("only the webhook writes {AUTO_DETACHED}; remove it from the manifest");
-        findings.push(Code::InvalidKey.because(text));
-    }
-    if old.is_some_and(|old| new.resumes.is_some() && new.resumes != old.resumes) {
-        findings.push(forged_mark());
-    }
-    if old.is_some_and(|old| new.wait.is_some() && old.wait.is_none()) {
-        let text = format!("only the webhook writes {HELD}; remove it and {} from the manifest", Key::Detach);
-        findings.push(Code::InvalidKey.because(text).firm());
-    }
+/// Only the webhook writes its marks, because it acts on them with rights of its own.
+pub fn check_marks(Write { old, new, .. }: Write<'_>) -> Verdict {
+    let is_detached_by_hand = |old: &Object| old.annotations.has_detach() && old.auto_detach.is_none();
+    let auto_detached = (new.auto_detach.is_some() && old.is_none_or(is_detached_by_hand)).then(|| {
+        Code::InvalidKey
+            .because(format!("only the webhook writes {AUTO_DETACHED}; remove it from the manifest"))
+    });
+    let resuming =
+        old.is_some_and(|old| new.resumes.is_some() && new.resumes != old.resumes).then(forged_mark);
+    let held = old.is_some_and(|old| new.wait.is_some() && old.wait.is_none()).then(|| {
+        Code::InvalidKey.because(format!(
+            "only the webhook writes {HELD}; remove it and {} from the manifest",
+            Key::Detach
+        ))
+    });
+    [auto_detached, resuming, held].into_iter().flatten().collect()
+}
+
+/// On a CREATE `detach` holds the object back from its controller, and on an UPDATE it lets the target go.
+pub fn check_detach(Write { old, new, .. }: Write<'_>) -> Option<Finding> {
     if !new.annotations.has_detach() {
-        return findings.into_iter().collect();
+        return None;
     }
-    if old.is_none() && !new.is_detached() {
+    let Some(old) = old else {
         let why =
             "this kind has no finalizer by which to hold its controller back; remove it from the manifest";
-        findings.push(Code::Conflict.at(Key::Detach, why));
-    }
-    if !new.annotations.retains()
-        && !new.is_held_by_webhook()
-        && old.is_some_and(|old| !old.annotations.has_detach() || old.annotations.retains())
-    {
+        return (!new.is_detached()).then(|| Code::Conflict.at(Key::Detach, why));
+    };
+    let was_in_order = !old.annotations.has_detach() || old.annotations.retains();
+    (was_in_order && !new.annotations.retains() && !new.is_held_by_webhook()).then(|| {
         let text = format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);
-        findings.push(Code::Conflict.at(Key::Detach, text));
-    }
-    // The controller does nothing without its finalizer, so refusing that is what stops it.
-    if let Some(finalizer) = &new.kind.finalizer
-        && new.has(Finalizer::Controller)
-        && !old.is_some_and(|old| old.has(Finalizer::Controller) && old.is_detached())
-    {
-        let text = format!(
-            "the finalizer {} would hand the target back to the controller; remove this annotation first, as a \
-             user who may adopt",
-            Quoted(finalizer)
-        );
-        findings.push(Code::Detached.at(Key::Detach, text));
-    }
-    findings.into_iter().collect()
+        Code::Conflict.at(Key::Detach, text)
+    })
+}
+
+/// The controller does nothing without its finalizer, so refusing that is what stops it.
+pub fn check_stays_detached(Write { old, new, .. }: Write<'_>) -> Option<Finding> {
+    let has_both = |object: &Object| object.is_detached() && object.has(Finalizer::Controller);
+    let finalizer = new.kind.finalizer.as_ref().filter(|_| has_both(new) && !old.is_some_and(has_both))?;
+    let text = format!(
+        "the finalizer {} would hand the target back to the controller; remove this annotation first, as a \
+         user who may adopt",
+        Quoted(finalizer)
+    );
+    Some(Code::Detached.at(Key::Detach, text))
 }
 
 pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Finding> {
@@ -68,26 +69,30 @@ pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Findin
     })
 }
 
-/// A detached object may say `retain`, since its DELETE passes and so stalls nothing.
-pub fn unsupported_retain(config: &Config, object: &Object) -> Option<Finding> {
-    if !object.annotations.retains() || object.annotations.has_detach() {
-        return None;
-    }
+/// A detached object may say `retain` in any case, since its DELETE passes and so stalls nothing.
+fn needs_keeping(object: &Object) -> bool {
+    object.annotations.retains() && !object.annotations.has_detach()
+}
+
+pub fn check_retainable(object: &Object) -> Option<Finding> {
     let is_own = object.annotations.source::<Deletion>() == Some(Source::Object);
-    if is_own && !object.kind.retainable {
-        let kind = &object.kind.name;
+    (needs_keeping(object) && is_own && !object.kind.retainable).then(|| {
         let text = format!(
-            "a {kind} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\""
+            "a {} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\"",
+            object.kind.name
         );
-        return Some(Code::Unsupported.at(Key::Deletion, text));
-    }
-    is_secret_out_of_reach(config, object).then(|| {
+        Code::Unsupported.at(Key::Deletion, text)
+    })
+}
+
+pub fn check_secret_in_reach(config: &Config, object: &Object) -> Option<Finding> {
+    (needs_keeping(object) && is_secret_out_of_reach(config, object)).then(|| {
         let text = format!(
             "the webhook may not read Secrets in namespace {}, so it could not keep this object's credential; ask an \
              administrator to add the namespace to `secretNamespaces`",
             Quoted(&object.namespace)
         );
-        Code::Unsupported.at(Key::Deletion, text).firm()
+        Code::Unsupported.at(Key::Deletion, text)
     })
 }
 
@@ -97,7 +102,7 @@ pub fn is_secret_out_of_reach(config: &Config, object: &Object) -> bool {
 }
 
 /// Says what the controller may do to a target that this write takes over.
-pub fn warn_of_adoption(write: Write<'_>) -> Verdict {
+pub fn warn_of_adoption(write: Write<'_>) -> Vec<String> {
     let (new, mut warnings) = (write.new, Vec::new());
     // Undoing a detach hands the controller nothing that it did not have.
     let is_handed_back = write.old.is_some_and(|old| old.is_detached() && old.recorded_id.is_some());
@@ -112,21 +117,17 @@ pub fn warn_of_adoption(write: Write<'_>) -> Verdict {
             observe.map(|it| format!("; to only read it, set {}: {it}", Key::Reconcile)).unwrap_or_default();
         warnings.push(format!("the controller will write to the adopted target{fix}"));
     }
-    Verdict::warning(warnings.into_iter().filter(|_| new.manages()))
+    warnings
 }
 
-pub fn warn_of_nothing_to_observe(write: Write<'_>) -> Verdict {
+pub fn warn_of_nothing_to_observe(write: Write<'_>) -> Option<String> {
     let has_id = write.new.recorded_id.is_some() || write.new.annotations.has(Key::Adopt);
     let is_pointless = write.new.annotations.observes()
         && !has_id
         && (write.changes(Key::Reconcile) || write.changes(Key::Adopt));
-    Verdict::warning(
-        is_pointless
-            .then(|| format!("there is nothing to observe: set {} to the Coder object's ID", Key::Adopt)),
-    )
+    is_pointless.then(|| format!("there is nothing to observe: set {} to the Coder object's ID", Key::Adopt))
 }
 
-/// For a manifest that has lifecycle annotations, but whose kind is not configured.
 pub fn check_ungoverned(group: &str, kind: &str) -> Verdict {
     let kind = Quoted(kind);
     if group != crate::model::aggregated::GROUP {

@@ -4,15 +4,28 @@ mod honors;
 mod spelling;
 
 pub use honors::{
-    check_detached, check_ungoverned, is_secret_out_of_reach, unsupported_observe, unsupported_retain,
-    warn_of_adoption, warn_of_nothing_to_observe,
+    check_detach, check_marks, check_retainable, check_secret_in_reach, check_stays_detached,
+    check_ungoverned, is_secret_out_of_reach, unsupported_observe, warn_of_adoption,
+    warn_of_nothing_to_observe,
 };
 
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finding, Key, Lookalike, LookalikeKey, Place, Quoted, Reconcile,
     Source,
 };
-use crate::policy::{Advice, Verdict};
+use crate::policy::{Advice, Facts, Verdict, Write, advice};
+
+/// The keys, values and conflicts that a write brings to an object.
+pub async fn check_object(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Verdict {
+    let check_with = |advice: Advice<'_>| {
+        let starts_to_observe = old.is_none_or(|old| !old.annotations.observes());
+        check(Carrier::Object, old.map(|old| &old.annotations), &new.annotations, advice)
+            .and(honors::unsupported_observe(new, advice).filter(|_| starts_to_observe))
+    };
+    // Most writes are in order, so the Namespace's locks are read only when there is a fix to word.
+    let verdict = check_with(Advice::unlocked(new));
+    if verdict.findings.is_empty() { verdict } else { check_with(advice::advice(facts, new).await) }
+}
 
 /// Refuses the mistakes that this write brings, and only warns of those that it leaves as they were.
 pub fn check(carrier: Carrier, old: Option<&Annotations>, new: &Annotations, advice: Advice<'_>) -> Verdict {

@@ -2,9 +2,7 @@
 //! warn of any other that destroys one.
 
 use super::cleanup_records;
-use crate::model::{
-    Code, Deletion, Finalizer, Finding, Key, Object, Quoted, Requester, Retention, Unavailable,
-};
+use crate::model::{Code, Deletion, Finding, Key, Object, Quoted, Requester, Retention, Unavailable};
 use crate::policy::precedence::Inheritance;
 use crate::policy::twins::{self, By};
 use crate::policy::{
@@ -14,7 +12,7 @@ use crate::policy::{
 
 /// A request as the guards see it.
 #[derive(Clone, Copy)]
-struct Guarded<'a> {
+pub struct Guarded<'a> {
     effect: &'a Effect,
     /// The stored object of an UPDATE.
     old: Option<&'a Object>,
@@ -24,56 +22,25 @@ struct Guarded<'a> {
     subject: &'a Object,
 }
 
-/// Each guard that is `firm` here refuses the request in warn mode too if it gets no answer.
-pub async fn guard_delete(facts: Facts<'_>, effect: &Effect, object: &Object) -> Verdict {
-    let request = Guarded { effect, old: None, object, subject: object };
-    let mut verdict = guard_target(facts, request, !object.annotations.has_detach()).await.firm();
-    if verdict.findings.is_empty() {
-        verdict = verdict.and(guard_cleanup_record(facts, request).await).firm();
+impl<'a> Guarded<'a> {
+    pub fn delete(effect: &'a Effect, object: &'a Object) -> Self {
+        Self { effect, old: None, object, subject: object }
     }
-    if *effect == Effect::Keep && object.kind.deletes_targets() {
-        verdict = verdict.and(Verdict::warning(twin_risk(facts, object).await));
-    }
-    if verdict.findings.is_empty() && !object.is_detached() {
-        verdict = verdict.and(guard_lock(facts, request, "deleted").await);
-    }
-    verdict
-}
 
-pub async fn guard_write(facts: Facts<'_>, effect: &Effect, write: Write<'_>) -> Verdict {
-    let Write { old, new, .. } = write;
-    let request = Guarded { effect, old, object: new, subject: effect.subject(old, new) };
-    let mut verdict = guard_target(facts, request, effect.destroys() && old.is_some()).await.firm();
-    // A terminating object goes as soon as it loses its finalizer, without another DELETE.
-    let is_kept = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Linger);
-    let is_last_write = new.terminating && !is_kept(new) && old.is_some_and(is_kept);
-    if is_last_write && !facts.config.is_controller(&write.requester.username) {
-        verdict = verdict
-            .and(cleanup_records::guard_unseen_record(facts, new).await)
-            .and(guard_cleanup_record(facts, request).await)
-            .firm();
-    }
-    if *effect == Effect::Keep {
-        verdict = verdict.and(Verdict::warning(
-            twin_risk(facts, new).await.into_iter().chain(super::secret_warning(facts, new).await),
-        ));
-    }
-    if write.changes_identity() && verdict.findings.is_empty() {
-        verdict = verdict.and(guard_lock(facts, request, "renamed").await);
-    }
-    verdict
-}
-
-/// `needs_plain_name` says whether the controller may put the target's name into the URL of a deletion.
-async fn guard_target(facts: Facts<'_>, request: Guarded<'_>, needs_plain_name: bool) -> Verdict {
-    match guard_plain_name(facts, request) {
-        refused @ Err(_) if needs_plain_name => refused.into(),
-        _ => guard_destruction(facts, request).await.into(),
+    pub fn write(effect: &'a Effect, Write { old, new, .. }: Write<'a>) -> Self {
+        Self { effect, old, object: new, subject: effect.subject(old, new) }
     }
 }
 
-fn guard_plain_name(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
-    let Some(offender) = plain_names::offenders(request.subject).next() else { return Ok(()) };
+/// Refuses a request after which the controller may put a name that is not plain into the URL of a deletion.
+pub async fn guard_plain_name(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
+    let may_delete = match request.old {
+        Some(_) => request.effect.destroys(),
+        None => !request.object.annotations.has_detach(),
+    };
+    let Some(offender) = plain_names::offenders(request.subject).next().filter(|_| may_delete) else {
+        return Ok(());
+    };
     let keep = match request.old {
         None => how_to_keep(facts, request, true),
         Some(_) => {
@@ -84,7 +51,8 @@ fn guard_plain_name(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
     Err(Code::WouldDelete.because(text).into())
 }
 
-async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
+/// Refuses to destroy a target that the object or a twin of it means to keep.
+pub async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
     if !request.effect.destroys() {
         return Ok(Verdict::default());
     }
@@ -153,7 +121,7 @@ pub async fn twin_risk(facts: Facts<'_>, object: &Object) -> Option<String> {
     ))
 }
 
-async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
+pub async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
     if !cleanup_records::has_record_to_remove(facts, request.object).await? {
         return Ok(());
     }
@@ -162,12 +130,13 @@ async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Checked
     Err(Code::WouldDelete.because(text).into())
 }
 
-/// A lock also covers the objects that were stored before it was set. This check fails open.
-async fn guard_lock(facts: Facts<'_>, request: Guarded<'_>, action: &str) -> Checked {
-    let object = request.object;
-    if object.retains() {
+/// A lock also covers the objects that were stored before it was set. If the Namespace cannot be read, the watches decide.
+pub async fn guard_lock(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
+    let (object, is_delete) = (request.object, request.old.is_none());
+    if object.retains() || (is_delete && object.is_detached()) {
         return Ok(());
     }
+    let action = if is_delete { "deleted" } else { "renamed" };
     let floor =
         |freshness| async move { Inheritance::new(facts, object, freshness).floor::<Deletion>().await };
     let floor = match floor(Freshness::Fresh).await {
@@ -230,9 +199,14 @@ fn how_to_keep(
 }
 
 /// The warning for an admitted request that destroys a target. A controller is not warned of its own work.
-pub fn announce(facts: Facts<'_>, effect: &Effect, subject: &Object, requester: &Requester) -> Verdict {
+pub fn announce(
+    facts: Facts<'_>,
+    effect: &Effect,
+    subject: &Object,
+    requester: &Requester,
+) -> Option<String> {
     if !effect.destroys() || facts.config.is_controller(&requester.username) {
-        return Verdict::default();
+        return None;
     }
     let target = subject.target_name_and_id();
     let why = match effect {
@@ -240,9 +214,9 @@ pub fn announce(facts: Facts<'_>, effect: &Effect, subject: &Object, requester: 
         Effect::Replace(Replacement::Field(field)) => format!("{field} changes"),
         Effect::Replace(Replacement::Adoption) => "its secret is unknown".to_owned(),
         Effect::Replace(Replacement::SecretFirst) => "its Secret may go first".to_owned(),
-        _ => return Verdict::warning([format!("this deletes {target}")]),
+        _ => return Some(format!("this deletes {target}")),
     };
-    Verdict::warning([format!("this replaces {target}, as {why}")])
+    Some(format!("this replaces {target}, as {why}"))
 }
 
 /// Two sentences on why adopting `target` replaces its credential, and on how to accept that.

@@ -5,15 +5,18 @@ use crate::policy::{Facts, Verdict, Write, tenancy};
 
 /// A deployer would report success for an object that is about to go. The writes by which Kubernetes, the webhook or
 /// a person carries the deletion on are admitted.
-pub fn check_lingering(facts: Facts<'_>, Write { old, new, requester, .. }: Write<'_>) -> Option<Finding> {
+pub fn check_lingering(
+    facts: Facts<'_>,
+    Write { old, new, requester, status_only, .. }: Write<'_>,
+) -> Option<Finding> {
     let is_kept_by_others = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Other);
     let old = old.filter(|it| it.terminating && it.has(Finalizer::Linger) && !is_kept_by_others(it))?;
     let carries_on = old.is_detached() == new.is_detached()
         && (&old.finalizers, &old.owners, old.grace_from) != (&new.finalizers, &new.owners, new.grace_from);
     let text =
         "it has been deleted and will be gone in a few seconds, so this write would be lost; try again then";
-    (!carries_on && !facts.config.is_controller(&requester.username))
-        .then(|| Code::Unavailable.because(text).firm())
+    (!carries_on && !status_only && !facts.config.is_controller(&requester.username))
+        .then(|| Code::Unavailable.because(text))
 }
 
 /// The API server does not store a write that removes a terminating object's last finalizer, so no watch sees that
@@ -37,5 +40,5 @@ pub fn check_detachable(object: &Object) -> Option<Finding> {
          once {field} is empty. If it stays as it is, a user who may adopt can remove its entries",
         object.target_name()
     );
-    Some(Code::Unavailable.because(text).firm())
+    Some(Code::Unavailable.because(text))
 }

@@ -87,7 +87,11 @@ pub async fn remains_for(
 }
 
 /// Checks a CREATE that has the mark. It needs no right to adopt, because it takes nothing that was not its own.
-pub async fn check_comeback(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
+pub async fn check_resume(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+    write.forgive_on_dry_run(resume(facts, write).await)
+}
+
+async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
     let is_held = new.is_detached() || new.kind.finalizer.is_none();
     let current = tenancy::ownership(facts, new).await?.filter(|_| is_held).ok_or_else(forged_mark)?;
     let last = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?.object;
@@ -205,5 +209,5 @@ pub fn forged_mark() -> Finding {
         "only the webhook writes {RESUMING}; remove it and {} from the manifest, and try again",
         Key::Detach
     );
-    Code::InvalidKey.because(text).firm()
+    Code::InvalidKey.because(text)
 }

@@ -153,7 +153,7 @@ pub async fn validate_secret(
         Some(new) => guard_secret_update(facts, old, new, requester).await,
         None => guard_secret_delete(facts, old).await,
     };
-    Verdict::from(outcome).firm()
+    Verdict::from(outcome)
 }
 
 async fn guard_secret_update(

@@ -16,7 +16,7 @@ pub async fn validate_control_plane(
 ) -> Verdict {
     let mut objects = match retained_under(facts, namespace, name).await {
         Ok(objects) => objects,
-        Err(cause) => return Verdict::from(new.map_or(Ok(()), |_| Err(cause))).firm(),
+        Err(cause) => return Verdict::from(new.map_or(Ok(()), |_| Err(cause))),
     };
     let host = format!("://{name}.{namespace}.svc.cluster.local:");
     let is_status_write = old.zip(new).is_some_and(|(old, new)| old.url != new.url);
@@ -49,7 +49,7 @@ pub async fn validate_control_plane(
     if old.is_none() && consent.is_some() {
         match has_seen_consent(facts, &objects, consent).await {
             Ok(has_seen) => consent.take_if(|_| has_seen),
-            Err(cause) => return Finding::from(cause).firm().into(),
+            Err(cause) => return Finding::from(cause).into(),
         };
     }
     let mut finding = refusal(

@@ -17,7 +17,7 @@ mod resumption;
 mod secrets;
 
 pub use comeback::{
-    check_comeback, forged_mark, guard_comeback, hold, last_holder, next_step_of_comeback, remains_for,
+    check_resume, forged_mark, guard_comeback, hold, last_holder, next_step_of_comeback, remains_for,
 };
 pub use consent::{
     IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_name, lacks_credential, refusal,

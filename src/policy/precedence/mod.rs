@@ -5,7 +5,7 @@ mod namespaces;
 mod raising;
 
 pub use inheritance::{Inheritable, Inheritance, Stamp, namespace_defaults};
-pub use namespaces::{check_namespace_annotations, validate_namespace};
+pub use namespaces::{check_namespace_annotations, warn_of_new_policies};
 pub use raising::{all_as_raised, as_raised, due_retain, may_be_raised, raised_for_replacement};
 
 use crate::model::{

@@ -1,12 +1,8 @@
-//! The CREATE or UPDATE of a Namespace.
-
-use std::sync::Arc;
+//! The policies that a Namespace sets and locks.
 
 use super::raising::may_be_raised;
-use crate::model::{
-    Annotations, Carrier, Code, Deletion, Key, Namespace, Object, Policy, Quoted, Reconcile, Requester, count,
-};
-use crate::policy::{Access, Advice, Checked, Facts, Verdict, annotations, deletion};
+use crate::model::{Annotations, Carrier, Deletion, Key, Object, Policy, Reconcile, count};
+use crate::policy::{Advice, Facts, Verdict, annotations, deletion};
 
 /// The part of the check that needs no cluster.
 pub fn check_namespace_annotations(old: Option<&Annotations>, new: &Annotations) -> Verdict {
@@ -28,48 +24,13 @@ fn idle_lock<P: Policy>(old: Option<&Annotations>, new: &Annotations) -> Option<
     })
 }
 
-pub async fn validate_namespace(
+/// What a change of a Namespace's policies means for the objects in it.
+pub async fn warn_of_new_policies(
     facts: Facts<'_>,
     name: &str,
-    old: Option<&Namespace>,
-    new: &Namespace,
-    requester: &Requester,
-) -> Verdict {
-    let verdict = check_policies(facts, name, old.map(|it| &*it.annotations), &new.annotations).await;
-    let old_labels = old.map(|it| Arc::clone(&it.labels)).unwrap_or_default();
-    if !facts.config.changes_tenants(name, &old_labels, &new.labels) {
-        return verdict;
-    }
-    let warning =
-        "these labels change the namespace's tenant, and with it the Coder objects that it may hold";
-    // A label that got in during warn mode would still count afterwards.
-    let assignment = Verdict::from(check_assigner(facts, name, requester).await).firm();
-    verdict.and(assignment).and(Verdict::warning([warning.to_owned()]))
-}
-
-/// Only a cluster-wide binding counts. Otherwise whoever has every verb in their own namespace could choose its tenant.
-async fn check_assigner(facts: Facts<'_>, name: &str, requester: &Requester) -> Checked {
-    let access = Access { verb: "assign-tenant", resource: "namespaces", name, ..Access::default() };
-    if facts.cluster.allows(requester, access).await? {
-        return Ok(());
-    }
-    let text = format!(
-        "these labels change the namespace's tenant, which {} may not do: that takes the verb \"assign-tenant\" on \
-         namespaces; ask for a ClusterRoleBinding to the ClusterRole {}-tenant-assigner",
-        Quoted(&requester.username),
-        facts.config.release
-    );
-    Err(Code::Tenant.because(text).into())
-}
-
-async fn check_policies(
-    facts: Facts<'_>,
-    name: &str,
-    old: Option<&Annotations>,
+    old: &Annotations,
     new: &Annotations,
-) -> Verdict {
-    let verdict = check_namespace_annotations(old, new);
-    let Some(old) = old.filter(|_| !facts.refuses(&verdict)) else { return verdict };
+) -> Vec<String> {
     let lowering = (old.retains() && !new.retains())
         .then(|| format!("new objects here no longer get {}: \"retain\" from the Namespace", Key::Deletion));
     let is_deletable = |it: &Object| it.kind.retainable && !it.retains() && !may_be_raised(facts.config, it);
@@ -78,7 +39,7 @@ async fn check_policies(
     let is_managed = |it: &Object| !it.annotations.observes();
     let reconcile =
         lock_warning::<Reconcile>(facts, name, old, new, is_managed, "will still be written to").await;
-    verdict.and(Verdict::warning([lowering, deletion, reconcile].into_iter().flatten()))
+    [lowering, deletion, reconcile].into_iter().flatten().collect()
 }
 
 async fn lock_warning<P: Policy>(

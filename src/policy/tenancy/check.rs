@@ -5,8 +5,11 @@ use std::iter::once;
 use serde_json::json;
 
 use super::{Tenancy, control_plane};
-use crate::model::{Answer, Code, Declared, Labels, Object, Quoted, Reference, Target, TargetId, base_url};
-use crate::policy::{Checked, Facts, Failure, Freshness, Verdict};
+use crate::model::{
+    Answer, Code, Declared, Labels, Namespace, Object, Quoted, Reference, Requester, Target, TargetId,
+    base_url,
+};
+use crate::policy::{Access, Checked, Facts, Failure, Freshness, Verdict};
 
 /// A check that passes may still have a warning, which is the verdict that comes with the tenancy.
 pub async fn check_tenant<'a>(
@@ -142,4 +145,35 @@ fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -
     Code::Tenant
         .because(format!("namespace {} may not hold {declared}; {remedy}", Quoted(&object.namespace)))
         .into()
+}
+
+/// A write of a Namespace whose labels choose another tenant. Only a cluster-wide binding gives the right to that, or
+/// whoever has every verb in their own namespace could choose its tenant.
+pub async fn check_labels(
+    facts: Facts<'_>,
+    name: &str,
+    old: Option<&Namespace>,
+    new: &Namespace,
+    requester: &Requester,
+) -> Checked<Verdict> {
+    if !facts.config.changes_tenants(
+        name,
+        &old.map(|old| old.labels.clone()).unwrap_or_default(),
+        &new.labels,
+    ) {
+        return Ok(Verdict::default());
+    }
+    let access = Access { verb: "assign-tenant", resource: "namespaces", name, ..Access::default() };
+    if facts.cluster.allows(requester, access).await? {
+        let warning =
+            "these labels change the namespace's tenant, and with it the Coder objects that it may hold";
+        return Ok(Verdict::warning([warning.to_owned()]));
+    }
+    let text = format!(
+        "these labels change the namespace's tenant, which {} may not do: that takes the verb \"assign-tenant\" on \
+         namespaces; ask for a ClusterRoleBinding to the ClusterRole {}-tenant-assigner",
+        Quoted(&requester.username),
+        facts.config.release
+    );
+    Err(Code::Tenant.because(text).into())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::check;
 use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Key, Kind, Object, Quoted, Requester};
 use crate::policy::adoption::{has_controller, may_write_status};
-use crate::policy::{Checked, Facts, Verdict, Write};
+use crate::policy::{Checked, Facts, Write};
 
 pub async fn control_plane(facts: Facts<'_>, object: &Object) -> Answer<Option<ControlPlane>> {
     match &*object.identity.control_plane {
@@ -113,12 +113,12 @@ pub async fn with_actual_honors<'a>(facts: Facts<'_>, object: &'a Object) -> Ans
 
 /// A template test deletes its workspace as soon as it finishes, so the write that sets `retain` is the only
 /// chance to say that it will be ignored.
-pub async fn warn_if_retain_is_not_allowed(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+pub async fn warn_if_retain_is_not_allowed(facts: Facts<'_>, write: Write<'_>) -> Option<String> {
     let is_ignored = write.changes(Key::Deletion)
         && depends_on_allow_retain(write.new)
         && control_plane(facts, write.new).await.is_ok_and(|it| it.is_some_and(|it| !it.allows_retain));
     let text = || format!("{} will be deleted despite \"retain\", {UNLESS_ALLOWED}", write.new.target_name());
-    Verdict::warning(is_ignored.then(text))
+    is_ignored.then(text)
 }
 
 pub const UNLESS_ALLOWED: &str = "unless its control plane sets spec.templateTests.allowRetain";

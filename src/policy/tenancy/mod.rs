@@ -6,7 +6,7 @@ mod verification;
 
 use std::sync::Arc;
 
-pub use check::{check_tenant, check_tenant_offline, find};
+pub use check::{check_labels, check_tenant, check_tenant_offline, find};
 pub use control_plane::{
     UNLESS_ALLOWED, check_control_plane, control_plane, guard_access_fields, warn_if_retain_is_not_allowed,
     why_no_token, with_actual_honors,

@@ -11,7 +11,7 @@ use crate::cli::plan::declaration::Id;
 use crate::cli::plan::manifests::Manifests;
 use crate::cli::sources::{CRD, NAMESPACE};
 use crate::model::{Applied, Cascade, Code, Finalizer, Key, Object, Ownership, TargetId};
-use crate::policy::{Effect, Freshness, Replacement, Verdict, deletion, precedence, tenancy, validate};
+use crate::policy::{Effect, Freshness, Replacement, Verdict, precedence, tenancy, validate};
 
 impl<'a> Simulation<'a> {
     pub(super) async fn assume_stored(&mut self, mut object: Object) {
@@ -173,7 +173,7 @@ impl<'a> Simulation<'a> {
 
     async fn deletion(&mut self, object: &Object) -> Change {
         let mode = self.mode_in(&object.namespace);
-        let verdict = deletion::predict_delete(self.facts(mode), object, Cascade::Background).await;
+        let verdict = validate::predict_delete(self.facts(mode), object, Cascade::Background).await;
         self.concluded(
             Change::new(verdict.effect.as_ref().unwrap_or(&Effect::None), None, object),
             verdict,

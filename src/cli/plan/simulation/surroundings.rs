@@ -9,7 +9,7 @@ use crate::cli::sources::{CRD, NAMESPACE};
 use crate::config::Mode;
 use crate::model::aggregated::Served;
 use crate::model::{ControlPlane, Requester};
-use crate::policy::{Effect, InMemoryCluster, Verdict, deletion, keeping, precedence};
+use crate::policy::{Effect, InMemoryCluster, Verdict, keeping, validate};
 
 /// The cluster before the apply, without its governed objects.
 pub fn cluster(base: &Manifests, head: &Manifests) -> InMemoryCluster {
@@ -31,8 +31,7 @@ impl Simulation<'_> {
             if old != Some(new) {
                 let mode = self.config.mode_of_namespace_write(name, old, new);
                 let verdict =
-                    precedence::validate_namespace(self.facts(mode), name, old, new, &Requester::default())
-                        .await;
+                    validate::namespace_write(self.facts(mode), name, old, new, &Requester::default()).await;
                 if self.add_if_noteworthy(id, verdict, mode) {
                     self.cluster.namespaces.insert(name.clone(), new.clone());
                 }
@@ -75,12 +74,10 @@ impl Simulation<'_> {
             }
             let mode = if id.kind == CRD { self.config.strictest_mode() } else { self.mode_in(&id.name) };
             let mut verdict = match self.config.kinds.iter().find(|it| it.resource == id.name) {
-                Some(governed) if id.kind == CRD => {
-                    deletion::validate_crd_delete(self.facts(mode), governed).await
-                }
+                Some(governed) if id.kind == CRD => validate::crd_delete(self.facts(mode), governed).await,
                 _ => {
                     let stored = self.cluster.namespaces.get(&id.name).cloned().unwrap_or_default();
-                    deletion::validate_namespace_delete(self.facts(mode), &id.name, &stored).await
+                    validate::namespace_delete(self.facts(mode), &id.name, &stored).await
                 }
             };
             if !verdict.findings.is_empty() || !verdict.warnings.is_empty() {

@@ -1,34 +1,37 @@
-//! Warn mode never gives a retained target away: a finding is firm if the write would reach a target that another
-//! object or a released ownership retains.
+//! The one place that decides which findings warn mode turns into warnings. Any other finding refuses the request in every mode.
 
+use crate::config::Mode;
 use crate::model::{
-    Answer, Code, ControlPlane, Finding, Holder, Identity, Left, Mirror, Object, Ownership, Reference,
-    TargetId,
+    Answer, ControlPlane, Holder, Identity, Left, Mirror, Object, Ownership, Reference, TargetId,
 };
 use crate::policy::twins::{self, By};
 use crate::policy::{Facts, Freshness, Verdict, Write, tenancy};
 
-/// The codes of the checks that keep an object away from a target that is not its own.
-const REACHING: [Code; 9] = [
-    Code::InvalidValue,
-    Code::Exists,
-    Code::AlreadyOwned,
-    Code::AdoptForbidden,
-    Code::Tenant,
-    Code::NotFound,
-    Code::Identity,
-    Code::StatusForbidden,
-    Code::Unavailable,
-];
+/// What warn mode does with the findings of one check.
+#[derive(Clone, Copy)]
+pub enum Firmness<'a> {
+    /// It refuses the request, even if the check only got no answer.
+    Firm,
+    /// It warns. This is for a mistake that can cost no target but the object's own, and none that is retained.
+    Soft,
+    /// It warns unless this write could harm somebody else's target. This is for the checks that keep it away from those.
+    SoftIfHarmless(Write<'a>),
+}
 
-pub async fn protect_retained(facts: Facts<'_>, write: Write<'_>, mut verdict: Verdict) -> Verdict {
-    let is_reaching = |finding: &Finding| REACHING.contains(&finding.code);
-    if !facts.refuses(&verdict)
-        && verdict.findings.iter().any(is_reaching)
-        && reaches_retained(facts, write).await != Ok(false)
-    {
-        verdict.findings.iter_mut().for_each(|finding| finding.is_firm |= is_reaching(finding));
+pub async fn soften(facts: Facts<'_>, firmness: Firmness<'_>, verdict: Verdict) -> Verdict {
+    if facts.mode == Mode::Enforce || verdict.findings.is_empty() {
+        return verdict;
     }
+    let is_soft = match firmness {
+        Firmness::Firm => false,
+        Firmness::Soft => true,
+        Firmness::SoftIfHarmless(write) => reaches_retained(facts, write).await == Ok(false),
+    };
+    if is_soft { softened(verdict) } else { verdict }
+}
+
+pub fn softened(mut verdict: Verdict) -> Verdict {
+    verdict.findings.iter_mut().for_each(|finding| finding.is_soft = true);
     verdict
 }
 

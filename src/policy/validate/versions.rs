@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Facts, Freshness, Verdict, Write, deletion, validate};
+use super::{deletes, warn_mode, writes};
 use crate::model::{Cascade, Code, Crd, Finding, Kind, Object, Quoted, Requester};
+use crate::policy::{Facts, Freshness, Verdict, Write};
 
 /// A replica learns each CRD before it is ready, so a failed read here is of one that was created a moment ago.
 async fn crd(facts: Facts<'_>, kind: &Arc<Kind>) -> Option<Arc<Crd>> {
@@ -17,10 +18,10 @@ pub async fn is_converted(facts: Facts<'_>, kind: &Arc<Kind>) -> bool {
 }
 
 /// Validates a write whose objects were sent in `version`.
-pub async fn validate_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verdict {
+pub async fn write_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verdict {
     let kind = &write.new.kind;
     let Some(crd) = crd(facts, kind).await.filter(|crd| !crd.is_readable_as(kind, version)) else {
-        return validate::validate(facts, write).await;
+        return writes::write(facts, write).await;
     };
     let finding = Code::Unsupported.because(format!(
         "its fields cannot be checked in the version {}; {}have kinds.{}.version set to a served \
@@ -31,14 +32,14 @@ pub async fn validate_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> V
     ));
     let is_controller = facts.config.is_controller(&write.requester.username);
     // Such a write may change the identity of a retained target unseen.
-    let is_firm =
+    let may_lose =
         write.old.is_some_and(|old| old.retention().is_unheeded()) && !write.status_only && !is_controller;
-    Finding { is_firm, ..finding }.into()
+    if may_lose { finding.into() } else { warn_mode::softened(finding.into()) }
 }
 
 /// Validates a DELETE whose object was sent in `version`. The garbage collector cannot choose its version, so
 /// an unreadable one is not refused: the object is read again instead.
-pub async fn validate_delete_in(
+pub async fn delete_in(
     facts: Facts<'_>,
     version: &str,
     object: &Object,
@@ -47,20 +48,16 @@ pub async fn validate_delete_in(
 ) -> Verdict {
     let kind = &object.kind;
     if crd(facts, kind).await.is_none_or(|crd| crd.is_readable_as(kind, version)) {
-        return deletion::validate_delete(facts, object, cascade, requester).await;
+        return deletes::delete(facts, object, cascade, requester).await;
     }
     match facts.cluster.object(kind, &object.namespace, &object.name, Freshness::Fresh).await {
-        Ok(stored) => {
-            deletion::validate_delete(facts, stored.as_deref().unwrap_or(object), cascade, requester).await
-        }
-        Err(cause) => {
-            deletion::validate_delete(facts, object, cascade, requester).await.and(Finding::from(cause))
-        }
+        Ok(stored) => deletes::delete(facts, stored.as_deref().unwrap_or(object), cascade, requester).await,
+        Err(cause) => deletes::delete(facts, object, cascade, requester).await.and(Finding::from(cause)),
     }
 }
 
 /// Tenants are made of namespaces, so no tenant can cover a target of a cluster-scoped kind.
-pub async fn unsupported_scope(facts: Facts<'_>, object: &Object) -> Option<Finding> {
+pub async fn check_scope(facts: Facts<'_>, object: &Object) -> Option<Finding> {
     let kind = &object.kind;
     (kind.target_type.is_some() && object.namespace.is_empty() && !crd(facts, kind).await?.namespaced).then(
         || {

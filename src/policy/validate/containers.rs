@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use futures::future::{join, try_join_all};
+use futures::future::join;
 
+use super::deletes;
 use crate::model::aggregated::Served;
-use crate::model::{Cascade, Code, Finding, Key, Kind, Namespace, Object, Quoted, count, first_few};
-use crate::policy::{Effect, Facts, Verdict, keeping, precedence};
+use crate::model::{Cascade, Code, Finding, Key, Kind, Namespace, Object, Place, Quoted, count, first_few};
+use crate::policy::{Effect, Facts, Verdict, deletion, keeping, precedence};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Container {
@@ -14,9 +15,9 @@ enum Container {
     Crd,
 }
 
-pub async fn validate_namespace_delete(facts: Facts<'_>, name: &str, namespace: &Namespace) -> Verdict {
+pub async fn namespace_delete(facts: Facts<'_>, name: &str, namespace: &Namespace) -> Verdict {
     let contents = async {
-        let objects = precedence::all_as_raised(facts, objects_in(facts, name).await).await;
+        let objects = precedence::all_as_raised(facts, deletion::objects_in(facts, name).await).await;
         let secrets = keeping::guard_kept_secrets(facts, name, &namespace.annotations, &objects).await;
         secrets.and(check_contents(facts, &objects, Container::Namespace).await)
     };
@@ -31,7 +32,7 @@ pub async fn guard_served_namespace(facts: Facts<'_>, name: &str, namespace: &Na
     let serves = match facts.cluster.served(name).await {
         _ if namespace.terminating => return Verdict::default(),
         Err(cause) if own.consent().is_none() => {
-            return Finding::from(cause).firm().into();
+            return Finding::from(cause).into();
         }
         Ok(Served::No) | Err(_) => return Verdict::default(),
         Ok(Served::Yes) => "serves",
@@ -52,20 +53,13 @@ pub async fn guard_served_namespace(facts: Facts<'_>, name: &str, namespace: &Na
     verdict.and(Effect::Delete)
 }
 
-/// Lists a namespace fresh, or else takes the watches' view. A webhook that fails open has under a second,
-/// which a large namespace or a busy API server can use up.
-pub async fn objects_in(facts: Facts<'_>, namespace: &str) -> Vec<Arc<Object>> {
-    let lists = facts.config.kinds.iter().map(|kind| facts.cluster.objects(kind, Some(namespace)));
-    try_join_all(lists).await.map_or_else(|_| facts.cluster.cached_objects(namespace), |lists| lists.concat())
-}
-
 /// This check fails closed, because the API server deletes a CRD's objects without admission.
-pub async fn validate_crd_delete(facts: Facts<'_>, kind: &Arc<Kind>) -> Verdict {
+pub async fn crd_delete(facts: Facts<'_>, kind: &Arc<Kind>) -> Verdict {
     match facts.cluster.objects(kind, None).await {
         Ok(objects) => {
             check_contents(facts, &precedence::all_as_raised(facts, objects).await, Container::Crd).await
         }
-        Err(cause) => Finding::from(cause).firm().into(),
+        Err(cause) => Finding::from(cause).into(),
     }
 }
 
@@ -76,10 +70,10 @@ async fn check_contents(facts: Facts<'_>, objects: &[Arc<Object>], container: Co
     for object in objects {
         let (own, name) = match container {
             Container::Namespace => {
-                (super::predict_delete(facts, object, Cascade::Namespace).await, object.to_string())
+                (deletes::predict_delete(facts, object, Cascade::Namespace).await, object.to_string())
             }
             Container::Crd => (
-                super::predict_unreviewed_delete(facts, object).await.and(keeping::guard_comeback(object)),
+                deletes::predict_unreviewed_delete(facts, object).await.and(keeping::guard_comeback(object)),
                 format!("{object} in namespace {}", Quoted(&object.namespace)),
             ),
         };
@@ -93,22 +87,21 @@ async fn check_contents(facts: Facts<'_>, objects: &[Arc<Object>], container: Co
             continue;
         }
         for finding in own.findings {
-            let code = match finding.code {
-                Code::Unavailable => finding.code,
-                _ if is_unanswered => continue,
-                Code::Locked => finding.code,
-                _ if facts.mode.denies(&finding) => Code::WouldDelete,
-                code => code,
-            };
-            let (objects, first_reason) = (vec![name.clone()], finding.text);
-            match refusals.iter_mut().find(|refusal| refusal.code == code) {
-                Some(refusal) => refusal.objects.extend(objects),
-                None => refusals.push(Refusal { code, objects, first_reason }),
+            if is_unanswered && finding.code != Code::Unavailable {
+                continue;
+            }
+            let keeps_its_code = finding.is_soft || matches!(finding.code, Code::Unavailable | Code::Locked);
+            let code = if keeps_its_code { finding.code } else { Code::WouldDelete };
+            match refusals.iter_mut().find(|refusal| refusal.first.code == code) {
+                Some(refusal) => refusal.objects.push(name.clone()),
+                None => {
+                    refusals.push(Refusal { first: Finding { code, ..finding }, objects: vec![name.clone()] })
+                }
             }
         }
     }
     let mut verdict = Verdict { needs_steps, ..refusals.iter().map(Refusal::finding).collect() };
-    if !deleted.is_empty() && !facts.refuses(&verdict) {
+    if !deleted.is_empty() && !verdict.denies(facts.mode) {
         let total = count(deleted.len(), "Coder object");
         verdict.warnings.push(format!("this may delete {total}: {}", first_few(&deleted)));
     }
@@ -117,20 +110,19 @@ async fn check_contents(facts: Facts<'_>, objects: &[Arc<Object>], container: Co
 
 /// The objects whose own DELETE would be refused with one code.
 struct Refusal {
-    code: Code,
+    first: Finding,
     objects: Vec<String>,
-    first_reason: String,
 }
 
 impl Refusal {
     fn finding(&self) -> Finding {
-        let Self { code, objects, first_reason } = self;
-        let finding = code.because(format!(
+        let text = format!(
             "it holds {} that may not be deleted ({}), and `coder-lifecycle explain` says why for each. For the \
-             first: {first_reason}",
-            count(objects.len(), "object"),
-            first_few(objects),
-        ));
-        if *code == Code::Unavailable { finding.firm() } else { finding }
+             first: {}",
+            count(self.objects.len(), "object"),
+            first_few(&self.objects),
+            self.first.text
+        );
+        Finding { text, place: Place::Object, ..self.first }
     }
 }

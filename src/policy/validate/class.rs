@@ -1,0 +1,63 @@
+//! What sort of write a CREATE or an UPDATE is, and what it does to the target.
+
+use crate::model::Answer;
+use crate::policy::adoption::{self, Writer};
+use crate::policy::{Effect, Facts, Replacement, Write, keeping, tenancy};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// A deleted object is created again, and takes its own target back.
+    Resume,
+    /// It asks for a target that exists: by `adopt`, by an ID that no controller wrote, or by ending a detach.
+    Adopt,
+    /// A controller writes its target's ID.
+    RecordId,
+    /// Any other CREATE.
+    Create,
+    /// Any other UPDATE.
+    Edit,
+}
+
+pub struct Classified {
+    pub class: Class,
+    pub effect: Effect,
+    /// Whether it is known which class the write has. If not, it counts as an adoption.
+    pub class_is_known: Answer<()>,
+    /// Whether it is known that an adoption has the target's credential, or that it has not.
+    pub effect_is_known: Answer<()>,
+}
+
+pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Classified {
+    let is_adoption = adoption::is_adopt_request(facts, write, writer).await;
+    let class = if write.resumes() {
+        Class::Resume
+    } else if is_adoption != Ok(false) {
+        Class::Adopt
+    } else if write.records_id() {
+        Class::RecordId
+    } else if write.old.is_none() {
+        Class::Create
+    } else {
+        Class::Edit
+    };
+    let (mut effect, mut effect_is_known) = (Effect::of_write(write, class == Class::Adopt), Ok(()));
+    if effect == Effect::Adopt {
+        match keeping::lacks_credential(facts, write).await {
+            Ok(true) => effect = Effect::Replace(Replacement::Adoption),
+            answer => effect_is_known = answer.map(drop),
+        }
+    }
+    Classified { class, effect, class_is_known: is_adoption.map(drop), effect_is_known }
+}
+
+/// The effect that a write would have, without its checks.
+pub async fn effect_of(facts: Facts<'_>, write: Write<'_>) -> Effect {
+    let actual = tenancy::with_actual_honors(facts, write.new).await.ok();
+    let write = Write { new: actual.as_deref().unwrap_or(write.new), ..write };
+    if write.resumes() {
+        let last = keeping::last_holder(facts, write.new).await;
+        let field = last.and_then(|last| last.replaced_field(write.new).cloned());
+        return field.map_or(Effect::Resume, |field| Effect::Replace(Replacement::Field(field)));
+    }
+    classify(facts, write, Writer::Controller).await.effect
+}

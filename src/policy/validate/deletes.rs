@@ -1,0 +1,83 @@
+//! The checks of a governed object's DELETE.
+
+use super::checklist::Checklist;
+use super::warn_mode::Firmness::{Firm, Soft};
+use crate::model::{Cascade, Object, Requester};
+use crate::policy::deletion::{self, Guarded};
+use crate::policy::{Effect, Facts, NoCoder, Verdict, adoption, keeping, precedence, steps, tenancy};
+
+/// Each review decides afresh. An earlier one may have detached the object and then been refused, so the webhook's
+/// own detach is left out of account.
+pub async fn delete(facts: Facts<'_>, stored: &Object, cascade: Cascade, requester: &Requester) -> Verdict {
+    let (object, mut checks) = (&*precedence::as_raised(facts, stored).await, Checklist::new(facts));
+    // The webhook stops a controller that would delete a target which is meant to stay.
+    let detaches = steps::gets_grace(object);
+    if detaches {
+        let attached = &deletion::without_auto_detach(object);
+        match deletion::detaching_suffices(facts, attached).await {
+            Ok(false) => guard_target(&mut checks, facts, attached, cascade, requester).await,
+            answer => {
+                let effect = if attached.is_detached() { Effect::None } else { Effect::Keep };
+                checks.add(Firm, Verdict::from(answer.map(drop)).and(effect)).await;
+                checks.warn(deletion::secret_warning(facts, attached).await);
+            }
+        }
+        checks.add(Firm, deletion::check_detachable(object)).await;
+    } else {
+        guard_target(&mut checks, facts, object, cascade, requester).await;
+    }
+    checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
+    // The DELETE of a whole Namespace has a guard of its own for the Secrets in it.
+    if cascade != Cascade::Namespace {
+        checks.add(Firm, keeping::guard_own_secret(facts, object).await).await;
+    }
+    let needs_raising = object.retains() != stored.retains();
+    Verdict {
+        needs_steps: detaches || needs_raising || (object.retains() && object.has_target()),
+        ..checks.verdict
+    }
+}
+
+/// The guards against what the controller does if the object goes as it stands, with no step of the webhook before it.
+async fn guard_target(
+    checks: &mut Checklist<'_>,
+    facts: Facts<'_>,
+    object: &Object,
+    cascade: Cascade,
+    requester: &Requester,
+) {
+    // Without an answer the controller may well ignore `retain`.
+    let actual = tenancy::with_actual_honors(facts, object).await;
+    let object = actual.as_deref().unwrap_or(object);
+    let effect = Effect::of_delete(object, cascade);
+    let request = Guarded::delete(&effect, object);
+    checks.add(Firm, Verdict::from(actual.clone().map(drop)).and(effect.clone())).await;
+    checks.then(Firm, deletion::guard_plain_name(facts, request)).await;
+    checks.then(Firm, deletion::guard_destruction(facts, request)).await;
+    checks.then(Firm, deletion::guard_cleanup_record(facts, request)).await;
+    checks.then(Soft, deletion::guard_lock(facts, request)).await;
+    checks.then(Soft, adoption::check_adopted_target(facts, object)).await;
+    if checks.is_refused() {
+        return;
+    }
+    if effect == Effect::Keep && object.kind.deletes_targets() {
+        checks.warn(deletion::twin_risk(facts, object).await);
+    }
+    if effect == Effect::Keep || object.is_detached() {
+        checks.warn(deletion::secret_warning(facts, object).await);
+    }
+    checks.warn(deletion::announce(facts, &effect, object, requester));
+}
+
+/// The verdict that a DELETE would get, as far as that is known without asking Coder.
+pub async fn predict_delete(facts: Facts<'_>, object: &Object, cascade: Cascade) -> Verdict {
+    delete(Facts { coder: &NoCoder, ..facts }, object, cascade, &Requester::default()).await
+}
+
+/// Like [`predict_delete`], for a deletion that the webhook gets no chance to prepare.
+pub async fn predict_unreviewed_delete(facts: Facts<'_>, object: &Object) -> Verdict {
+    let facts = Facts { coder: &NoCoder, ..facts };
+    let mut checks = Checklist::new(facts);
+    guard_target(&mut checks, facts, object, Cascade::Background, &Requester::default()).await;
+    checks.verdict
+}

@@ -1,0 +1,196 @@
+//! The checks of a CREATE or an UPDATE.
+
+use super::checklist::Checklist;
+use super::class::{Class, Classified, classify};
+use super::warn_mode::Firmness::{Firm, Soft, SoftIfHarmless};
+use super::{versions, warn_mode};
+use crate::model::{Answer, Applied, Key, Namespace, Object, Requester};
+use crate::policy::adoption::{self, Writer};
+use crate::policy::deletion::{self, Guarded};
+use crate::policy::{
+    Effect, Facts, Replacement, Verdict, Write, annotations, keeping, plain_names, precedence, tenancy,
+};
+
+/// Validates a write of a governed object.
+pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
+    // The webhook's own steps follow from a CREATE that was checked, and the chart's policy limits them.
+    if write.old.is_some_and(Object::is_held_by_webhook) && facts.config.is_webhook(&write.requester.username)
+    {
+        return Effect::None.into();
+    }
+    // Nothing else matters about a write that would be lost.
+    if let Some(finding) = deletion::check_lingering(facts, write) {
+        return Verdict::from(finding).and(Effect::None);
+    }
+    let raised = precedence::raised_for_replacement(facts, write).await;
+    let write = raised.as_ref().map_or(write, |[old, new]| Write { old: Some(old), new, ..write });
+    let ignored_retain = tenancy::warn_if_retain_is_not_allowed(facts, write).await;
+    // If the control plane cannot be read, the object's DELETE is still guarded.
+    let actual =
+        if write.status_only { None } else { tenancy::with_actual_honors(facts, write.new).await.ok() };
+    let write = Write { new: actual.as_deref().unwrap_or(write.new), ..write };
+
+    let answer = adoption::writer(facts, write).await;
+    let writer = answer.clone().unwrap_or(Writer::Other);
+    let classified = classify(facts, write, writer).await;
+    let mut checks = Checklist::new(facts);
+    check_any_write(&mut checks, facts, write, answer, &classified).await;
+    let mut verdict = deletion::record_rescue(facts, write).await.and(classified.effect.clone());
+    if !checks.is_refused() {
+        verdict = verdict.and(check_class(facts, write, writer, &classified).await);
+    }
+    let verdict = checks.verdict.and(verdict);
+    let warnings = if verdict.denies(facts.mode) {
+        Vec::new()
+    } else {
+        warnings(facts, write, classified.class, &verdict).await
+    };
+    verdict.and(Verdict::warning(warnings.into_iter().chain(ignored_retain)))
+}
+
+/// The checks that every class has. They all run, and need nothing of Coder.
+async fn check_any_write(
+    checks: &mut Checklist<'_>,
+    facts: Facts<'_>,
+    write: Write<'_>,
+    writer: Answer<Writer>,
+    classified: &Classified,
+) {
+    if !write.status_only {
+        checks.add(Soft, annotations::check_object(facts, write).await).await;
+        checks.add(Firm, annotations::check_marks(write)).await;
+        checks.add(Soft, annotations::check_detach(write)).await;
+        checks.add(Firm, annotations::check_stays_detached(write)).await;
+        checks
+            .add(Firm, write.old.filter(|_| write.new.is_detached()).and_then(deletion::check_detachable))
+            .await;
+        if write.changes(Key::Deletion) || write.starts_to_manage() {
+            checks.add(Soft, annotations::check_retainable(write.new)).await;
+            checks.add(Firm, annotations::check_secret_in_reach(facts.config, write.new)).await;
+        }
+        checks.add(Firm, plain_names::check(write)).await;
+        if write.takes_a_name() || write.changes(Key::Adopt) {
+            checks.add(Soft, versions::check_scope(facts, write.new).await).await;
+        }
+        if write.changes(Key::Adopt) {
+            checks.add(Soft, adoption::check_adoptable(write.new)).await;
+        }
+        checks.add(Soft, precedence::check_precedence(facts, write).await).await;
+        checks.warn(annotations::warn_of_nothing_to_observe(write));
+    }
+    checks.add(Soft, adoption::check_attempt(write)).await;
+    // A controller replaces its own target if the status has drifted.
+    let firmness = if write.new.retains() { Firm } else { SoftIfHarmless(write) };
+    checks.add(firmness, adoption::check_status(write, writer)).await;
+    checks.add(SoftIfHarmless(write), classified.class_is_known.clone()).await;
+    checks.add(Firm, classified.effect_is_known.clone()).await;
+}
+
+/// The checks of one class. They may ask Coder, and end at the first refusal.
+async fn check_class(facts: Facts<'_>, write: Write<'_>, writer: Writer, classified: &Classified) -> Verdict {
+    let (mut checks, effect) = (Checklist::new(facts), &classified.effect);
+    let if_harmless = SoftIfHarmless(write);
+    match classified.class {
+        Class::Create => {
+            checks.then(if_harmless, adoption::check_name(facts, write)).await;
+            checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
+        }
+        Class::Resume => {
+            checks.then(Firm, keeping::check_resume(facts, write)).await;
+            checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
+        }
+        Class::Adopt => {
+            checks.then(if_harmless, adoption::check_adoption(facts, write)).await;
+            checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
+            checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
+            guard_target(&mut checks, facts, write, effect).await;
+        }
+        Class::RecordId => {
+            guard_target(&mut checks, facts, write, effect).await;
+            checks.then(if_harmless, adoption::check_undoing(facts, write, writer)).await;
+            checks.then(if_harmless, adoption::check_name(facts, write)).await;
+            checks.then(if_harmless, adoption::check_recorded_id(facts, write)).await;
+            checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
+        }
+        Class::Edit => {
+            guard_target(&mut checks, facts, write, effect).await;
+            checks.then(if_harmless, adoption::check_undoing(facts, write, writer)).await;
+            checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
+            checks.then(if_harmless, adoption::check_name(facts, write)).await;
+            checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
+        }
+    }
+    if write.old.is_some() {
+        return checks.verdict;
+    }
+    adoption::yield_to_already_exists(facts, write.new, effect, checks.verdict).await
+}
+
+/// The guards against losing the target that the object has, or the one that it adopts.
+async fn guard_target(checks: &mut Checklist<'_>, facts: Facts<'_>, write: Write<'_>, effect: &Effect) {
+    let request = Guarded::write(effect, write);
+    checks.then(Firm, deletion::guard_plain_name(facts, request)).await;
+    checks.then(Firm, deletion::guard_destruction(facts, request)).await;
+    if write.ends_a_deletion() && !facts.config.is_controller(&write.requester.username) {
+        checks.then(Firm, deletion::guard_unseen_record(facts, write.new)).await;
+        checks.then(Firm, deletion::guard_cleanup_record(facts, request)).await;
+    }
+    if write.changes_identity() {
+        checks.then(Soft, deletion::guard_lock(facts, request)).await;
+    }
+}
+
+/// What an admitted write tells its writer.
+async fn warnings(facts: Facts<'_>, write: Write<'_>, class: Class, verdict: &Verdict) -> Vec<String> {
+    let (Write { old, new, requester, .. }, mut warnings) = (write, Vec::new());
+    let effect = verdict.effect.as_ref().unwrap_or(&Effect::None);
+    if *effect == Effect::Keep {
+        warnings.extend(deletion::twin_risk(facts, new).await);
+        warnings.extend(deletion::secret_warning(facts, new).await);
+    }
+    if class == Class::Adopt && *effect != Effect::None && new.manages() {
+        warnings.extend(annotations::warn_of_adoption(write));
+        // A rename that adopts can replace two targets: the object's own, and the one that it adopts.
+        if *effect == Effect::Replace(Replacement::Identity) {
+            warnings.extend(deletion::announce(facts, &Effect::of_adoption(old, new), new, requester));
+        }
+    }
+    warnings.extend(deletion::announce(facts, effect, effect.subject(old, new), requester));
+    warnings
+}
+
+/// Mutates `new` and validates it, as the API server would have both hooks do for an unknown user.
+pub async fn predict_write(
+    facts: Facts<'_>,
+    old: Option<&Object>,
+    new: &mut Object,
+    applied: Applied,
+) -> Verdict {
+    let (mutation, requester) = (precedence::mutate(facts, old, new, applied).await, &Requester::default());
+    mutation.apply(new);
+    let verdict = write(facts, Write { old, new, requester, dry_run: false, status_only: false }).await;
+    Verdict::warning(mutation.warnings).and(verdict)
+}
+
+/// Validates a write of a Namespace.
+pub async fn namespace_write(
+    facts: Facts<'_>,
+    name: &str,
+    old: Option<&Namespace>,
+    new: &Namespace,
+    requester: &Requester,
+) -> Verdict {
+    let (mut checks, before) = (Checklist::new(facts), old.map(|old| &*old.annotations));
+    checks.add(Soft, precedence::check_namespace_annotations(before, &new.annotations)).await;
+    if let Some(before) = before.filter(|_| !checks.is_refused()) {
+        checks.warn(precedence::warn_of_new_policies(facts, name, before, &new.annotations).await);
+    }
+    // A label that got in during warn mode would still count afterwards.
+    checks.add(Firm, tenancy::check_labels(facts, name, old, new, requester).await).await;
+    checks.verdict
+}
+
+/// For a manifest that has lifecycle annotations, but whose kind is not configured.
+pub fn ungoverned(group: &str, kind: &str) -> Verdict {
+    warn_mode::softened(annotations::check_ungoverned(group, kind))
+}
