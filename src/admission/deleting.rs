@@ -31,9 +31,9 @@ pub async fn prepare(facts: Facts<'_>, live: &Live<'_>, object: &Object) -> Opti
 pub async fn try_detaches(live: &Live<'_>, namespace: &str) -> Option<Finding> {
     const SAMPLE: usize = 16;
     let mut objects = live.cached_objects(namespace);
-    objects.retain(|it| gets_grace(it) && !it.is_detached());
-    let tries: Vec<_> = objects.iter().take(SAMPLE).map(|it| live.try_detach(it)).collect();
+    objects.retain(|object| gets_grace(object) && !object.is_detached());
+    let tries: Vec<_> = objects.iter().take(SAMPLE).map(|object| live.try_detach(object)).collect();
     let outcomes = join_all(tries).await.into_iter();
-    let cause = outcomes.filter_map(Result::err).find(|it| matches!(it, Unavailable::Refused(..)))?;
+    let cause = outcomes.filter_map(Result::err).find(|cause| matches!(cause, Unavailable::Refused(..)))?;
     Some(Finding::from(cause))
 }

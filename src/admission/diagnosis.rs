@@ -135,7 +135,8 @@ async fn check_control_plane(
         tenancy::labels(facts, namespace, Freshness::Cached).await.ok()?,
     );
     let any_object = Object::blank(Arc::default(), namespace);
-    Tenancy::under(facts.config, &any_object, &labels, name).filter(|it| it.deployment == deployment)?;
+    Tenancy::under(facts.config, &any_object, &labels, name)
+        .filter(|tenancy| tenancy.deployment == deployment)?;
     let mut objects = facts.cluster.cached_objects(namespace);
     objects.retain(|object| {
         object.declared().is_some() && (&*object.identity.control_plane == name || object.kind.url.is_some())

@@ -42,8 +42,10 @@ pub struct Admission {
 impl Admission {
     /// Only the validator asks Coder. The cached labels will do, because they choose no more than whose turn it is.
     fn tenant(&self, review: &Review) -> TenantId {
+        if review.hook == Hook::Mutate || review.is_probe {
+            return None;
+        }
         let labels = match &self.backend {
-            _ if review.hook == Hook::Mutate || review.is_probe => return None,
             Backend::Cluster(cluster) => cluster.cache.labels(&review.namespace),
             Backend::Standalone(_) => Arc::default(),
         };
@@ -85,10 +87,14 @@ impl Admission {
 
 async fn mode_of(facts: Facts<'_>, review: &Review) -> Mode {
     let config = facts.config;
+    if review.is_strict {
+        return Mode::Enforce;
+    }
+    // The Lease follows the top-level mode, even if a tenant entry matches the webhook's own namespace.
+    if review.is_probe {
+        return config.mode;
+    }
     match &review.subject {
-        _ if review.is_strict => Mode::Enforce,
-        // The Lease follows the top-level mode, even if a tenant entry matches the webhook's own namespace.
-        _ if review.is_probe => config.mode,
         Subject::NamespaceWrite { old, new } => {
             config.mode_of_namespace_write(&review.name, old.as_ref(), new)
         }

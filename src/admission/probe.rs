@@ -25,7 +25,7 @@ pub async fn run(cluster: &Cluster, namespace: &str, mode: Mode) -> Result<(), S
     if mode == Mode::Warn {
         let created = dry_run(cluster, namespace, ENFORCEMENT, &[(Key::Reconcile, "observe")]).await;
         let is_stamped =
-            created.map_err(|it| explain(&it))?.annotations().contains_key(Key::Deletion.as_str());
+            created.map_err(|error| explain(&error))?.annotations().contains_key(Key::Deletion.as_str());
         return if is_stamped { Ok(()) } else { Err(NOT_STAMPED.into()) };
     }
     // The validating webhook refuses `detach` on a create with the code `conflict`. It also reports `unstamped` unless

@@ -10,17 +10,17 @@ use crate::review::{Reply, Review, Subject};
 
 /// Whether this is a controller trying to put its finalizer back on a detached object. Refusing that is how a detach
 /// works, and it repeats for as long as the object exists.
-pub fn is_routine(config: &Config, review: &Review, reply: &Reply) -> bool {
+pub fn is_refused_finalizer(config: &Config, review: &Review, reply: &Reply) -> bool {
     reply.codes == [Code::Detached] && config.is_controller(&review.requester.username)
 }
 
 pub fn decision(config: &Config, review: &Review, decision: &super::Decision, elapsed: Duration) {
     let (hook, reply, effect) = (review.hook.as_str(), &decision.reply, decision.effect.as_ref());
-    let outcome = match reply {
-        _ if !reply.allowed() => "denied",
-        _ if !reply.codes.is_empty() => "warned",
-        Reply { patch: Some(_), .. } => "patched",
-        _ => "allowed",
+    let outcome = match (reply.allowed(), &reply.codes[..], &reply.patch) {
+        (false, ..) => "denied",
+        (true, [_, ..], _) => "warned",
+        (true, [], Some(_)) => "patched",
+        (true, [], None) => "allowed",
     };
     let codes = reply.codes.iter().map(|code| code.as_str()).chain(reply.codes.is_empty().then_some("none"));
     for code in codes {
@@ -32,8 +32,9 @@ pub fn decision(config: &Config, review: &Review, decision: &super::Decision, el
     METRICS.review_duration_seconds.get_or_create(&[("hook", hook)]).observe(elapsed.as_secs_f64());
 
     // A create that is refused never has a target.
-    let subject =
-        effect.filter(|it| reply.allowed() || **it != Effect::Create).and_then(|it| subject(review, it));
+    let subject = effect
+        .filter(|effect| reply.allowed() || **effect != Effect::Create)
+        .and_then(|effect| subject(review, effect));
     let target = subject.and_then(Object::declared);
     // The level of a line has to be a constant.
     macro_rules! log {
@@ -47,7 +48,7 @@ pub fn decision(config: &Config, review: &Review, decision: &super::Decision, el
                 namespace = cut(&review.namespace),
                 name = cut(&review.name),
                 effect = effect.map(Effect::as_str),
-                target = target.as_ref().map(|it| cut(&it.name)),
+                target = target.as_ref().map(|target| cut(&target.name)),
                 target_id = subject.and_then(Object::id).map(tracing::field::display),
                 changes = changes(&review.subject),
                 allow_loss = decision.consent.as_deref().map(cut),
@@ -60,7 +61,7 @@ pub fn decision(config: &Config, review: &Review, decision: &super::Decision, el
             )
         };
     }
-    if is_routine(config, review, reply) { log!(debug) } else { log!(info) }
+    if is_refused_finalizer(config, review, reply) { log!(debug) } else { log!(info) }
 }
 
 /// The object that declares the affected target.
@@ -75,11 +76,13 @@ fn subject<'a>(review: &'a Review, effect: &Effect) -> Option<&'a Object> {
 /// Which of our annotations a write changes, such as `coder.com/deletion-policy: "retain" -> "delete"`.
 fn changes(subject: &Subject) -> Option<String> {
     let (old, new): (Option<&Annotations>, _) = match subject {
-        Subject::Write { old, new, .. } => (old.as_ref().map(|it| &it.annotations), &new.annotations),
-        Subject::NamespaceWrite { old, new } => (old.as_ref().map(|it| &*it.annotations), &*new.annotations),
+        Subject::Write { old, new, .. } => (old.as_ref().map(|old| &old.annotations), &new.annotations),
+        Subject::NamespaceWrite { old, new } => {
+            (old.as_ref().map(|old| &*old.annotations), &*new.annotations)
+        }
         _ => return None,
     };
-    let show = |value: Option<&str>| value.map_or("absent".to_owned(), |it| Quoted(it).to_string());
+    let show = |value: Option<&str>| value.map_or("absent".to_owned(), |value| Quoted(value).to_string());
     let changed = Key::ALL.into_iter().filter_map(|key| {
         let (before, after) = (old.and_then(|old| old.get(key)), new.get(key));
         (before != after).then(|| format!("{key}: {} -> {}", show(before), show(after)))

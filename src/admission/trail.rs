@@ -1,7 +1,7 @@
 //! Which decisions leave a Kubernetes Event, and what it says.
 
 use super::Decision;
-use super::telemetry::is_routine;
+use super::telemetry::is_refused_finalizer;
 use crate::cluster::{Events, Occurrence};
 use crate::config::Config;
 use crate::model::{ControlPlane, Object, Quoted};
@@ -10,7 +10,7 @@ use crate::review::{Review, Subject};
 
 pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Option<Occurrence> {
     let (reply, effect) = (&decision.reply, decision.effect.as_ref());
-    if review.dry_run || is_routine(config, review, reply) {
+    if review.dry_run || is_refused_finalizer(config, review, reply) {
         return None;
     }
     let objects: Option<(Option<&Object>, &Object)> = match &review.subject {
@@ -23,25 +23,26 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
         objects.and_then(|(old, new)| old?.recorded_id.as_deref().filter(|_| new.recorded_id.is_some()));
     let replaced_id =
         replaced_id.filter(|id| objects.is_some_and(|(_, new)| new.recorded_id.as_deref() != Some(id)));
-    let (reason, verb) = match effect {
-        _ if !reply.allowed() => (Events::DENIED, "was refused"),
-        Some(Effect::None) if replaced_id.is_some() => ("Replace", "records"),
-        Some(Effect::Resume) => ("Adopt", "resumes"),
-        Some(Effect::Adopt) => ("Adopt", "adopts"),
-        Some(Effect::Replace(_)) => ("Replace", "replaces"),
-        Some(Effect::Delete) => ("Delete", "deletes"),
-        Some(Effect::Keep) => ("Keep", "keeps"),
-        _ => return None,
+    let (reason, verb) = match (reply.allowed(), effect) {
+        (false, _) => (Events::DENIED, "was refused"),
+        (true, Some(Effect::None)) if replaced_id.is_some() => ("Replace", "records"),
+        (true, Some(Effect::Resume)) => ("Adopt", "resumes"),
+        (true, Some(Effect::Adopt)) => ("Adopt", "adopts"),
+        (true, Some(Effect::Replace(_))) => ("Replace", "replaces"),
+        (true, Some(Effect::Delete)) => ("Delete", "deletes"),
+        (true, Some(Effect::Keep)) => ("Keep", "keeps"),
+        (true, _) => return None,
     };
-    let subject =
-        objects.map(|(old, new)| effect.map_or(new, |it| it.subject(old, new))).filter(|it| it.has_target());
+    let subject = objects
+        .map(|(old, new)| effect.map_or(new, |effect| effect.subject(old, new)))
+        .filter(|object| object.has_target());
     let (target, user) = (subject.map(Object::target_name_and_id), Quoted(&review.requester.username));
     let mut rest = match (reply.allowed(), target) {
         (true, Some(target)) => format!("{verb} {target}"),
         (true, None) => format!("was admitted: {}", reply.warnings.join("; ")),
         (false, target) => format!(
             "{verb}{}: {}",
-            target.map(|it| format!(" for {it}")).unwrap_or_default(),
+            target.map(|target| format!(" for {target}")).unwrap_or_default(),
             reply.findings()
         ),
     };
@@ -51,7 +52,7 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
     let consent = decision
         .consent
         .as_deref()
-        .map(|it| format!(", whose reason is {:?},", it.chars().take(300).collect::<String>()));
+        .map(|reason| format!(", whose reason is {:?},", reason.chars().take(300).collect::<String>()));
     let (group, kind, namespace) = match (objects, &review.subject) {
         (Some((_, new)), _) => (new.kind.group.as_str(), &new.kind.name, &new.namespace),
         (_, Subject::CrdDelete(_)) => ("apiextensions.k8s.io", &review.kind_label, &review.namespace),

@@ -26,7 +26,8 @@ const CONCURRENCY: usize = 8;
 
 pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
     let cache = &cluster.cache;
-    let is_doomed = |object: &Object| cache.namespace(&object.namespace).is_some_and(|it| it.terminating);
+    let is_doomed =
+        |object: &Object| cache.namespace(&object.namespace).is_some_and(|namespace| namespace.terminating);
     let occasion = |object: &Object| Occasion::Stored { namespace_is_terminating: is_doomed(object) };
     let is_being_deleted = |object: &Object| {
         steps::choose(object, occasion(object), Surroundings::default(), Timestamp::now()) != Step::Done
@@ -46,11 +47,11 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
         })
     };
     let delete = |key: ObjectKey| async move {
-        take_steps(cache.object(&key).filter(|it| is_being_deleted(it))?).await
+        take_steps(cache.object(&key).filter(|object| is_being_deleted(object))?).await
     };
     let keep = |(key, has_changed): (ObjectKey, bool)| async move {
         cluster.ownership_cache.wait_until_synced().await;
-        let object = cache.object(&key).filter(|it| is_kept_or_held(config, cluster, it))?;
+        let object = cache.object(&key).filter(|object| is_kept_or_held(config, cluster, object))?;
         let is_polled = object.kind.id.is_none() && object.retains();
         if !has_changed && !is_polled && looks_settled(config, cluster, &object) {
             return None;
@@ -93,8 +94,10 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
                         && !old.retains()
                     {
                         let owned = cache.objects_in(&owner.namespace).into_iter();
-                        let owned = owned.filter(|it| it.owners.iter().any(|it| it.uid == owner.uid));
-                        owned.for_each(|it| raising.add(it.key()));
+                        let owned = owned.filter(|object| {
+                            object.owners.iter().any(|reference| reference.uid == owner.uid)
+                        });
+                        owned.for_each(|object| raising.add(object.key()));
                     }
                     (Vec::from_iter(new), old.is_some())
                 }
@@ -131,17 +134,21 @@ fn has_moved(config: &Config, cluster: &Cluster, object: &Object) -> bool {
         return false;
     };
     let ownerships = cluster.ownership_cache.of_holder(object);
-    ownerships.iter().any(|it| it.is_bound_to(object) && it.spec.target.deployment != tenancy.deployment)
+    ownerships.iter().any(|ownership| {
+        ownership.is_bound_to(object) && ownership.spec.target.deployment != tenancy.deployment
+    })
 }
 
 /// Whether the caches show that there is no step to take, so that a replica's start costs no read for each object.
 fn looks_settled(config: &Config, cluster: &Cluster, object: &Object) -> bool {
     let ownerships = cluster.ownership_cache.of_holder(object);
-    let kept =
-        ownerships.iter().find(|it| it.is_bound_to(object)).and_then(|it| it.status.kept_secret.as_ref());
+    let kept = ownerships
+        .iter()
+        .find(|ownership| ownership.is_bound_to(object))
+        .and_then(|ownership| ownership.status.kept_secret.as_ref());
     let wanted =
         object.recorded_secret.as_deref().filter(|_| object.retains()).map(|name| (&object.namespace, name));
     !object.is_held_by_webhook()
         && !has_moved(config, cluster, object)
-        && kept.map(|it| (&it.namespace, &*it.name)) == wanted
+        && kept.map(|secret| (&secret.namespace, &*secret.name)) == wanted
 }

@@ -54,7 +54,7 @@ impl Live<'_> {
         let mut raised_version = None;
         for _ in 0..MAX_STEPS {
             let stored = self.call("read the object", read(self, &api, object)).await?;
-            let Some((stored, json, now)) = stored.filter(|(it, ..)| it.uid == object.uid) else {
+            let Some((stored, json, now)) = stored.filter(|(stored, ..)| stored.uid == object.uid) else {
                 return Ok(None);
             };
             let step =
@@ -171,11 +171,13 @@ async fn read(
     let request = Request::new(api.resource_url()).get(&like.name, &GetParams::default());
     let request = request.map_err(kube::Error::BuildRequest)?.map(Into::into);
     let (head, body) = live.cluster.client.send(request).await?.into_parts();
-    let date =
-        head.headers.get("date").and_then(|it| DateTimeParser::new().parse_timestamp(it.as_bytes()).ok());
+    let date = head
+        .headers
+        .get("date")
+        .and_then(|header| DateTimeParser::new().parse_timestamp(header.as_bytes()).ok());
     let now = Timestamp::now();
-    let now = date.map_or(now, |it| {
-        it + now.duration_since(it).clamp(SignedDuration::ZERO, SignedDuration::from_secs(1))
+    let now = date.map_or(now, |date| {
+        date + now.duration_since(date).clamp(SignedDuration::ZERO, SignedDuration::from_secs(1))
     });
     let json: Value =
         serde_json::from_slice(&body.collect_bytes().await?).map_err(kube::Error::SerdeError)?;

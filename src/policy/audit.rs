@@ -41,7 +41,7 @@ pub fn leak_finding(ownership: &Ownership) -> Option<Finding> {
 /// Reports an ownership that keeps its target from being adopted and that the webhook cannot release: one that cannot
 /// be decoded, or one whose holder's kind is no longer configured.
 pub fn stuck_ownership(config: &Config, name: &str, ownership: Option<&Ownership>) -> Option<Finding> {
-    let why = match ownership.map(|it| (it.is_released(), &it.spec.holder)) {
+    let why = match ownership.map(|ownership| (ownership.is_released(), &ownership.spec.holder)) {
         None => "it cannot be decoded".to_owned(),
         Some((false, holder)) if config.kind_by_name(&holder.group, &holder.kind).is_none() => {
             format!("its holder's kind, {}, is no longer configured", Quoted(&holder.kind))
@@ -132,8 +132,9 @@ pub async fn audit_target(facts: Facts<'_>, object: &Object, lookup: OwnershipLo
     if !object.holds_target() || object.namespace.is_empty() {
         return None;
     }
-    let ownership = if let OwnershipLookup::Found(it) = lookup { Some(it) } else { None };
-    let is_anothers = ownership.is_some_and(|it| !it.is_released() && !it.spec.holder.has_name_of(object));
+    let ownership = if let OwnershipLookup::Found(ownership) = lookup { Some(ownership) } else { None };
+    let is_anothers = ownership
+        .is_some_and(|ownership| !ownership.is_released() && !ownership.spec.holder.has_name_of(object));
     let release = advice::release(Some(&object.kind));
     if is_anothers || (object.managed_id().is_some() && twins::has_twin(facts, object, By::Id).await) {
         return Some(
@@ -171,7 +172,9 @@ pub async fn safer_values(
     object: &Object,
     findings: &[Finding],
 ) -> Vec<(Key, &'static str)> {
-    let is_found = |key| findings.iter().any(|it| it.code == Code::LessSafe && it.place == Place::Value(key));
+    let is_found = |key| {
+        findings.iter().any(|finding| finding.code == Code::LessSafe && finding.place == Place::Value(key))
+    };
     let advice = advice::advice(facts, object).await;
     let observes = is_found(Key::Reconcile) && advice.obstacle(Reconcile::Observe).is_none();
     let retains = (observes || is_found(Key::Deletion)) && advice.obstacle(Deletion::Retain).is_none();
@@ -193,11 +196,11 @@ fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
         );
         return Some(Code::Exists.because(text));
     }
-    Some(Code::Stuck.because(match object.hold {
-        _ if is_being_deleted && object.grace_from.is_none_or(is_long_ago) => {
-            "the webhook has neither finished nor undone its deletion; run `coder-lifecycle doctor`, and read the webhook's log"
-        }
-        _ if is_being_deleted || object.terminating => return None,
+    if is_being_deleted {
+        let text = "the webhook has neither finished nor undone its deletion; run `coder-lifecycle doctor`, and read the webhook's log";
+        return object.grace_from.is_none_or(is_long_ago).then(|| Code::Stuck.because(text));
+    }
+    Some(Code::Stuck.because(match object.hold.filter(|_| !object.terminating) {
         Some(Hold::ByCommand) => "`restore` or `move` has left it held, so no controller manages it; run that again to see why",
         Some(Hold::Since(time)) if is_long_ago(time) && object.resumes.is_some() => {
             "it is held until it can be resumed; `kubectl describe` shows why"
@@ -239,6 +242,6 @@ async fn less_safe<P: Inheritable>(
         }
         format!("a new object would get {safe:?} (source: {})", source.as_str())
     };
-    let fix = advice.offer(P::SAFE).map(|it| format!("; write {it} on the object")).unwrap_or_default();
+    let fix = advice.offer(P::SAFE).map(|value| format!("; write {value} on the object")).unwrap_or_default();
     Some(Code::LessSafe.at(P::KEY, format!("it is {lax:?}, but {why}{fix}")))
 }

@@ -46,6 +46,9 @@ impl Effect {
         use Control::{AutoDetached, Detached, Held, Manages, Observes};
         use Retention::{Ignored, Misread, Off};
 
+        if !object.has_target() {
+            return Self::None;
+        }
         let kind = &object.kind;
         // Nothing can stop the controller of a kind that has no finalizer, such as a proxy.
         let loses_secret_first = kind.finalizer.is_none()
@@ -53,7 +56,6 @@ impl Effect {
             && matches!(cascade, Cascade::Foreground | Cascade::Namespace);
         // The first row that fits decides. Its third column says whether the controller runs its cleanup.
         match (object.control(), object.retention(), is_cleaned_up(object, cascade)) {
-            _ if !object.has_target() => Self::None,
             (_, Ignored | Misread, true) | (Detached | AutoDetached | Held, Off, true) => Self::Delete,
             (Observes, Off, true) => Self::Keep,
             (Observes | Detached | AutoDetached | Held, _, _) => Self::None,
@@ -77,7 +79,7 @@ impl Effect {
                 return Self::Replace(Replacement::Identity);
             }
             if let Some(field) =
-                changed_field(old, new).filter(|_| adoption.as_ref().is_none_or(|it| !it.destroys()))
+                changed_field(old, new).filter(|_| adoption.as_ref().is_none_or(|effect| !effect.destroys()))
             {
                 return Self::Replace(field);
             }
@@ -93,21 +95,18 @@ impl Effect {
                 return Self::of_delete(new, Cascade::Background);
             }
         }
-        match (old, adoption) {
-            (_, Some(adoption)) => adoption,
-            (None, _) if new.is_waiting() => Self::Create,
-            _ if !manages => Self::None,
-            (None, _) => Self::Create,
+        let creates = match old {
+            None => manages || new.is_waiting(),
             // A controller that finds its target by a recorded ID goes on with the same one.
-            (Some(_), _) if new.recorded_id.is_some() => Self::None,
-            (Some(_), _) if write.changes_identity() || write.starts_to_manage() => Self::Create,
-            (Some(_), _) => Self::None,
-        }
+            Some(_) => manages && new.recorded_id.is_none() && write.takes_a_name(),
+        };
+        adoption.unwrap_or(if creates { Self::Create } else { Self::None })
     }
 
     /// The effect of handing an existing target to a managing object.
     pub fn of_adoption(old: Option<&Object>, new: &Object) -> Self {
-        let has_one_time_secret = new.kind.target_type.is_some_and(|it| it.descriptor().has_one_time_secret);
+        let has_one_time_secret =
+            new.kind.target_type.is_some_and(|target_type| target_type.descriptor().has_one_time_secret);
         // An object that already had this ID in its status has the credential too, unless it only observed.
         let has_credential = old.is_some_and(|old| {
             old.recorded_id.is_some() && old.recorded_id == new.recorded_id && !old.observes()
@@ -151,7 +150,7 @@ fn is_cleaned_up(object: &Object, cascade: Cascade) -> bool {
 
 /// A controller follows an identity change by deleting the old target, unless it heeds `retain` and can rename that.
 fn identity_change_replaces(old: &Object, new: &Object) -> bool {
-    let can_rename = new.kind.target_type.is_none_or(|it| it.descriptor().can_rename);
+    let can_rename = new.kind.target_type.is_none_or(|target_type| target_type.descriptor().can_rename);
     let renames = can_rename && new.kind.honors(Honor::Retain) && !new.retention().is_unheeded();
     // `kubectl replace` drops the finalizer, but the controller adds it back before it acts. It also acts on what is
     // in the status of a detached object as soon as `detach` is removed.

@@ -83,7 +83,7 @@ pub trait ClusterFacts: Sync {
 
     /// The ownerships whose holder has or had the object's kind, namespace and name. They may be stale.
     async fn ownerships_of(&self, object: &Object) -> Answer<Vec<Arc<Ownership>>> {
-        self.ownerships(&|it| it.spec.holder.has_name_of(object)).await
+        self.ownerships(&|ownership| ownership.spec.holder.has_name_of(object)).await
     }
 
     /// Read fresh.

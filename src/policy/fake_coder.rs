@@ -25,7 +25,7 @@ fn named(reference: Option<&Reference>) -> Option<Principal> {
         name: name.into(),
         is_default: name == "coder",
     });
-    all.find(|it| reference.is_some_and(|reference| reference.names(it)))
+    all.find(|principal| reference.is_some_and(|reference| reference.names(principal)))
 }
 
 impl FakeCoder {
@@ -77,16 +77,16 @@ impl CoderFacts for FakeCoder {
 
     async fn target_by_name(&self, deployment: &str, declared: &Declared) -> Answer<Option<Target>> {
         let (target_type, scope) = (declared.target_type, self.scope(deployment, declared).await?);
-        let is_there = |it: &Scope| {
+        let is_there = |other: &Scope| {
             if target_type.has_owner() {
-                it.owner == scope.owner
+                other.owner == scope.owner
             } else {
-                it.organization == scope.organization
+                other.organization == scope.organization
             }
         };
-        self.find(target_type, |it| {
-            is_there(&it.scope)
-                && target_type.unique_name(&it.name) == target_type.unique_name(&declared.name)
+        self.find(target_type, |target| {
+            is_there(&target.scope)
+                && target_type.unique_name(&target.name) == target_type.unique_name(&declared.name)
         })
     }
 

@@ -77,7 +77,7 @@ impl ClusterFacts for InMemoryCluster {
         let unknown = Unavailable::Offline(
             "the tenants that select by label a Namespace which is not in the input (tenant)",
         );
-        self.namespaces.get(name).map(|it| Arc::clone(&it.labels)).ok_or(unknown)
+        self.namespaces.get(name).map(|namespace| Arc::clone(&namespace.labels)).ok_or(unknown)
     }
 
     async fn object(
@@ -96,16 +96,24 @@ impl ClusterFacts for InMemoryCluster {
     }
 
     async fn objects(&self, kind: &Arc<Kind>, namespace: Option<&str>) -> Answer<Vec<Arc<Object>>> {
-        let mut objects =
-            namespace.map_or_else(|| self.objects.values().cloned().collect(), |it| self.cached_objects(it));
-        objects.retain(|it| it.kind.resource == kind.resource);
+        let mut objects = namespace.map_or_else(
+            || self.objects.values().cloned().collect(),
+            |namespace| self.cached_objects(namespace),
+        );
+        objects.retain(|object| object.kind.resource == kind.resource);
         Ok(objects)
     }
 
     async fn candidates(&self, _: TargetType, keys: RangeInclusive<TargetKey>) -> Answer<Vec<Arc<Object>>> {
-        let objects =
-            self.by_target.range(keys.clone()).flat_map(|(_, all)| all).filter_map(|it| self.objects.get(it));
-        Ok(objects.filter(|it| TargetKeys::of(it).iter().any(|key| keys.contains(&key))).cloned().collect())
+        let objects = self
+            .by_target
+            .range(keys.clone())
+            .flat_map(|(_, all)| all)
+            .filter_map(|key| self.objects.get(key));
+        Ok(objects
+            .filter(|object| TargetKeys::of(object).iter().any(|key| keys.contains(&key)))
+            .cloned()
+            .collect())
     }
 
     fn cached_objects(&self, namespace: &str) -> Vec<Arc<Object>> {
@@ -121,7 +129,7 @@ impl ClusterFacts for InMemoryCluster {
     }
 
     async fn ownerships(&self, is_wanted: OwnershipFilter<'_>) -> Answer<Vec<Arc<Ownership>>> {
-        Ok(self.ownerships.values().filter(|it| is_wanted(it)).cloned().map(Arc::new).collect())
+        Ok(self.ownerships.values().filter(|ownership| is_wanted(ownership)).cloned().map(Arc::new).collect())
     }
 
     async fn secret(&self, _: &str, name: &str) -> Answer<Option<Secret>> {
@@ -157,7 +165,7 @@ impl ClusterFacts for InMemoryCluster {
     }
 
     fn is_terminating(&self, namespace: &str) -> bool {
-        self.namespaces.get(namespace).is_some_and(|it| it.terminating)
+        self.namespaces.get(namespace).is_some_and(|stored| stored.terminating)
     }
 
     async fn allows(&self, requester: &Requester, _: Access<'_>) -> Answer<bool> {

@@ -14,17 +14,17 @@ fn is_safe_in_url(text: &str) -> bool {
 fn reads_as_id(text: &str) -> bool {
     let bare = match text.len() {
         38 => text.get(1..37),
-        45 => text.get(..9).filter(|it| it.eq_ignore_ascii_case("urn:uuid:")).and(text.get(9..)),
+        45 => text.get(..9).filter(|prefix| prefix.eq_ignore_ascii_case("urn:uuid:")).and(text.get(9..)),
         _ => Some(text),
     };
-    bare.is_some_and(|it| uuid::Uuid::try_parse(it).is_ok())
+    bare.is_some_and(|bare| uuid::Uuid::try_parse(bare).is_ok())
 }
 
 /// Each name, organization or owner that is not plain, as the object declares it or as its status repeats it.
 pub fn offenders(object: &Object) -> impl Iterator<Item = (&'static str, &str)> {
     let descriptor = object.kind.target_type.map(TargetType::descriptor);
-    let allows_any_name = descriptor.is_some_and(|it| it.allows_any_name);
-    let may_be_id = descriptor.is_some_and(|it| it.reads_name_as_id);
+    let allows_any_name = descriptor.is_some_and(|descriptor| descriptor.allows_any_name);
+    let may_be_id = descriptor.is_some_and(|descriptor| descriptor.reads_name_as_id);
     let identity = &object.identity;
     [
         ("organization", Mirror::Organization, &identity.organization),
@@ -33,7 +33,7 @@ pub fn offenders(object: &Object) -> impl Iterator<Item = (&'static str, &str)> 
     .into_iter()
     .chain((!allows_any_name).then_some(("name", Mirror::Name, &identity.name)))
     .flat_map(|(field, property, declared)| {
-        object.mirrored(property).chain([&**declared]).map(move |it| (field, it))
+        object.mirrored(property).chain([&**declared]).map(move |value| (field, value))
     })
     .filter(move |(field, value)| {
         !is_safe_in_url(value) || (may_be_id && *field == "name" && reads_as_id(value))
@@ -61,6 +61,9 @@ pub fn finding((field, value): (&str, &str)) -> Finding {
 
 /// Refuses a value that the write brings, or that it hands to the controller again.
 pub fn check(write: Write<'_>) -> Verdict {
-    let was_there = |offender| write.old.is_some_and(|old| offenders(old).any(|it| it == offender));
-    offenders(write.new).filter(|it| write.starts_to_manage() || !was_there(*it)).map(finding).collect()
+    let was_there = |offender| write.old.is_some_and(|old| offenders(old).any(|earlier| earlier == offender));
+    offenders(write.new)
+        .filter(|offender| write.starts_to_manage() || !was_there(*offender))
+        .map(finding)
+        .collect()
 }

@@ -98,13 +98,12 @@ pub fn gets_grace(object: &Object) -> bool {
         && !kind.cleans_up_without_finalizer()
         // The API server lets nobody add a finalizer to a terminating object.
         && (lingers || !object.terminating);
-    is_possible
-        && match object.retention() {
-            _ if is_stopped(object) => true,
-            Retention::Ignored => !object.terminating,
-            Retention::Honored => !object.terminating && kind.cleanup_record.is_some(),
-            Retention::Off | Retention::Misread => false,
-        }
+    let would_delete = match object.retention() {
+        Retention::Ignored => true,
+        Retention::Honored => kind.cleanup_record.is_some(),
+        Retention::Off | Retention::Misread => false,
+    };
+    is_possible && (is_stopped(object) || (would_delete && !object.terminating))
 }
 
 /// Reads the object's surroundings, and asks [`choose`]. `stored` is the JSON of `object`.
@@ -129,7 +128,7 @@ pub async fn next_step(
     let is_leaving = occasion == Occasion::Delete;
     let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
     let is_keeping = match is_leaving {
-        // Nothing in a terminating Namespace can be kept or come back.
+        // In a terminating Namespace, the DELETE has had consent to losing the Secret.
         true => {
             object.retains()
                 && object.control() != Control::Held
@@ -138,9 +137,9 @@ pub async fn next_step(
         false => is_at_rest && object.manages(),
     };
     if is_at_rest && object.resumes.is_some() && !object.terminating {
-        around.due = Some(keeping::next_step_of_comeback(facts, object, stored).await?);
+        around.due = Some(keeping::step_of_resuming(facts, object, stored).await?);
     } else if is_at_rest && object.is_waiting() && !object.terminating {
-        around.due = Some(adoption::next_step_of_wait(facts, object).await?);
+        around.due = Some(adoption::step_of_waiting(facts, object).await?);
     } else if is_keeping
         && !object.terminating
         && keeping::can_keep(facts, object)
@@ -148,7 +147,7 @@ pub async fn next_step(
             .or_else(|cause| object.annotations.consent().map(|_| false).ok_or(cause))?
     {
         let keeping = keeping::read_keeping(facts, object, is_leaving.then_some(stored)).await?;
-        (around.due, around.secret) = (keeping.next_step(object), keeping.secret_fate(object));
+        (around.due, around.secret) = (keeping.due_step(object), keeping.secret_fate(object));
     }
     Ok(choose(object, occasion, around, facts.now))
 }
@@ -186,7 +185,7 @@ pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Ti
             ))
         }
         Occasion::Delete if object.terminating || !gets_grace(object) => Step::Done,
-        // However late a reconcile comes, it finds a kept Secret.
+        // A kept Secret is still there however late the controller reconciles, so no grace is needed.
         Occasion::Delete if around.secret == SecretFate::Kept && object.kind.cleanup_record.is_none() => {
             if is_stopped(object) {
                 Step::Done
@@ -194,7 +193,8 @@ pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Ti
                 Step::Detach { lingers: false }
             }
         }
-        // A review cannot tell whether the API server will heed a new finalizer, so it always adds ours.
+        // Our finalizer keeps the deleted object for the grace. The API server ignores it if the object had no finalizer
+        // when the DELETE arrived, and in that case the grace has to pass during this review.
         Occasion::Delete if !(is_prepared && lingers) => Step::Detach { lingers: true },
         Occasion::Delete if lingering_gives_grace(object) => Step::Done,
         Occasion::Delete => without_record_and_after_grace(Step::Done),
@@ -237,7 +237,7 @@ impl Step {
         let mut annotations = json!({});
         match *self {
             Self::Detach { lingers } => {
-                let removed = finalizers.extract_if(.., |it| Some(*it) == own).last();
+                let removed = finalizers.extract_if(.., |name| Some(*name) == own).last();
                 finalizers.extend((lingers && !object.has(Finalizer::Linger)).then_some(LINGER_FINALIZER));
                 if !object.is_detached() {
                     annotations = json!({ detach: "true", AUTO_DETACHED: removed.unwrap_or_default() });
@@ -246,7 +246,7 @@ impl Step {
             }
             Self::RemoveRecord { .. } => annotations[RECORD_REMOVED] = json!(now),
             Self::Release | Self::Undo => {
-                finalizers.retain(|it| *it != LINGER_FINALIZER);
+                finalizers.retain(|name| *name != LINGER_FINALIZER);
                 annotations = MARKS.into_iter().map(|mark| (mark, Value::Null)).collect();
             }
             Self::Mark(wait) => annotations[HELD] = wait.as_str().into(),

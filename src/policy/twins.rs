@@ -38,11 +38,11 @@ pub async fn twin(
         // The cache may not know yet that it has been retained, detached or deleted.
         let stored =
             facts.cluster.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh).await?;
-        let is_still_twin = |it: &Arc<Object>| match by {
-            By::Id => it.managed_id() == cached.managed_id(),
-            By::Name => it.holds_target() && it.identity == cached.identity,
+        let is_still_twin = |other: &Arc<Object>| match by {
+            By::Id => other.managed_id() == cached.managed_id(),
+            By::Name => other.holds_target() && other.identity == cached.identity,
         };
-        if let Some(twin) = stored.filter(|it| is_still_twin(it) && is_wanted(it)) {
+        if let Some(twin) = stored.filter(|other| is_still_twin(other) && is_wanted(other)) {
             return Ok(Some(twin));
         }
     }
@@ -80,7 +80,7 @@ async fn candidates(facts: Facts<'_>, object: &Object, by: By) -> Answer<Vec<Arc
 }
 
 /// An object that means to keep the same recorded ID under another namespace's control plane, which may share this one's Coder.
-/// That is too little to refuse it a name or a record, but enough not to destroy the target.
+/// That is too little to refuse it a name or an ownership, but enough not to destroy the target.
 pub async fn keeper_elsewhere(facts: Facts<'_>, object: &Object) -> Answer<Option<Arc<Object>>> {
     let Some((target_type, id)) = object.kind.target_type.zip(object.managed_id()) else {
         return Ok(None);
@@ -121,33 +121,39 @@ async fn same_target(
     };
     let share_a_coder = match (ours.as_deref(), theirs.as_deref()) {
         (Some(ours), Some(theirs)) => ours == theirs,
-        _ if by == By::Id || has_same_references(object, other) => true,
         (ours, theirs) => {
-            let (ours, theirs) = (coders(facts, object, ours).await?, coders(facts, other, theirs).await?);
-            ours.iter().any(|it| theirs.contains(it))
+            by == By::Id || has_same_references(object, other) || {
+                let (ours, theirs) =
+                    (coders(facts, object, ours).await?, coders(facts, other, theirs).await?);
+                ours.iter().any(|coder| theirs.contains(coder))
+            }
         }
     };
-    match (same_scope(object, other), ours.zip(object.declared())) {
-        _ if by == By::Id || !share_a_coder => Ok(Some(share_a_coder)),
-        // Coder is asked last, so that a DELETE depends on it as rarely as possible.
-        (None, Some((deployment, declared))) => {
-            let spellings =
-                TargetKey::spellings(&declared, &facts.coder.scope(&deployment, &declared).await?);
-            Ok(Some(TargetKeys::of(other).name.is_some_and(|key| spellings.contains(&key))))
-        }
-        (answer, _) => Ok(answer),
+    if by == By::Id || !share_a_coder {
+        return Ok(Some(share_a_coder));
     }
+    // Coder is asked last, so that a DELETE depends on it as rarely as possible.
+    let answer = same_scope(object, other);
+    let (None, Some((deployment, declared))) = (answer, ours.zip(object.declared())) else {
+        return Ok(answer);
+    };
+    let spellings = TargetKey::spellings(&declared, &facts.coder.scope(&deployment, &declared).await?);
+    Ok(Some(TargetKeys::of(other).name.is_some_and(|key| spellings.contains(&key))))
 }
 
 /// What is known of the Coder that an object's controller calls: its URLs, and the deployments that are there.
 async fn coders(facts: Facts<'_>, object: &Object, deployment: Option<&str>) -> Answer<Vec<String>> {
-    let declared = Some(&*object.identity.url).filter(|it| !it.is_empty());
+    let declared = Some(&*object.identity.url).filter(|url| !url.is_empty());
     let mut urls: Vec<String> = object.mirrored(Mirror::Url).chain(declared).map(str::to_owned).collect();
     // A control plane's URL follows from its namespace and name, so only a deployment's aliases can link two of them.
     if urls.is_empty() && !facts.config.deployments.is_empty() {
-        urls.extend(tenancy::control_plane(facts, object).await?.map(|it| it.url));
+        urls.extend(tenancy::control_plane(facts, object).await?.map(|plane| plane.url));
     }
-    let deployments = facts.config.deployments.iter().filter(|(_, it)| urls.iter().any(|url| it.is_at(url)));
+    let deployments = facts
+        .config
+        .deployments
+        .iter()
+        .filter(|(_, configured)| urls.iter().any(|url| configured.is_at(url)));
     let names = deployments.map(|(name, _)| name.as_str()).chain(deployment).map(str::to_owned);
     Ok(names.chain(urls.iter().filter_map(|url| Some(base_url(url).ok()?.into()))).collect())
 }

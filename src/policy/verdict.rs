@@ -55,7 +55,11 @@ impl Verdict {
     pub fn and(mut self, other: impl Into<Self>) -> Self {
         let other = other.into();
         for finding in other.findings {
-            match self.findings.iter_mut().find(|it| (it.code, &it.text) == (finding.code, &finding.text)) {
+            match self
+                .findings
+                .iter_mut()
+                .find(|known| (known.code, &known.text) == (finding.code, &finding.text))
+            {
                 Some(same) => same.is_soft &= finding.is_soft,
                 None => self.findings.push(finding),
             }

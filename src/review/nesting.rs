@@ -16,12 +16,11 @@ pub fn is_too_deep(json: &[u8]) -> bool {
     }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     json.iter().any(|byte| {
-        match (in_string, byte) {
-            _ if escaped => escaped = false,
-            (true, b'\\') => escaped = true,
-            (_, b'"') => in_string = !in_string,
-            (false, b'{' | b'[') => depth += 1,
-            (false, b'}' | b']') => depth = depth.saturating_sub(1),
+        match (std::mem::take(&mut escaped), in_string, byte) {
+            (false, true, b'\\') => escaped = true,
+            (false, _, b'"') => in_string = !in_string,
+            (_, false, b'{' | b'[') => depth += 1,
+            (_, false, b'}' | b']') => depth = depth.saturating_sub(1),
             _ => {}
         }
         depth > MAX_DEPTH

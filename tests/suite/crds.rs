@@ -154,7 +154,11 @@ fn a_cluster_scoped_kind_works_without_a_type_and_is_unsupported_with_one() {
     let owner = admin.kubectl("get fleet fleet -o json").json();
     let dependent = team.create(&template(&unique("dependent")).owned_by(&[&owner]));
     assert_eq!(dependent.ok().json().stamps(), "retain/owner -/default");
-    world.cli(&format!("audit -n {}", team.namespace)).ok().says("1 governed object");
+    // Other tests make a kind unreadable for a moment, and `audit` fails then.
+    eventually("it is audited", || {
+        let audit = world.cli(&format!("audit -n {}", team.namespace));
+        audit.is_ok() && (audit.out + &audit.err).contains("1 governed object")
+    });
     world.cli("explain fleet/fleet").ok().says("the webhook detaches").never_says("in namespace");
     admin.kubectl("delete crd fleets.example.com --dry-run=server").refused("would-delete");
     admin.delete("Namespace", &team.namespace).ok();

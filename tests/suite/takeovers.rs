@@ -38,21 +38,23 @@ fn warn_mode_gives_away_no_target_that_an_object_or_a_released_ownership_retains
     world.await_condition(("provisioner-key", &id), "Bound", "True");
     theirs.provision(&provisioner(&own).with(DELETION, "delete"));
     let (editor, outsider) = (theirs.team.by(EDITOR), world.namespace("team-b", &[]));
-    let try_every_way = |adoption: &str| {
+    let try_every_way = || {
         editor.create(&provisioner(&name)).refused("exists");
-        editor.create(&provisioner(&name).with(ADOPT, &id).with(DELETION, "delete")).refused(adoption);
+        editor
+            .create(&provisioner(&name).with(ADOPT, &id).with(DELETION, "delete"))
+            .refused("adopt-forbidden");
         let malformed = provisioner(&name).with(ADOPT, "true").with(DELETION, "delete");
         assert!(["invalid-value", "would-delete"].contains(&theirs.team.create(&malformed).codes()[0]));
         editor.set_status(KEY, &own, json!({ "provisionerKeyName": name })).refused("status-forbidden");
         editor.set_status(KEY, &own, json!({ "pendingKeys": [{ "keyID": id }] })).refused("status-forbidden");
         outsider.create(&provisioner(&name)).refused("tenant");
     };
-    try_every_way("would-delete");
+    try_every_way();
     ours.team.annotate(KEY, &name, DETACH, "true").ok();
     ours.team.delete(KEY, &name).ok();
     editor.create(&provisioner(&name)).refused("exists");
     world.await_condition(("provisioner-key", &id), "Bound", "False");
-    try_every_way("adopt-forbidden");
+    try_every_way();
     editor.patch(KEY, &own, json!({}).set("spec/key/name", name.as_str())).refused("exists");
     theirs.operator.settle();
     assert!(world.coder.has(&id));

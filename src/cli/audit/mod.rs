@@ -101,9 +101,9 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 
     audit.read_context().await?;
     let (objects, ownerships) = join(audit.read_objects(&progress), audit.read_ownerships()).await;
-    objects?.into_iter().for_each(|it| audit.context.store(it));
+    objects?.into_iter().for_each(|object| audit.context.store(object));
     let ownerships = ownerships?;
-    if let Some(name) = namespace.filter(|it| !audit.context.namespaces.contains_key(*it)) {
+    if let Some(name) = namespace.filter(|name| !audit.context.namespaces.contains_key(*name)) {
         anyhow::ensure!(
             !ownerships.notable.is_empty(),
             "namespace {name} does not exist, and no ownership names it"
@@ -127,12 +127,12 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         }
     }
     audit.read_consents(&mut report).await?;
-    for object in audit.context.objects.values().filter(|it| audit.covers(&it.namespace)) {
+    for object in audit.context.objects.values().filter(|object| audit.covers(&object.namespace)) {
         audit.audit_object(object, &mut report).await?;
     }
     report.served = aggregated::find(&cluster, &config, namespace, &audit.context).await;
     progress.finish_and_clear();
-    let scope = namespace.map(|it| format!(" -n {it}")).unwrap_or_default();
+    let scope = namespace.map(|name| format!(" -n {name}")).unwrap_or_default();
     let fix_command =
         format!("coder-lifecycle audit --fix{scope}{}{}", args.release.flags(), kubeconfig.flags());
     Ok(Outcome::from_findings(report.finish(&fix_command)? > 0))
@@ -145,7 +145,7 @@ impl Audit<'_> {
     }
 
     fn covers(&self, namespace: &str) -> bool {
-        self.namespace.is_none_or(|it| it == namespace)
+        self.namespace.is_none_or(|only| only == namespace)
     }
 
     /// A twin can be in any namespace, but somebody who audits one may not be allowed to look further.
@@ -167,8 +167,10 @@ impl Audit<'_> {
 
     /// Reports each kept Secret that says `allow-loss`. Only the Secrets' metadata is read.
     async fn read_consents(&self, report: &mut Report<'_>) -> anyhow::Result<()> {
+        if self.published.is_some() {
+            return Ok(());
+        }
         let api: Api<PartialObjectMeta<Secret>> = match self.namespace {
-            _ if self.published.is_some() => return Ok(()),
             Some(namespace) => Api::namespaced(self.cluster.client.clone(), namespace),
             None => Api::all(self.cluster.client.clone()),
         };
@@ -234,17 +236,21 @@ impl Audit<'_> {
         };
         let (verified, mut pages) = (all.verified.insert(HashSet::new()), self.cluster.ownership_pages());
         while let Some(page) = pages.try_next().await? {
-            for (name, ownership) in page.iter().map(|it| (it.name_any(), it.as_ownership().ok())) {
-                let is_covered = ownership
-                    .as_ref()
-                    .map_or(self.namespace.is_none(), |it| self.covers(&it.spec.holder.namespace));
+            for (name, ownership) in page.iter().map(|stored| (stored.name_any(), stored.as_ownership().ok()))
+            {
+                let is_covered = ownership.as_ref().map_or(self.namespace.is_none(), |ownership| {
+                    self.covers(&ownership.spec.holder.namespace)
+                });
                 let is_stuck = audit::stuck_ownership(self.config, &name, ownership.as_ref()).is_some();
+                if !is_covered {
+                    continue;
+                }
                 match ownership {
-                    _ if !is_covered => {}
-                    Some(it) if !is_stuck && !it.is_released() => {
-                        let is_settled = it.status.claim.is_none() && it.status.missing_since.is_none();
-                        let is_verified = is_settled && it.verified_since().is_some();
-                        verified.extend(is_verified.then(|| fingerprint((it.name(), &it.spec.holder.uid))));
+                    Some(bound) if !is_stuck && !bound.is_released() => {
+                        let is_settled = bound.status.claim.is_none() && bound.status.missing_since.is_none();
+                        let is_verified = is_settled && bound.verified_since().is_some();
+                        verified
+                            .extend(is_verified.then(|| fingerprint((bound.name(), &bound.spec.holder.uid))));
                     }
                     ownership => all.notable.push((name, ownership)),
                 }
@@ -255,31 +261,34 @@ impl Audit<'_> {
 
     /// Reports the retained targets, and then starts the findings with the stuck ownerships and the lost targets.
     async fn report_ownerships(&mut self, all: Ownerships, report: &mut Report<'_>) -> anyhow::Result<()> {
-        let records = || all.notable.iter().filter_map(|(_, it)| it.as_ref());
-        for record in records().filter(|it| it.retains_target()) {
-            if self.is_in_use(record).await {
+        let ownerships = || all.notable.iter().filter_map(|(_, ownership)| ownership.as_ref());
+        for ownership in ownerships().filter(|ownership| ownership.retains_target()) {
+            if self.is_in_use(ownership).await {
                 continue;
             }
-            let holder = &record.spec.holder;
+            let holder = &ownership.spec.holder;
             let kind = self.config.kind_by_name(&holder.group, &holder.kind);
             report.retained(
-                record,
-                kind.is_some_and(|it| self.context.objects.contains_key(&holder.key(it))),
+                ownership,
+                kind.is_some_and(|kind| self.context.objects.contains_key(&holder.key(kind))),
             )?;
         }
         report.begin_findings(all.are_hidden)?;
-        for (name, record) in &all.notable {
-            let finding = audit::stuck_ownership(self.config, name, record.as_ref());
-            finding.iter().try_for_each(|it| report.finding("", "CoderOwnership", name, it))?;
+        for (name, ownership) in &all.notable {
+            let finding = audit::stuck_ownership(self.config, name, ownership.as_ref());
+            finding.iter().try_for_each(|finding| report.finding("", "CoderOwnership", name, finding))?;
         }
-        for record @ Ownership { spec: OwnershipSpec { holder, .. }, .. } in
-            records().filter(|it| it.is_released())
+        for ownership @ Ownership { spec: OwnershipSpec { holder, .. }, .. } in
+            ownerships().filter(|ownership| ownership.is_released())
         {
-            let finding =
-                if record.is_leak() { audit::leak_finding(record) } else { audit::missing_finding(record) };
-            finding
-                .iter()
-                .try_for_each(|it| report.finding(&holder.namespace, &holder.kind, &holder.name, it))?;
+            let finding = if ownership.is_leak() {
+                audit::leak_finding(ownership)
+            } else {
+                audit::missing_finding(ownership)
+            };
+            finding.iter().try_for_each(|finding| {
+                report.finding(&holder.namespace, &holder.kind, &holder.name, finding)
+            })?;
         }
         self.verified_ownerships = all.verified;
         Ok(())
@@ -300,7 +309,7 @@ impl Audit<'_> {
         let objects = keys.iter().filter_map(|key| self.context.by_target.get(key)).flatten();
         for object in objects.filter_map(|key| self.context.objects.get(key)) {
             let is_there = match self.tenancy(object).await {
-                Ok(tenancy) => tenancy.is_some_and(|it| it.deployment == target.deployment),
+                Ok(tenancy) => tenancy.is_some_and(|tenancy| tenancy.deployment == target.deployment),
                 Err(_) => object.namespace == holder.namespace,
             };
             if is_there && (object.kind.id.is_none() || object.id() == Some(target.id)) {
@@ -313,11 +322,13 @@ impl Audit<'_> {
     async fn audit_object(&self, object: &Object, report: &mut Report<'_>) -> anyhow::Result<()> {
         let stored;
         let tenancy = self.tenancy(object).await;
-        let name =
-            tenancy.iter().flatten().find_map(|it| it.ownership_name(object)).filter(|_| object.manages());
-        let lookup = match (&self.verified_ownerships, name) {
+        let name = tenancy
+            .iter()
+            .flatten()
+            .find_map(|tenancy| tenancy.ownership_name(object))
+            .filter(|_| object.manages());
+        let lookup = match (self.verified_ownerships.as_ref().filter(|_| tenancy.is_ok()), name) {
             (None, _) => OwnershipLookup::Skipped,
-            _ if tenancy.is_err() => OwnershipLookup::Skipped,
             (Some(verified), Some(name)) if verified.contains(&fingerprint((&name, &object.uid))) => {
                 OwnershipLookup::Skipped
             }
@@ -335,12 +346,13 @@ impl Audit<'_> {
         let (mut findings, mut object) = (audit::audit(facts, object).await, object.clone());
         findings.extend(audit::audit_target(facts, &object, lookup).await);
         let values = audit::safer_values(facts, &object, &findings).await;
-        match &self.fix {
-            _ if values.is_empty() => {}
-            None => report.fixable += 1,
-            Some(fix) => {
-                let outcome = fix.apply(self.cluster, &mut object, &values, &mut findings).await;
-                report.fixed(&object, &values, fix.dry_run, outcome);
+        if !values.is_empty() {
+            match &self.fix {
+                None => report.fixable += 1,
+                Some(fix) => {
+                    let outcome = fix.apply(self.cluster, &mut object, &values, &mut findings).await;
+                    report.fixed(&object, &values, fix.dry_run, outcome);
+                }
             }
         }
         add_published(self.published.as_ref(), &object, &mut findings);
@@ -351,8 +363,8 @@ impl Audit<'_> {
             report.undecided.push(label(&object));
         }
         report.objects += 1;
-        Ok(findings
-            .iter()
-            .try_for_each(|it| report.finding(&object.namespace, &object.kind.name, &object.name, it))?)
+        Ok(findings.iter().try_for_each(|finding| {
+            report.finding(&object.namespace, &object.kind.name, &object.name, finding)
+        })?)
     }
 }

@@ -69,21 +69,21 @@ impl Doctor {
         while let Some(page) = pages.try_next().await? {
             let keepers = page
                 .iter()
-                .filter_map(|it| it.as_ownership().ok())
-                .filter(|it| it.status.kept_secret.is_some());
-            holders.extend(keepers.map(|it| it.spec.holder.uid));
+                .filter_map(|stored| stored.as_ownership().ok())
+                .filter(|ownership| ownership.status.kept_secret.is_some());
+            holders.extend(keepers.map(|ownership| ownership.spec.holder.uid));
         }
         let memory =
             InMemoryCluster { namespaces: self.cluster.namespaces(None).await?, ..Default::default() };
         let (facts, mut problems) = (Facts::without_coder(&self.config, &memory), Vec::new());
         let mut pages = self.cluster.object_pages(&self.config.kinds, None);
         while let Some(page) = pages.try_next().await? {
-            for object in page.iter().filter(|it| !it.terminating) {
+            for object in page.iter().filter(|object| !object.terminating) {
                 if object.is_held_by_webhook() {
                     problems.push(format!("{} is held", label(object)));
                 } else if object.manages() && object.retains_credential() && !holders.contains(&object.uid) {
                     let obstacle = keeping::obstacle_to_keeping(facts, object).await.unwrap_or_default();
-                    let why = obstacle.map(|it| format!(", because {it}")).unwrap_or_default();
+                    let why = obstacle.map(|obstacle| format!(", because {obstacle}")).unwrap_or_default();
                     problems.push(format!("{} has no kept Secret{why}", label(object)));
                 }
             }

@@ -83,8 +83,12 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let config = args.release.config(&cluster, &installation).await?;
     let deployments = Api::<Deployment>::namespaced(cluster.client.clone(), &installation.namespace);
     let deployment = cluster.live().call("read the Deployment", deployments.get(&installation.name)).await;
-    let doctor =
-        Doctor { pod: deployment.ok().and_then(|it| it.spec?.template.spec), cluster, config, installation };
+    let doctor = Doctor {
+        pod: deployment.ok().and_then(|deployment| deployment.spec?.template.spec),
+        cluster,
+        config,
+        installation,
+    };
 
     // This comes first, because the checks that call the webhook gain from its wait.
     let lease = doctor.lease().await;
@@ -105,7 +109,8 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         // Keeping a new Secret takes a moment, so this only advises too.
         Check { passed: true, ..check("secrets", doctor.kept_secrets().await) },
     ];
-    if let Some((result, passed)) = diagnosis.as_ref().ok().map(|it| doctor.control_planes(it)) {
+    if let Some((result, passed)) = diagnosis.as_ref().ok().map(|diagnosis| doctor.control_planes(diagnosis))
+    {
         checks.push(Check { passed, ..check("control planes", result) });
     }
     for name in doctor.config.deployments.keys() {
@@ -133,14 +138,15 @@ impl Doctor {
     /// The settings under which a write that reaches somebody's target is admitted.
     async fn mode(&self) -> CheckResult {
         let (config, namespaces) = (&self.config, self.cluster.namespaces(None).await?);
-        let differs =
-            |(name, it): &(&String, &Namespace)| config.mode_in(name, Some(&it.labels)) != config.mode;
+        let differs = |(name, namespace): &(&String, &Namespace)| {
+            config.mode_in(name, Some(&namespace.labels)) != config.mode
+        };
         let others: Vec<String> = namespaces.iter().filter(differs).map(|(name, _)| name.clone()).collect();
         if config.mode == Mode::Warn || !others.is_empty() {
-            let place = match config.mode {
-                _ if others.is_empty() => String::new(),
-                Mode::Warn => format!(" everywhere but in {}", first_few(&others)),
-                Mode::Enforce => format!(" in {}", first_few(&others)),
+            let place = match (others.is_empty(), config.mode) {
+                (true, _) => String::new(),
+                (false, Mode::Warn) => format!(" everywhere but in {}", first_few(&others)),
+                (false, Mode::Enforce) => format!(" in {}", first_few(&others)),
             };
             let text = format!(
                 "it is warn{place}, so a name that reaches a target which nobody retains is admitted"
@@ -154,7 +160,9 @@ impl Doctor {
     async fn ownerships(&self) -> CheckResult {
         let (mut pages, mut unreadable) = (self.cluster.ownership_pages(), Vec::new());
         while let Some(page) = pages.try_next().await? {
-            unreadable.extend(page.iter().filter(|it| it.as_ownership().is_err()).map(ResourceExt::name_any));
+            unreadable.extend(
+                page.iter().filter(|stored| stored.as_ownership().is_err()).map(ResourceExt::name_any),
+            );
         }
         if unreadable.is_empty() {
             return Ok("every CoderOwnership can be decoded".into());

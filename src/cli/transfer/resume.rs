@@ -205,7 +205,7 @@ impl Transfer {
                 .filter(|it| it.object.uid == held.object.uid)
                 .context("it has been deleted")?;
             let secret = self.own_secret(dump, &now.object).await?;
-            let step = dump.next_step(&now.object, &now.json, secret.as_ref(), url.as_deref());
+            let step = dump.step_to_resume(&now.object, &now.json, secret.as_ref(), url.as_deref());
             let is_last = step == Step::Lift;
             if is_last && dump.was_detached() {
                 self.patch("unmark it", &now.object, json!({ "annotations": { HELD: null } }), false).await?;

@@ -13,14 +13,16 @@ pub async fn exclusive(
 ) -> Checked<Option<Ownership>> {
     let (new, target) = (write.new, &ownership.spec.target);
     let taken = |holder: &Holder| {
-        let release = advice::release(facts.config.kind_by_name(&holder.group, &holder.kind).map(|it| &**it));
+        let release =
+            advice::release(facts.config.kind_by_name(&holder.group, &holder.kind).map(|kind| &**kind));
         let (target_type, id, holder) = (
             target.target_type,
             target.id,
             new.name_for_author(&holder.kind, &holder.namespace, &holder.name),
         );
         let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
-        let observe = observe.map(|it| format!(", or write {}: {it}", Key::Reconcile)).unwrap_or_default();
+        let observe =
+            observe.map(|value| format!(", or write {}: {value}", Key::Reconcile)).unwrap_or_default();
         let fix = match new.manages() && Effect::of_adoption(write.old, new).destroys() {
             true => "adopting it would replace it, so choose another name".to_owned(),
             false => format!("{release} that one first{observe}"),
@@ -28,7 +30,7 @@ pub async fn exclusive(
         let text = format!("{target_type} {id} belongs to {holder}; {fix}");
         Code::AlreadyOwned.at(Key::Adopt, text)
     };
-    let owned_by_record = |why: String| {
+    let stays_owned = |why: String| {
         let free = advice::free_ownership(&ownership.name());
         Code::AlreadyOwned.at(
             Key::Adopt,
@@ -37,7 +39,7 @@ pub async fn exclusive(
     };
     let current = match facts.cluster.ownership(&ownership.name()).await {
         Err(cause @ Unavailable::UnreadableOwnership(_)) => {
-            return Err(owned_by_record(cause.to_string()).into());
+            return Err(stays_owned(cause.to_string()).into());
         }
         answer => match answer? {
             Some(current) => Some((phase(facts, &current).await?, current)),
@@ -51,7 +53,7 @@ pub async fn exclusive(
         let holder = &current.spec.holder;
         return Err(match facts.config.kind_by_name(&holder.group, &holder.kind) {
             Some(_) => taken(holder),
-            None => owned_by_record("its holder's kind is no longer configured".into()),
+            None => stays_owned("its holder's kind is no longer configured".into()),
         }
         .into());
     }

@@ -2,8 +2,8 @@
 
 mod attempts;
 mod exclusive;
-mod held;
 mod names;
+mod restoring;
 mod status;
 mod waiting;
 
@@ -11,7 +11,7 @@ pub use attempts::{check_ambiguous_create, check_attempt, check_recorded_id};
 pub use exclusive::exclusive;
 pub use names::{check_name, yield_to_already_exists};
 pub use status::{Writer, check_status, has_controller, may_write_status, writer};
-pub use waiting::{hold_until_checked, keep_holding, next_step_of_wait};
+pub use waiting::{hold_until_checked, keep_holding, step_of_waiting};
 
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
@@ -36,7 +36,7 @@ async fn resumes_own_target(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> 
         return Ok(!write.new.has_pending_adoption());
     }
     Ok(!old.is_detached()
-        && tenancy::ownership(facts, write.new).await?.is_some_and(|it| it.is_bound_to(old)))
+        && tenancy::ownership(facts, write.new).await?.is_some_and(|ownership| ownership.is_bound_to(old)))
 }
 
 /// The five checks of an adoption, which end at the first finding: requester, tenant, exists, identity and exclusive.
@@ -95,9 +95,9 @@ async fn adopt_in_tenant(
     }
     let is_restoring = status::is_restoring(write);
     if is_restoring {
-        held::check_mirrors(facts, new, &tenancy.deployment, &target).await?;
+        restoring::check_mirrors(facts, new, &tenancy.deployment, &target).await?;
     }
-    let verdict = Verdict::warning(held::release_warning(new).filter(|_| undoes_detach(write)));
+    let verdict = Verdict::warning(restoring::release_warning(new).filter(|_| undoes_detach(write)));
     if !new.manages() && !is_restoring {
         return Ok(verdict);
     }
@@ -114,17 +114,19 @@ async fn is_taking_back(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
         return Ok(true);
     }
     Ok(undoes_detach(write)
-        && tenancy::ownership(facts, write.new).await?.is_some_and(|it| it.spec.holder.uid == write.new.uid))
+        && tenancy::ownership(facts, write.new)
+            .await?
+            .is_some_and(|ownership| ownership.spec.holder.uid == write.new.uid))
 }
 
 /// The object only gets back what it had, so all that is checked is that no other object wants the target now.
 async fn take_back(facts: Facts<'_>, write: Write<'_>) -> Checked<Verdict> {
     let new = write.new;
     let verdict =
-        Verdict::warning(held::release_warning(new).filter(|_| new.missing_mirrors().next().is_some()));
+        Verdict::warning(restoring::release_warning(new).filter(|_| new.missing_mirrors().next().is_some()));
     let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
-    let ownership =
-        deployment.and_then(|it| Ownership::recorded(new, &it, &write.requester.username, facts.now));
+    let ownership = deployment
+        .and_then(|deployment| Ownership::recorded(new, &deployment, &write.requester.username, facts.now));
     let Some(ownership) = ownership else { return Ok(verdict) };
     let ownership = exclusive::exclusive(facts, write, ownership, &[By::Name, By::Id]).await?;
     Ok(verdict.and(Verdict::claiming(ownership, true)))

@@ -49,12 +49,12 @@ async fn check_name_is_free(
     let twin = twin.map(|twin| new.name_for_author(&twin.kind.name, &twin.namespace, &twin.name));
 
     let ownership = match (&target, &twin, write.old) {
-        (Some(it), None, None) => {
-            facts.cluster.ownership(&Ownership::name_for(&tenancy.deployment, target_type, it.id)).await?
+        (Some(target), None, None) => {
+            facts.cluster.ownership(&Ownership::name_for(&tenancy.deployment, target_type, target.id)).await?
         }
         _ => None,
     };
-    if ownership.as_ref().is_some_and(|it| is_own_leak(facts, new, it)) {
+    if ownership.as_ref().is_some_and(|ownership| is_own_leak(facts, new, ownership)) {
         return Ok(Verdict::warning([format!(
             "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
         )]));
@@ -65,15 +65,17 @@ async fn check_name_is_free(
         (Some(_), None) => format!("Coder already has {declared}"),
         (Some(_), Some(twin)) => format!("Coder already has {declared}, declared by {twin}"),
     };
-    match ownership.filter(|it| !it.is_leak()) {
+    match ownership.filter(|ownership| !ownership.is_leak()) {
         Some(ownership) => text += &how_to_bring_back(facts, new, &ownership).await?,
         None => text += "; choose another name",
     }
-    let is_adoptable = |it: &Target| {
-        tenancy.covers(target_type, &it.scope) && !it.deleting && check_identity(&declared, it).is_ok()
+    let is_adoptable = |target: &Target| {
+        tenancy.covers(target_type, &target.scope)
+            && !target.deleting
+            && check_identity(&declared, target).is_ok()
     };
     // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
-    if let Some(target) = target.filter(|it| is_adoptable(it) && new.recorded_id.is_none()) {
+    if let Some(target) = target.filter(|target| is_adoptable(target) && new.recorded_id.is_none()) {
         let how = how_to_adopt(facts, write, &target, twin.is_some()).await;
         return Err(Code::Exists.because(text + &how).about(Place::Target(target.id)).into());
     }
@@ -99,11 +101,11 @@ pub async fn or_offline_twin<T>(
 
 /// Whether an earlier object of this kind, namespace and name was meant to delete the target, and did not. That
 /// happens to a namespace that is made anew every night, when its control plane goes before its keys.
-fn is_own_leak(facts: Facts<'_>, object: &Object, it: &Ownership) -> bool {
+fn is_own_leak(facts: Facts<'_>, object: &Object, ownership: &Ownership) -> bool {
     // The reconciler may not have released it yet.
     let has_just_leaked =
-        !it.is_released() && facts.cluster.departure(&it.spec.holder.uid) == Some(Left::Leaked);
-    it.spec.holder.has_name_of(object) && (it.is_leak() || has_just_leaked)
+        !ownership.is_released() && facts.cluster.departure(&ownership.spec.holder.uid) == Some(Left::Leaked);
+    ownership.spec.holder.has_name_of(object) && (ownership.is_leak() || has_just_leaked)
 }
 
 /// The rest of the sentence for a create that has the name of a retained target, and that was not held to resume it.
@@ -114,7 +116,7 @@ async fn how_to_bring_back(facts: Facts<'_>, new: &Object, ownership: &Ownership
         ));
     };
     let (when, Holder { kind, namespace, name, .. }) = (ownership.released_at(), &ownership.spec.holder);
-    let when = when.map_or("a moment ago".into(), |it| format!("at {it}"));
+    let when = when.map_or("a moment ago".into(), |time| format!("at {time}"));
     Ok(format!(
         ", which {} left {when}. This object cannot resume it: {why}. Bring it back from a backup with \
          `coder-lifecycle restore`, or choose another name",

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::held;
+use super::restoring;
 use crate::config::Config;
 use crate::model::{Answer, Code, Finding, Kind, Pointer, Requester};
 use crate::policy::{Access, ClusterFacts, Facts, Verdict, Write};
@@ -70,8 +70,9 @@ pub async fn may_write_status(
 fn forbidden_fields(write: Write<'_>) -> Option<Finding> {
     let (kind, is_restoring) = (&write.new.kind, is_restoring(write));
     // The adopt request checks what a restore puts into `mirrors`. Any other field it may only clear.
-    let is_restorable =
-        |it: &FieldChange<'_>| is_restoring && (it.after.is_none() || kind.mirrors.contains_key(it.field));
+    let is_restorable = |change: &FieldChange<'_>| {
+        is_restoring && (change.after.is_none() || kind.mirrors.contains_key(change.field))
+    };
     let changes =
         changed_recorded_fields(write).filter(|change| !change.is_pruning(kind) && !is_restorable(change));
     let mut fields: Vec<String> = changes.map(|change| change.field.to_string()).collect();
@@ -91,7 +92,9 @@ fn forbidden_fields(write: Write<'_>) -> Option<Finding> {
 /// Whether the write gives a held object a status with an ID, or changes what that status records.
 pub fn is_restoring(write: Write<'_>) -> bool {
     let changes_a_field = || changed_recorded_fields(write).any(|change| !change.is_pruning(&write.new.kind));
-    held::is_held(write) && write.new.recorded_id.is_some() && (write.changes_id() || changes_a_field())
+    restoring::stays_detached(write)
+        && write.new.recorded_id.is_some()
+        && (write.changes_id() || changes_a_field())
 }
 
 /// Whether the write removes entries from a `prunable` list, which is a repair that an adopter may make.
@@ -117,7 +120,7 @@ impl FieldChange<'_> {
 
 fn is_subsequence(part: &[Value], whole: &[Value]) -> bool {
     let mut rest = whole.iter();
-    part.iter().all(|entry| rest.any(|it| it == entry))
+    part.iter().all(|entry| rest.any(|other| other == entry))
 }
 
 fn changed_recorded_fields(write: Write<'_>) -> impl Iterator<Item = FieldChange<'_>> {

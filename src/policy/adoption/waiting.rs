@@ -20,7 +20,7 @@ pub async fn hold_until_checked(facts: Facts<'_>, new: &Object) -> Mutation {
 }
 
 /// The hold stays until the object would be admitted as a new one, in enforce mode.
-pub async fn next_step_of_wait(facts: Facts<'_>, held: &Object) -> Answer<Step> {
+pub async fn step_of_waiting(facts: Facts<'_>, held: &Object) -> Answer<Step> {
     let mut new = Object { wait: None, ..held.clone() };
     new.annotations.set(Key::Detach, None);
     let requester = &Requester::default();

@@ -59,7 +59,7 @@ pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Findin
     (object.annotations.observes() && !kind.honors(Honor::Observe)).then(|| {
         let inherited = object.annotations.source::<Reconcile>().filter(|source| source.is_inherited());
         let from = inherited.map(|source| format!(" (from the {})", source.as_str())).unwrap_or_default();
-        let fix = advice.offer(Reconcile::Manage).map_or("have its Namespace's lock lifted".into(), |it| format!("write {it}"));
+        let fix = advice.offer(Reconcile::Manage).map_or("have its Namespace's lock lifted".into(), |value| format!("write {value}"));
         let text = format!(
             "the {} controller ignores \"observe\"{from} and would go on writing; {fix}, or, if your controller \
              does honour it, add observe to kinds.{}.honors in the configuration",
@@ -113,8 +113,9 @@ pub fn warn_of_adoption(write: Write<'_>) -> Vec<String> {
     }
     if write.changes(Key::Adopt) && new.annotations.source::<Reconcile>().is_none_or(Source::is_inherited) {
         let observe = Advice::unlocked(new).offer(Reconcile::Observe);
-        let fix =
-            observe.map(|it| format!("; to only read it, set {}: {it}", Key::Reconcile)).unwrap_or_default();
+        let fix = observe
+            .map(|value| format!("; to only read it, set {}: {value}", Key::Reconcile))
+            .unwrap_or_default();
         warnings.push(format!("the controller will write to the adopted target{fix}"));
     }
     warnings

@@ -36,10 +36,13 @@ pub fn check(carrier: Carrier, old: Option<&Annotations>, new: &Annotations, adv
         let value = |annotations| value_at(annotations, &finding.place);
         before.contains(finding) && old.map(value) == Some(value(new))
     });
-    let added = new.lookalikes().iter().filter(|it| old.is_none_or(|old| !old.lookalikes().contains(it)));
+    let added = new
+        .lookalikes()
+        .iter()
+        .filter(|lookalike| old.is_none_or(|old| !old.lookalikes().contains(lookalike)));
     let warnings = unchanged.iter().map(|finding| format!("already invalid: {finding}"));
     Verdict::from_iter(brought)
-        .and(Verdict::warning(warnings.chain(added.filter_map(|it| warning(carrier, it)))))
+        .and(Verdict::warning(warnings.chain(added.filter_map(|lookalike| warning(carrier, lookalike)))))
 }
 
 /// The warning for a key that is not ours, but that its author may expect to have an effect on Coder.
@@ -122,10 +125,11 @@ fn near_miss(carrier: Carrier, lookalike: &LookalikeKey) -> Option<Finding> {
 
 fn conflicts(carrier: Carrier, annotations: &Annotations, advice: Advice<'_>, findings: &mut Vec<Finding>) {
     if annotations.observes() && annotations.policy() == Some(Deletion::Delete) {
-        let inherited = annotations.source::<Reconcile>().filter(|it| it.is_inherited()).map(Source::as_str);
+        let inherited =
+            annotations.source::<Reconcile>().filter(|source| source.is_inherited()).map(Source::as_str);
         let from = inherited.map(|source| format!(" (from the {source})")).unwrap_or_default();
         let retain = advice.obstacle(Reconcile::Observe).is_none().then(|| "write \"retain\"".to_owned());
-        let manage = advice.offer(Reconcile::Manage).map(|it| format!("set {}: {it}", Key::Reconcile));
+        let manage = advice.offer(Reconcile::Manage).map(|value| format!("set {}: {value}", Key::Reconcile));
         let fixes: String = retain
             .into_iter()
             .chain(manage)
@@ -151,7 +155,7 @@ fn conflicts(carrier: Carrier, annotations: &Annotations, advice: Advice<'_>, fi
 fn value_at<'a>(annotations: &'a Annotations, place: &Place) -> Option<&'a str> {
     let lookalike = |key: &str, is_label: bool| {
         let mut all = annotations.lookalikes().iter();
-        Some(all.find(|it| it.key == key && it.is_label == is_label)?.value.as_str())
+        Some(all.find(|lookalike| lookalike.key == key && lookalike.is_label == is_label)?.value.as_str())
     };
     match place {
         Place::Object | Place::Target(_) => None,

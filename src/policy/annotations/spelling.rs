@@ -62,8 +62,8 @@ fn closest<P: Policy>(word: &str) -> Option<P> {
     // The lax value has to be closer, because "nodelete" is two edits from "delete".
     [(P::SAFE, 2), (P::LAX, 1)]
         .into_iter()
-        .find(|(it, edits)| osa_distance(word, it.as_str()) <= *edits)
-        .map(|it| it.0)
+        .find(|(value, edits)| osa_distance(word, value.as_str()) <= *edits)
+        .map(|candidate| candidate.0)
 }
 
 /// Suggests the value that was probably meant, or else whichever values would be admitted.

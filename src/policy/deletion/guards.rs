@@ -67,8 +67,11 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
     let Guarded { object, subject, .. } = request;
     // A rename destroys the target under the old name, and can replace one that already has the new name.
     for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
-        let twin = twins::twin(facts, declarer, By::Name, Object::means_to_keep).await?;
-        if let Some(twin) = twin.or(twins::keeper_elsewhere(facts, declarer).await?) {
+        let keeper = match twins::twin(facts, declarer, By::Name, Object::means_to_keep).await? {
+            None => twins::keeper_elsewhere(facts, declarer).await?,
+            twin => twin,
+        };
+        if let Some(twin) = keeper {
             let text = format!(
                 "this would delete {}, which {} retains under the same name{}",
                 declarer.target_name(),
@@ -83,16 +86,19 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
 
 async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
     let Guarded { effect, old, object, subject } = request;
+    if *effect == Effect::Replace(Replacement::Adoption) {
+        return Ok(check_replacing_adoption(object, old)?);
+    }
+    if let (Effect::Replace(Replacement::Field(field)), Some(old)) = (effect, old) {
+        let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
+        let consent =
+            (has_credential && object.retains()).then(|| keeping::require_consent(old, object, field));
+        return Ok(consent.transpose()?.unwrap_or_default());
+    }
+    if object.retention() == Retention::Off {
+        return Ok(Verdict::default());
+    }
     let harm = match (effect, old) {
-        (Effect::Replace(Replacement::Adoption), _) => return Ok(check_replacing_adoption(object, old)?),
-        (Effect::Replace(Replacement::Field(field)), Some(old)) => {
-            let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
-            return match has_credential && object.retains() {
-                true => Ok(keeping::require_consent(old, object, field)?),
-                false => Ok(Verdict::default()),
-            };
-        }
-        _ if object.retention() == Retention::Off => return Ok(Verdict::default()),
         (Effect::Replace(Replacement::SecretFirst), _) => {
             "its Secret could go first, which would replace the token of"
         }
@@ -110,7 +116,7 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Ver
 
 /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
 pub async fn twin_risk(facts: Facts<'_>, object: &Object) -> Option<String> {
-    let twin = match twins::twin(facts, object, By::Name, |it| !it.means_to_keep()).await {
+    let twin = match twins::twin(facts, object, By::Name, |twin| !twin.means_to_keep()).await {
         Ok(twin) => twin?,
         Err(Unavailable::Offline(_)) => return None,
         Err(cause) => return Some(format!("another object may be able to delete the target: {cause}")),
@@ -163,39 +169,40 @@ fn how_to_keep(
     must_detach: bool,
 ) -> String {
     let is_leaving = old.is_none() || (object.terminating && !matches!(effect, Effect::Replace(_)));
-    let steps = match effect {
-        Effect::Replace(Replacement::Adoption) => "choose another name".to_owned(),
-        Effect::Replace(Replacement::Field(field)) => format!("leave {field} as it is"),
-        _ if !is_leaving => {
-            "leave these fields as they are, and create another object for the new name".to_owned()
+    let steps = match (effect, is_leaving) {
+        (Effect::Replace(Replacement::Adoption), _) => Some("choose another name".to_owned()),
+        (Effect::Replace(Replacement::Field(field)), _) => Some(format!("leave {field} as it is")),
+        (_, false) => {
+            Some("leave these fields as they are, and create another object for the new name".to_owned())
         }
-        _ => {
-            // Setting `retain` is enough where the webhook will then detach the object by itself.
-            let is_by_hand = must_detach
-                || object.terminating
-                || object.retains()
-                || object.kind.cleans_up_without_finalizer();
-            let settings =
-                Advice::unlocked(object).keep(must_detach || (is_by_hand && object.kind.finalizer.is_some()));
-            let removal = cleanup_records::removal(facts.config, object).filter(|_| is_by_hand);
-            match (old, settings, removal) {
-                (None, settings, _) if object.kind.cleans_up_without_finalizer() => format!(
-                    "{}delete it in the background once it has no finalizer, because its controller cleans up any \
-                     test that it sees terminating",
-                    settings.map(|it| format!("first {it}, then ")).unwrap_or_default()
-                ),
-                (_, None, None) => return String::new(),
-                // The controller writes the record back for as long as it has its finalizer.
-                (None, Some(settings), Some(removal)) => format!("first {settings}, then {removal}"),
-                (None, Some(step), None) | (_, None, Some(step)) => format!("first {step}"),
-                (Some(_), Some(settings), Some(removal)) => {
-                    format!("first {removal}, then also {settings}")
-                }
-                (Some(_), Some(settings), None) => format!("also {settings}"),
-            }
-        }
+        (_, true) => steps_to_leave(facts, object, old.is_none(), must_detach),
     };
-    format!(". To keep it, {steps}")
+    steps.map(|steps| format!(". To keep it, {steps}")).unwrap_or_default()
+}
+
+/// How to let an object go without its target. Before a DELETE the steps come first, and in an UPDATE they go beside it.
+fn steps_to_leave(facts: Facts<'_>, object: &Object, is_delete: bool, must_detach: bool) -> Option<String> {
+    // Setting `retain` is enough where the webhook will then detach the object by itself.
+    let is_by_hand =
+        must_detach || object.terminating || object.retains() || object.kind.cleans_up_without_finalizer();
+    let settings =
+        Advice::unlocked(object).keep(must_detach || (is_by_hand && object.kind.finalizer.is_some()));
+    if is_delete && object.kind.cleans_up_without_finalizer() {
+        return Some(format!(
+            "{}delete it in the background once it has no finalizer, because its controller cleans up any test that it \
+             sees terminating",
+            settings.map(|settings| format!("first {settings}, then ")).unwrap_or_default()
+        ));
+    }
+    let removal = cleanup_records::removal(facts.config, object).filter(|_| is_by_hand);
+    Some(match (is_delete, settings, removal) {
+        (_, None, None) => return None,
+        // The controller writes the cleanup record back for as long as it has its finalizer.
+        (true, Some(settings), Some(removal)) => format!("first {settings}, then {removal}"),
+        (true, Some(step), None) | (_, None, Some(step)) => format!("first {step}"),
+        (false, Some(settings), Some(removal)) => format!("first {removal}, then also {settings}"),
+        (false, Some(settings), None) => format!("also {settings}"),
+    })
 }
 
 /// The warning for an admitted request that destroys a target. A controller is not warned of its own work.
@@ -221,7 +228,11 @@ pub fn announce(
 
 /// Two sentences on why adopting `target` replaces its credential, and on how to accept that.
 pub fn adoption_replaces(object: &Object, target: &str) -> String {
-    let (harm, stall) = match object.kind.target_type.is_some_and(|it| it.descriptor().has_one_time_secret) {
+    let (harm, stall) = match object
+        .kind
+        .target_type
+        .is_some_and(|target_type| target_type.descriptor().has_one_time_secret)
+    {
         true => (
             "Coder never shows a key's secret again, so this controller would delete the key and create another in place of",
             ". If the controller then stalls on the name, as newer ones do, delete the key in Coder",
@@ -234,8 +245,9 @@ pub fn adoption_replaces(object: &Object, target: &str) -> String {
 /// An adoption that replaces its target needs consent, which a key's own `delete` gives too.
 pub fn check_replacing_adoption(object: &Object, old: Option<&Object>) -> Result<Verdict, Finding> {
     // Beside a new `adopt` the consent need not be fresh.
-    let before =
-        old.map(|it| &it.annotations).filter(|it| it.get(Key::Adopt) == object.annotations.get(Key::Adopt));
+    let before = old
+        .map(|old| &old.annotations)
+        .filter(|before| before.get(Key::Adopt) == object.annotations.get(Key::Adopt));
     match object.annotations.fresh_consent(before) {
         Some(reason) => Ok(Verdict::consented(reason)),
         None if object.annotations.says_delete() => Ok(Verdict::default()),
@@ -245,13 +257,13 @@ pub fn check_replacing_adoption(object: &Object, old: Option<&Object>) -> Result
 
 fn why_unheeded(object: &Object) -> String {
     let (annotations, kind) = (&object.annotations, &object.kind.name);
-    match annotations.get(Key::Deletion) {
-        _ if object.retention() == Retention::Honored => "Coder cannot rename this target".to_owned(),
-        _ if object.retains() && object.kind.needs_allow_retain => {
+    match (object.retention(), annotations.get(Key::Deletion)) {
+        (Retention::Honored, _) => "Coder cannot rename this target".to_owned(),
+        (Retention::Ignored, _) if object.kind.needs_allow_retain => {
             format!("the {kind} controller ignores \"retain\" {}", tenancy::UNLESS_ALLOWED)
         }
-        _ if object.retains() => format!("the {kind} controller ignores \"retain\""),
-        Some(value) if annotations.is_invalid::<Deletion>() => {
+        (Retention::Ignored, _) => format!("the {kind} controller ignores \"retain\""),
+        (_, Some(value)) if annotations.is_invalid::<Deletion>() => {
             format!("controllers do not read {} as \"retain\"", Quoted(value))
         }
         _ => format!("the {kind} controller ignores \"observe\""),

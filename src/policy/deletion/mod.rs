@@ -25,7 +25,7 @@ use crate::policy::{Effect, Facts, keeping, plain_names, precedence, steps, tena
 pub async fn detaching_suffices(facts: Facts<'_>, object: &Object) -> Answer<bool> {
     Ok(object.is_detached()
         || (plain_names::offenders(object).next().is_none()
-            && twins::twin(facts, object, By::Name, |it| !it.means_to_keep()).await?.is_none()))
+            && twins::twin(facts, object, By::Name, |twin| !twin.means_to_keep()).await?.is_none()))
 }
 
 /// The effect of a DELETE for `plan`, which knows from a dry run whether the webhook admits it, but may lack the

@@ -9,8 +9,9 @@ pub fn check_lingering(
     facts: Facts<'_>,
     Write { old, new, requester, status_only, .. }: Write<'_>,
 ) -> Option<Finding> {
-    let is_kept_by_others = |it: &Object| it.has(Finalizer::Controller) || it.has(Finalizer::Other);
-    let old = old.filter(|it| it.terminating && it.has(Finalizer::Linger) && !is_kept_by_others(it))?;
+    let is_kept_by_others =
+        |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Other);
+    let old = old.filter(|old| old.terminating && old.has(Finalizer::Linger) && !is_kept_by_others(old))?;
     let carries_on = old.is_detached() == new.is_detached()
         && (&old.finalizers, &old.owners, old.grace_from) != (&new.finalizers, &new.owners, new.grace_from);
     let text =
@@ -25,8 +26,9 @@ pub async fn record_rescue(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) 
     let Some(old) = old.filter(|old| old.terminating && !old.means_to_keep() && new.means_to_keep()) else {
         return Verdict::default();
     };
-    let ownership = tenancy::ownership(facts, old).await.ok().flatten().filter(|it| it.is_bound_to(old));
-    Verdict::claiming(ownership.map(|it| it.released(Left::Retained, facts.now)), false)
+    let ownership =
+        tenancy::ownership(facts, old).await.ok().flatten().filter(|ownership| ownership.is_bound_to(old));
+    Verdict::claiming(ownership.map(|ownership| ownership.released(Left::Retained, facts.now)), false)
 }
 
 /// While a controller replaces a key, it lists the new one as pending and has deleted the old one. If it is stopped

@@ -53,9 +53,9 @@ pub async fn lacks_credential(facts: Facts<'_>, Write { old, new, .. }: Write<'_
         return Ok(false);
     }
     let secret = facts.cluster.secret(&new.namespace, &name).await?;
-    let has_moved = tenancy::control_plane(facts, new).await?.is_some_and(|it| {
-        new.mirrored(Mirror::Url).any(|was| !it.url.is_empty() && was != it.url)
-            || new.control_plane_uid().is_some_and(|was| was != it.uid)
+    let has_moved = tenancy::control_plane(facts, new).await?.is_some_and(|plane| {
+        new.mirrored(Mirror::Url).any(|was| !plane.url.is_empty() && was != plane.url)
+            || new.control_plane_uid().is_some_and(|was| was != plane.uid)
     });
     let lacks_status = new.recorded_id.is_some() && new.missing_mirrors().next().is_some();
     Ok(has_moved || lacks_status || secret_obstacle(new, &serde_json::Value::Null, secret.as_ref()).is_some())
@@ -83,9 +83,9 @@ pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }:
     if !facts.config.may_read_secrets_in(&new.namespace) {
         return Ok(());
     }
-    let secret = facts.cluster.secret(&new.namespace, &name).await?.filter(|it| !it.is_owned_by(new));
+    let secret = facts.cluster.secret(&new.namespace, &name).await?.filter(|secret| !secret.is_owned_by(new));
     let Some(secret) = secret else { return Ok(()) };
-    let ownership = keeper(facts, &secret).await?.filter(|it| new.id() != Some(it.spec.target.id));
+    let ownership = keeper(facts, &secret).await?.filter(|keeper| new.id() != Some(keeper.spec.target.id));
     let Some(ownership) = ownership else { return Ok(()) };
     let field = new.kind.secret_name_field.as_ref().map_or("the object".into(), Pointer::to_string);
     let fix = match ownership.status.missing_since {
@@ -100,8 +100,11 @@ pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }:
 /// The ownership that keeps a Secret for a retained target, which may have gone missing since.
 async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Ownership>> {
     for OwnerRef { name, .. } in secret.keepers() {
-        let ownership =
-            facts.cluster.ownership(name).await?.filter(|it| secret.is_kept_by(it) && !it.is_leak());
+        let ownership = facts
+            .cluster
+            .ownership(name)
+            .await?
+            .filter(|ownership| secret.is_kept_by(ownership) && !ownership.is_leak());
         let Some(ownership) = ownership else { continue };
         let holder = &ownership.spec.holder;
         let stored = match facts.config.kind_by_name(&holder.group, &holder.kind) {
@@ -111,8 +114,8 @@ async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Ownership>> 
             None => None,
         };
         // The reference goes a moment after its holder says `delete` or has another Secret.
-        let has_let_go = |it: Arc<Object>| it.uid == holder.uid && !it.means_to_keep();
-        let names_it = ownership.status.kept_secret.as_ref().is_none_or(|it| it.uid == secret.uid);
+        let has_let_go = |object: Arc<Object>| object.uid == holder.uid && !object.means_to_keep();
+        let names_it = ownership.status.kept_secret.as_ref().is_none_or(|kept| kept.uid == secret.uid);
         if names_it && !stored.is_some_and(has_let_go) {
             return Ok(Some(ownership));
         }
@@ -236,10 +239,11 @@ pub async fn guard_kept_secrets(
 ) -> Verdict {
     let retained = objects.iter().filter(|object| object.retains_credential());
     let mut names = Vec::from_iter(retained.filter_map(|object| object.secret()));
-    let keeps_one_here = |it: &Ownership| {
-        it.status.kept_secret.as_ref().is_some_and(|it| it.namespace == namespace)
-            && (it.retains_target()
-                || !objects.iter().any(|holder| holder.uid == it.spec.holder.uid) && !it.is_released())
+    let keeps_one_here = |ownership: &Ownership| {
+        ownership.status.kept_secret.as_ref().is_some_and(|kept| kept.namespace == namespace)
+            && (ownership.retains_target()
+                || !objects.iter().any(|holder| holder.uid == ownership.spec.holder.uid)
+                    && !ownership.is_released())
     };
     for ownership in facts.cluster.ownerships(&keeps_one_here).await.unwrap_or_default() {
         let Some(kept) = &ownership.status.kept_secret else { continue };
@@ -249,13 +253,13 @@ pub async fn guard_kept_secrets(
                 .cluster
                 .secret(namespace, &kept.name)
                 .await
-                .is_ok_and(|it| it.is_none_or(|it| !it.is_kept_by(&ownership)));
+                .is_ok_and(|found| found.is_none_or(|secret| !secret.is_kept_by(&ownership)));
         names.extend((!is_gone && !names.contains(&kept.name)).then(|| kept.name.clone()));
     }
     if names.is_empty() {
         return Verdict::default();
     }
-    let names: Vec<String> = names.iter().map(|it| Quoted(it).to_string()).collect();
+    let names: Vec<String> = names.iter().map(|name| Quoted(name).to_string()).collect();
     let secrets = format!("the credential in {} ({})", count(names.len(), "kept Secret"), first_few(&names));
     let verdict = match own.consent() {
         Some(reason) => Verdict::consented(reason).and(Verdict::warning([format!("this loses {secrets}")])),

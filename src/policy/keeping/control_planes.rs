@@ -22,20 +22,22 @@ pub async fn validate_control_plane(
     let is_status_write = old.zip(new).is_some_and(|(old, new)| old.url != new.url);
     objects.retain(|object| {
         let (recorded, Some(new)) = (object.mirrored(Mirror::Url).next(), new) else { return true };
+        if is_status_write {
+            return !new.url.is_empty() && recorded.is_some_and(|url| url != new.url);
+        }
         let will_differ = recorded != Some(&format!("{}{host}{}", new.endpoint.0, new.endpoint.1));
         match old {
-            _ if is_status_write => !new.url.is_empty() && recorded.is_some_and(|it| it != new.url),
             Some(old) => old.endpoint != new.endpoint && will_differ,
             None => {
                 object.control_plane_uid().is_some()
-                    || (will_differ && recorded.is_some_and(|it| it.contains(&host)))
+                    || (will_differ && recorded.is_some_and(|url| url.contains(&host)))
             }
         }
     });
     if objects.is_empty() {
         return Verdict::default();
     }
-    let names: Vec<String> = objects.iter().map(|it| it.target_name()).collect();
+    let names: Vec<String> = objects.iter().map(|object| object.target_name()).collect();
     let targets = format!("{} ({})", count(names.len(), "retained target"), first_few(&names));
     let way_round = "delete those objects, create the control plane at the same URL, and create them again";
     let Some(new) = new else {
@@ -45,7 +47,7 @@ pub async fn validate_control_plane(
     };
     // The controller's write of the URL follows the write that consented, and cannot bring consent of its own.
     let mut consent =
-        new.annotations.fresh_consent(old.filter(|_| !is_status_write).map(|it| &it.annotations));
+        new.annotations.fresh_consent(old.filter(|_| !is_status_write).map(|old| &old.annotations));
     if old.is_none() && consent.is_some() {
         match has_seen_consent(facts, &objects, consent).await {
             Ok(has_seen) => consent.take_if(|_| has_seen),
@@ -71,8 +73,8 @@ pub async fn validate_control_plane(
 async fn has_seen_consent(facts: Facts<'_>, objects: &[Arc<Object>], consent: Option<&str>) -> Answer<bool> {
     for object in objects {
         let ownerships = facts.cluster.ownerships_of(object).await?;
-        let mut kept = ownerships.iter().filter_map(|it| it.status.kept_secret.as_ref());
-        if kept.any(|it| it.control_plane_consent.as_deref() == consent) {
+        let mut kept = ownerships.iter().filter_map(|ownership| ownership.status.kept_secret.as_ref());
+        if kept.any(|secret| secret.control_plane_consent.as_deref() == consent) {
             return Ok(true);
         }
     }
@@ -82,7 +84,8 @@ async fn has_seen_consent(facts: Facts<'_>, objects: &[Arc<Object>], consent: Op
 /// The retained objects whose controller compares this control plane with what it recorded. A held one is safe.
 async fn retained_under(facts: Facts<'_>, namespace: &str, name: &str) -> Answer<Vec<Arc<Object>>> {
     let mut retained = Vec::new();
-    let kinds = facts.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|it| *it == Mirror::Url));
+    let kinds =
+        facts.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|mirror| *mirror == Mirror::Url));
     for kind in kinds {
         for object in
             precedence::all_as_raised(facts, facts.cluster.objects(kind, Some(namespace)).await?).await

@@ -4,28 +4,28 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`secrets`] | Makes the target's ownership a second owner of its Secret, and stores what resuming needs |
-//! | [`comeback`] | Recognizes the CREATE of an object that was deleted, holds it, and checks it |
-//! | [`resumption`] | The steps that give a held object its target back, which `restore` takes too |
+//! | [`resuming`] | Recognizes the CREATE of an object that was deleted, holds it, and checks it |
+//! | [`remains`] | The last holder, and the steps that give a held object its target back, which `restore` takes too |
 //! | [`needs`] | What a controller needs before the hold may be lifted |
 //! | [`consent`], [`control_planes`] | Refuse the other ways to lose the credential |
 
-mod comeback;
 mod consent;
 mod control_planes;
 mod needs;
-mod resumption;
+mod remains;
+mod resuming;
 mod secrets;
 
-pub use comeback::{
-    check_resume, forged_mark, guard_comeback, hold, last_holder, next_step_of_comeback, remains_for,
-};
 pub use consent::{
     IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_name, lacks_credential, refusal,
     require_consent, validate_secret,
 };
 pub use control_planes::validate_control_plane;
 pub use needs::{Handover, obstacle, secret_obstacle};
-pub use resumption::{Remains, control, set};
+pub use remains::{Remains, control, set};
+pub use resuming::{
+    check_resume, forged_mark, guard_unreviewed_delete, hold, last_holder, remains_for, step_of_resuming,
+};
 pub use secrets::read_keeping;
 
 use crate::model::{Answer, Object};
@@ -42,11 +42,15 @@ pub async fn obstacle_to_keeping(facts: Facts<'_>, object: &Object) -> Answer<Op
     };
     // A recorded ID gets an ownership in any case, but a name is looked up only inside the tenant.
     let is_covered = tenancy::tenancy(facts, object, Freshness::Fresh).await.map(|tenancy| {
-        tenancy.is_some_and(|it| object.kind.id.is_some() || it.covers_declared(&declared) != Some(false))
+        tenancy.is_some_and(|tenancy| {
+            object.kind.id.is_some() || tenancy.covers_declared(&declared) != Some(false)
+        })
     });
     // An ownership outlasts the control plane or the tenant entry under which it was written.
     if is_covered == Ok(true)
-        || tenancy::ownership(facts, object).await?.is_some_and(|it| it.spec.holder.uid == object.uid)
+        || tenancy::ownership(facts, object)
+            .await?
+            .is_some_and(|ownership| ownership.spec.holder.uid == object.uid)
     {
         return Ok(None);
     }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 use url::Url;
 
-use super::resumption::Remains;
+use super::remains::Remains;
 use crate::model::{Answer, Key, Mirror, Object, Quoted, Reference, Secret, is_dns_subdomain};
 use crate::policy::{Facts, Freshness, tenancy};
 
@@ -61,8 +61,8 @@ async fn control_plane_obstacle(
     );
     let Some(recorded) = recorded else {
         // Only Coder knows which organization "default" stands for.
-        let may_be_its = |it: &String| {
-            Reference::organization(it).same_as(&Reference::organization(&object.identity.organization))
+        let may_be_its = |listed: &String| {
+            Reference::organization(listed).same_as(&Reference::organization(&object.identity.organization))
                 != Some(false)
         };
         let text = format!(
@@ -75,9 +75,9 @@ async fn control_plane_obstacle(
         return Ok(Some(format!("its control plane {name} has no URL yet; bring the control plane up")));
     }
     let (url, deployment) = (Quoted(&plane.url), tenancy::deployment(facts, object, Freshness::Fresh).await?);
-    let deployment = deployment.and_then(|it| facts.config.deployments.get(&it));
+    let deployment = deployment.and_then(|name| facts.config.deployments.get(&name));
     Ok(match is_restore {
-        true => deployment.is_some_and(|it| !it.is_at(&plane.url)).then(|| {
+        true => deployment.is_some_and(|configured| !configured.is_at(&plane.url)).then(|| {
             format!("its control plane {name} is at {url}, which is not its deployment's; if it is, add it to that deployment's aliases")
         }),
         false => (plane.url != recorded).then(|| {
@@ -92,12 +92,12 @@ async fn control_plane_obstacle(
 /// The user's own Secrets, which the spec names in fields such as `apiKeySecretRef`.
 async fn reference_obstacle(facts: Facts<'_>, Remains { json, object }: &Remains) -> Answer<Option<String>> {
     let needs = &object.kind.needs;
-    let origin = |url: &str| Url::parse(url).ok().map(|it| it.origin());
-    let wanted = needs.destination.as_ref().and_then(|it| origin(json.pointer(it.as_str())?.as_str()?));
+    let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
+    let wanted = needs.destination.as_ref().and_then(|field| origin(json.pointer(field.as_str())?.as_str()?));
     for (name, key) in secret_references(&json["spec"]) {
         let is_listed = |secret: &Secret| {
             let mut listed = secret.destinations.split([',', ' ', '\n']).filter_map(origin);
-            listed.any(|it| wanted.as_ref().is_none_or(|wanted| it == *wanted))
+            listed.any(|origin| wanted.as_ref().is_none_or(|wanted| origin == *wanted))
         };
         let fix = match facts.cluster.secret(&object.namespace, name).await? {
             None => format!("create it in namespace {}", object.namespace),
@@ -126,7 +126,8 @@ fn status_obstacle(Remains { json, object }: &Remains) -> Option<String> {
         ));
     }
     let secret = kind.secret.iter().filter(|_| object.has_target() && object.recorded_secret.is_none());
-    let others = kind.needs.status.iter().filter(|it| json.pointer(it.as_str()).is_none_or(Value::is_null));
+    let others =
+        kind.needs.status.iter().filter(|field| json.pointer(field.as_str()).is_none_or(Value::is_null));
     let id = kind.id.iter().filter(|_| object.recorded_id.is_none());
     let field = id
         .chain(object.missing_mirrors().filter(|_| kind.secret.is_some()))
@@ -141,19 +142,20 @@ fn status_obstacle(Remains { json, object }: &Remains) -> Option<String> {
 /// A spec that was edited while no controller was looking.
 fn drift(last: &Remains, Remains { json, object }: &Remains) -> Option<String> {
     let (recorded, declared) = (&last.object, object.declared()?);
-    let is_another = |it| {
+    let is_another = |organization| {
         declared
             .organization
             .as_ref()
-            .is_some_and(|ours| ours.same_as(&Reference::organization(it)) == Some(false))
+            .is_some_and(|ours| ours.same_as(&Reference::organization(organization)) == Some(false))
     };
     let hash = tags_hash(&json["spec"]["tags"]);
-    let what = if recorded.mirrored(Mirror::Name).any(|it| it != declared.name) {
+    let what = if recorded.mirrored(Mirror::Name).any(|name| name != declared.name) {
         "name"
     } else if recorded.mirrored(Mirror::Organization).any(is_another) {
         "organization"
     // A hash of another length is from a controller that makes it in another way.
-    } else if recorded.mirrored(Mirror::Tags).any(|it| it.len() == hash.len() && it != hash) {
+    } else if recorded.mirrored(Mirror::Tags).any(|recorded| recorded.len() == hash.len() && recorded != hash)
+    {
         "tags"
     } else if recorded.secret() != object.wanted_secret()
         && (object.chosen_secret.is_some() || object.name.len() < MAX_UNHASHED_NAME)
@@ -170,13 +172,16 @@ fn drift(last: &Remains, Remains { json, object }: &Remains) -> Option<String> {
 /// `json` has the object's spec. If it is null, any value in the Secret will do.
 pub fn secret_obstacle(object: &Object, json: &Value, secret: Option<&Secret>) -> Option<String> {
     let (name, needs) = (object.secret()?, &object.kind.needs);
-    let chosen = needs.secret_key_field.as_ref().and_then(|it| json.pointer(it.as_str())?.as_str());
-    let key = chosen.filter(|it| !it.is_empty()).or(needs.secret_key.as_deref()).filter(|_| !json.is_null());
-    let fault = match secret.map(|it| (it, it.controller().filter(|owner| owner.kind != object.kind.name))) {
+    let chosen = needs.secret_key_field.as_ref().and_then(|field| json.pointer(field.as_str())?.as_str());
+    let key =
+        chosen.filter(|key| !key.is_empty()).or(needs.secret_key.as_deref()).filter(|_| !json.is_null());
+    let fault = match secret
+        .map(|secret| (secret, secret.controller().filter(|owner| owner.kind != object.kind.name)))
+    {
         None => {
             "is missing, so the controller would replace the credential; put it back from a backup".to_owned()
         }
-        Some((it, _)) if !has_value(it, key) => {
+        Some((secret, _)) if !has_value(secret, key) => {
             "has no value, so the controller would replace the credential; put it back from a backup"
                 .to_owned()
         }
@@ -192,7 +197,7 @@ pub fn secret_obstacle(object: &Object, json: &Value, secret: Option<&Secret>) -
 }
 
 fn has_value(secret: &Secret, key: Option<&str>) -> bool {
-    secret.values.keys().any(|it| key.is_none_or(|key| key == it))
+    secret.values.keys().any(|present| key.is_none_or(|key| key == present))
 }
 
 /// The name of each Secret that a field whose name ends in `SecretRef` refers to, and the key if it gives one.
@@ -203,7 +208,7 @@ fn secret_references(spec: &Value) -> Vec<(&str, Option<&str>)> {
         for (field, value) in value.as_object().into_iter().flatten() {
             let name = value["name"]
                 .as_str()
-                .filter(|it| field.to_lowercase().ends_with("secretref") && is_dns_subdomain(it));
+                .filter(|name| field.to_lowercase().ends_with("secretref") && is_dns_subdomain(name));
             references.extend(name.map(|name| (name, value["key"].as_str())));
             pending.push(value);
         }

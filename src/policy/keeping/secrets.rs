@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::resumption::Remains;
+use super::remains::Remains;
 use crate::model::{Answer, KeptSecret, LastHolder, Left, Object, OwnerRef, Ownership, Secret, Unavailable};
 use crate::policy::steps::{SecretFate, Step};
 use crate::policy::{Facts, Freshness, tenancy};
@@ -28,7 +28,8 @@ pub struct Keeping {
 /// `leaving` is the object's JSON, if it is about to be deleted.
 pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Value>) -> Answer<Keeping> {
     let secret = secret_of(facts, object).await?;
-    let is_own = |it: &Ownership| it.is_bound_to(object) || it.spec.holder.uid == object.uid;
+    let is_own =
+        |ownership: &Ownership| ownership.is_bound_to(object) || ownership.spec.holder.uid == object.uid;
     let (ownership, is_unreadable) = match tenancy::ownership(facts, object).await {
         Err(Unavailable::UnreadableOwnership(_)) => (None, true),
         answer => (answer?.filter(is_own), false),
@@ -48,12 +49,13 @@ pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Va
     }
     if let Some(new) = successor(facts, object, &keeping, leaving.is_some()).await? {
         let found = keeping.ownership.take();
-        let outdated =
-            found.clone().filter(|it| it.spec.target.id != new.spec.target.id && !it.is_released());
+        let is_outdated =
+            |found: &&Ownership| found.spec.target.id != new.spec.target.id && !found.is_released();
+        if let Some(outdated) = found.as_ref().filter(is_outdated) {
+            keeping.unstored = Some(outdated.clone().released(Left::Retained, facts.now));
+            return Ok(keeping);
+        }
         match facts.cluster.ownership(&new.name()).await? {
-            _ if outdated.is_some() => {
-                keeping.unstored = outdated.map(|it| it.released(Left::Retained, facts.now))
-            }
             None => keeping.unstored = Some(new),
             Some(current) if is_own(&current) => keeping.ownership = Some(current),
             // A detached object takes no ownership from another.
@@ -63,24 +65,25 @@ pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Va
             {
                 keeping.unstored = Some(new.replacing(&current));
             }
-            Some(_) => keeping.ownership = found.filter(|it| it.spec.target.id == new.spec.target.id),
+            Some(_) => keeping.ownership = found.filter(|found| found.spec.target.id == new.spec.target.id),
         }
     }
     let Some(ownership) = &keeping.ownership else { return Ok(keeping) };
-    let secret_uid = keeping.secret.as_ref().map(|it| it.uid.clone());
+    let secret_uid = keeping.secret.as_ref().map(|secret| secret.uid.clone());
     if let Some(kept) =
-        ownership.status.kept_secret.as_ref().filter(|it| Some(&it.uid) != secret_uid.as_ref())
+        ownership.status.kept_secret.as_ref().filter(|kept| Some(&kept.uid) != secret_uid.as_ref())
     {
         let former = facts.cluster.secret(&kept.namespace, &kept.name).await?;
         // A Secret that was made anew has the former one's name.
-        keeping.former = former.filter(|it| it.is_kept_by(ownership) && Some(&it.uid) != secret_uid.as_ref());
+        keeping.former =
+            former.filter(|former| former.is_kept_by(ownership) && Some(&former.uid) != secret_uid.as_ref());
     }
     keeping.superseded = superseded(facts, object, ownership, secret_uid.as_deref()).await?;
-    let known = ownership.status.kept_secret.as_ref().and_then(|it| it.control_plane_consent.clone());
+    let known = ownership.status.kept_secret.as_ref().and_then(|kept| kept.control_plane_consent.clone());
     keeping.control_plane_consent = match leaving {
         None => tenancy::control_plane(facts, object)
             .await?
-            .map_or(known, |it| it.annotations.consent().map(Into::into)),
+            .map_or(known, |plane| plane.annotations.consent().map(Into::into)),
         Some(_) => known,
     };
     if let Some(json) = leaving {
@@ -98,13 +101,14 @@ async fn successor(
     found: &Keeping,
     is_leaving: bool,
 ) -> Answer<Option<Ownership>> {
-    if let Some(ownership) = found.ownership.as_ref().filter(|it| it.is_bound_to(object))
+    if let Some(ownership) = found.ownership.as_ref().filter(|ownership| ownership.is_bound_to(object))
         && let Ok(Some(deployment)) = tenancy::deployment(facts, object, Freshness::Fresh).await
         && deployment != ownership.spec.target.deployment
     {
         return Ok(Some(ownership.moved_to(&deployment).bound_to(object, facts.now)));
     }
-    let may_be_outdated = |it: &Ownership| object.kind.id.is_none() && it.status.missing_since.is_some();
+    let may_be_outdated =
+        |ownership: &Ownership| object.kind.id.is_none() && ownership.status.missing_since.is_some();
     // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
     let is_worth_one = found.secret.is_some() || (is_leaving && object.kind.secret.is_none());
     if !(object.retains() && is_worth_one && found.ownership.as_ref().is_none_or(may_be_outdated)) {
@@ -123,12 +127,12 @@ async fn superseded(
     current: &Ownership,
     secret_uid: Option<&str>,
 ) -> Answer<Option<Ownership>> {
-    let is_superseded = |it: &Ownership| {
-        (it.spec.target.id, &it.spec.holder) == (current.spec.target.id, &current.spec.holder)
-            && it.spec.target.deployment != current.spec.target.deployment
-            && it.status.kept_secret.as_ref().is_none_or(|kept| Some(&*kept.uid) == secret_uid)
+    let is_superseded = |earlier: &Ownership| {
+        (earlier.spec.target.id, &earlier.spec.holder) == (current.spec.target.id, &current.spec.holder)
+            && earlier.spec.target.deployment != current.spec.target.deployment
+            && earlier.status.kept_secret.as_ref().is_none_or(|kept| Some(&*kept.uid) == secret_uid)
     };
-    match facts.cluster.ownerships_of(object).await?.iter().find(|it| is_superseded(it)) {
+    match facts.cluster.ownerships_of(object).await?.iter().find(|earlier| is_superseded(earlier)) {
         Some(cached) => Ok(facts.cluster.ownership(&cached.name()).await?.filter(is_superseded)),
         None => Ok(None),
     }
@@ -149,25 +153,28 @@ async fn new_ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Owner
         Some(_) => object.recorded_id.as_ref().and(object.id()),
         None => {
             let target = facts.coder.target_by_name(&tenancy.deployment, &declared).await?;
-            target.filter(|it| tenancy.covers(declared.target_type, &it.scope)).map(|it| it.id)
+            target
+                .filter(|target| tenancy.covers(declared.target_type, &target.scope))
+                .map(|target| target.id)
         }
     };
     let new = id.and_then(|id| Ownership::of_target(object, (&tenancy.deployment, id), "", facts.now));
-    let Some(new) = new.map(|it| it.bound_to(object, facts.now)) else { return Ok(None) };
+    let Some(new) = new.map(|new| new.bound_to(object, facts.now)) else { return Ok(None) };
     // Coder has just been asked about a name. A recorded ID must get its ownership without waiting for Coder.
     Ok(Some(if object.kind.id.is_none() { tenancy::with_deployment_id(facts, new).await } else { new }))
 }
 
 impl Keeping {
     /// The next write that is due. The ownership is written last, so it never names a Secret that it does not keep.
-    pub fn next_step(&self, object: &Object) -> Option<Step> {
+    pub fn due_step(&self, object: &Object) -> Option<Step> {
         let Some(ownership) = &self.ownership else {
             return Some(Step::Store(self.unstored.clone()?.into()));
         };
         // A Secret that the object does not own is not deleted with it, so it needs no keeping.
-        let own = self.secret.as_ref().filter(|it| it.is_owned_by(object) || it.is_kept_by(ownership));
+        let own =
+            self.secret.as_ref().filter(|secret| secret.is_owned_by(object) || secret.is_kept_by(ownership));
         let others = |secret: &Secret| {
-            secret.owners.iter().filter(|it| !it.is_ownership()).cloned().collect::<Vec<_>>()
+            secret.owners.iter().filter(|owner| !owner.is_ownership()).cloned().collect::<Vec<_>>()
         };
         if let Some(secret) = own {
             // After a rotation the reference is to the ownership of the earlier ID.
@@ -179,15 +186,17 @@ impl Keeping {
                 ));
             }
         }
-        if let Some(former) = self.former.as_ref().filter(|_| own.is_some_and(|it| !it.values.is_empty())) {
+        if let Some(former) =
+            self.former.as_ref().filter(|_| own.is_some_and(|secret| !secret.values.is_empty()))
+        {
             // Without any owner it would stay for ever. With one that does not exist, the garbage collector takes it.
             let gone = || vec![OwnerRef { uid: uuid::Uuid::nil().to_string(), ..ownership.reference() }];
-            let owners = Some(others(former)).filter(|it| !it.is_empty()).unwrap_or_else(gone);
+            let owners = Some(others(former)).filter(|owners| !owners.is_empty()).unwrap_or_else(gone);
             return Some(Step::SetOwners(former.clone().into(), owners));
         }
         let mut next = ownership.clone();
-        next.status.kept_secret = own.filter(|_| object.retains()).or(self.former.as_ref()).map(|it| {
-            let Secret { namespace, name, uid, .. } = it.clone();
+        next.status.kept_secret = own.filter(|_| object.retains()).or(self.former.as_ref()).map(|secret| {
+            let Secret { namespace, name, uid, .. } = secret.clone();
             KeptSecret { namespace, name, uid, control_plane_consent: self.control_plane_consent.clone() }
                 .into()
         });
@@ -196,13 +205,13 @@ impl Keeping {
             return Some(Step::Store(next.into()));
         }
         let superseded =
-            self.superseded.clone().filter(|it| !own.is_some_and(|secret| secret.is_kept_by(it)));
-        superseded.map(|it| Step::Remove(it.into()))
+            self.superseded.clone().filter(|earlier| !own.is_some_and(|secret| secret.is_kept_by(earlier)));
+        superseded.map(|earlier| Step::Remove(earlier.into()))
     }
 
     pub fn secret_fate(&self, object: &Object) -> SecretFate {
         match &self.secret {
-            Some(secret) if self.ownership.as_ref().is_some_and(|it| secret.is_kept_by(it)) => {
+            Some(secret) if self.ownership.as_ref().is_some_and(|ownership| secret.is_kept_by(ownership)) => {
                 SecretFate::Kept
             }
             Some(secret) if secret.is_owned_by(object) && secret.keepers().next().is_none() => {

@@ -161,7 +161,7 @@ impl<'a> Inheritance<'a> {
         let (cluster, name) = (self.facts.cluster, &self.object.namespace);
         let read = match self.namespace.take() {
             Some(read) => read,
-            None => cluster.namespace(name, self.freshness).await.map(|it| it.annotations),
+            None => cluster.namespace(name, self.freshness).await.map(|namespace| namespace.annotations),
         };
         Ok(Some(self.namespace.insert(read).clone()?))
     }
@@ -199,10 +199,13 @@ impl<'a> Inheritance<'a> {
         let Facts { config, cluster, .. } = self.facts;
         let (namespace, mut owners) = (self.object.namespace.as_str(), Vec::new());
         for kind in &config.kinds {
-            let references =
-                self.object.owners.iter().filter(|it| it.kind == kind.name && it.group() == kind.group);
+            let references = self
+                .object
+                .owners
+                .iter()
+                .filter(|owner| owner.kind == kind.name && owner.group() == kind.group);
             let wanted: BTreeSet<(&str, &str)> =
-                references.map(|it| (it.name.as_str(), it.uid.as_str())).collect();
+                references.map(|owner| (owner.name.as_str(), owner.uid.as_str())).collect();
             let is_many = wanted.len() > CONCURRENT_READS && self.freshness == Freshness::Fresh;
             let stored = if is_many && let Some(crd) = cluster.crd(kind).await? {
                 cluster.objects(kind, crd.namespaced.then_some(namespace)).await?
@@ -216,7 +219,9 @@ impl<'a> Inheritance<'a> {
             };
             // An owner read from a manifest has no UID yet.
             owners.extend(
-                stored.into_iter().filter(|it| it.uid.is_empty() || wanted.contains(&(&it.name, &it.uid))),
+                stored
+                    .into_iter()
+                    .filter(|owner| owner.uid.is_empty() || wanted.contains(&(&owner.name, &owner.uid))),
             );
         }
         Ok(owners)
@@ -233,6 +238,6 @@ pub async fn namespace_defaults(facts: Facts<'_>, namespace: &str) -> NamespaceD
     let blank = Object::blank(Arc::new(Kind::unconfigured("", "", "")), namespace);
     let mut inheritance = Inheritance::new(facts, &blank, Freshness::Cached);
     let reconcile = inheritance.resolve::<Reconcile>().await.ok();
-    inheritance.implies_retain = reconcile.is_some_and(|it| it.value == Reconcile::Observe);
+    inheritance.implies_retain = reconcile.is_some_and(|stamp| stamp.value == Reconcile::Observe);
     NamespaceDefaults { deletion: inheritance.resolve().await.ok(), reconcile }
 }

@@ -50,7 +50,9 @@ async fn stamp_policies(facts: Facts<'_>, old: Option<&Object>, new: &Object, ap
     };
     // An object from before the installation gets no `policy-source` until a policy is stamped on it.
     let has_policy_source = old
-        .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |it| it.has(Key::Source));
+        .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |old| {
+            old.has(Key::Source)
+        });
     let policy_source = sources.to_string();
     if (has_policy_source || annotations.has(Key::Source) || !mutation.annotations.is_empty())
         && annotations.get(Key::Source) != Some(&policy_source)
@@ -60,9 +62,9 @@ async fn stamp_policies(facts: Facts<'_>, old: Option<&Object>, new: &Object, ap
     // The finalizer is stripped only by the write that detaches. Stripping it from every update would make the
     // controller loop, so the validator refuses its return instead.
     if annotations.has_detach() && old.is_none_or(|old| !old.has_detach()) {
-        mutation
-            .finalizers
-            .extend((0..new.finalizers.len()).filter(|it| new.finalizers[*it] == Finalizer::Controller));
+        mutation.finalizers.extend(
+            (0..new.finalizers.len()).filter(|index| new.finalizers[*index] == Finalizer::Controller),
+        );
     }
     mutation
 }
@@ -128,7 +130,10 @@ async fn check<P: Policy>(inheritance: &mut Inheritance<'_>, write: Write<'_>, w
     let wanted = wanted?;
     let lowers = write.old.is_none_or(|old| old.annotations.effective::<P>() == P::SAFE);
     let write_safe = || {
-        Advice::unlocked(write.new).offer(P::SAFE).map(|it| format!("write {it}, or ")).unwrap_or_default()
+        Advice::unlocked(write.new)
+            .offer(P::SAFE)
+            .map(|value| format!("write {value}, or "))
+            .unwrap_or_default()
     };
     if lowers && annotations.has(key) && inheritance.floor::<P>().await? == P::SAFE {
         let namespace = Quoted(&write.new.namespace);
@@ -264,8 +269,9 @@ async fn wanted<P: Inheritable>(
         Case::ChangedToInherited { after, .. } => safer_of(after, inheritance).await?,
         Case::Edited(value) => Stamp { value, source: Source::Object },
     };
-    // The API server may call the mutator again with the patched object, and that call must change nothing. If it
-    // would take this stamp for a person's edit and mark it `object`, it is marked so now.
+    // The API server may call the mutator a second time, with our patch applied, and that call must change nothing. It sees
+    // a changed value under an unchanged `policy-source` as a person's edit, and would mark it `object`. So if this stamp
+    // will look like that, it is marked `object` now.
     let is_still_copied = is_copied && new.policy() == Some(stamp.value);
     let is_own =
         !is_still_copied && old.is_some_and(|old| looks_edited(old, Some(stamp.source), stamp.value));
@@ -278,8 +284,9 @@ async fn unchanged<P: Inheritable>(
     after: Stamp<P>,
     inheritance: &mut Inheritance<'_>,
 ) -> Checked<Stamp<P>> {
-    // The exception is the mutator's second pass, after its first replaced a dropped own value with an equal
-    // inherited one. An own `retain` is never replaced in that way.
+    // There is one exception. A manifest drops its own `delete`, and the mutator stamps the `delete` that it inherits. If the
+    // mutator is then called a second time, it sees the same value with a new source, and must not put the old source back.
+    // An own `retain` stays when it is dropped, so this never happens to one.
     let was_resolved_again = before.source == Source::Object
         && after.source.is_inherited()
         && (P::KEY == Key::Reconcile || after.value == P::LAX)

@@ -13,7 +13,7 @@ pub fn check_namespace_annotations(old: Option<&Annotations>, new: &Annotations)
 
 /// Warns of a new lock on the less safe value, below which there is nothing.
 fn idle_lock<P: Policy>(old: Option<&Annotations>, new: &Annotations) -> Option<String> {
-    let is_idle = |it: &Annotations| it.locks_at(P::LAX);
+    let is_idle = |annotations: &Annotations| annotations.locks_at(P::LAX);
     (is_idle(new) && !old.is_some_and(is_idle)).then(|| {
         format!(
             "a lock on {}: {:?} has no effect, because objects may always say {:?}",
@@ -33,10 +33,11 @@ pub async fn warn_of_new_policies(
 ) -> Vec<String> {
     let lowering = (old.retains() && !new.retains())
         .then(|| format!("new objects here no longer get {}: \"retain\" from the Namespace", Key::Deletion));
-    let is_deletable = |it: &Object| it.kind.retainable && !it.retains() && !may_be_raised(facts.config, it);
+    let is_deletable =
+        |object: &Object| object.kind.retainable && !object.retains() && !may_be_raised(facts.config, object);
     let consequence = "cannot be deleted or renamed until \"retain\" is set";
     let deletion = lock_warning::<Deletion>(facts, name, old, new, is_deletable, consequence).await;
-    let is_managed = |it: &Object| !it.annotations.observes();
+    let is_managed = |object: &Object| !object.annotations.observes();
     let reconcile =
         lock_warning::<Reconcile>(facts, name, old, new, is_managed, "will still be written to").await;
     [lowering, deletion, reconcile].into_iter().flatten().collect()
@@ -56,7 +57,8 @@ async fn lock_warning<P: Policy>(
         }
         (false, true) => {
             let objects = deletion::objects_in(facts, name).await;
-            let below = objects.iter().filter(|it| it.kind.namespace_defaults && is_below(it)).count();
+            let below =
+                objects.iter().filter(|object| object.kind.namespace_defaults && is_below(object)).count();
             (below > 0).then(|| {
                 format!(
                     "{} below this lock {consequence}; see `coder-lifecycle audit`",

@@ -37,7 +37,7 @@ async fn inherited_retain(
     object: &Object,
     freshness: Freshness,
 ) -> Checked<Option<Source>> {
-    let is_from_owner = |it: &Object| it.annotations.source::<Deletion>() == Some(Source::Owner);
+    let is_from_owner = |object: &Object| object.annotations.source::<Deletion>() == Some(Source::Owner);
     let mut inheritance = Inheritance::new(facts, object, freshness);
     inheritance.implies_retain |= object.annotations.observes();
     let owners = inheritance.owners().await?;
@@ -47,7 +47,7 @@ async fn inherited_retain(
         return Ok(is_locked.then_some(Source::Namespace));
     }
     // An owner that has yet to be raised itself must not pass its `delete` on.
-    owners.retain(|it| !may_be_raised(facts.config, it) || is_from_owner(it));
+    owners.retain(|owner| !may_be_raised(facts.config, owner) || is_from_owner(owner));
     let stamp = inheritance.resolve::<Deletion>().await?;
     Ok((stamp.value == Deletion::Retain).then_some(stamp.source))
 }
@@ -74,7 +74,7 @@ pub async fn raised_for_replacement(
 ) -> Option<[Object; 2]> {
     let old = old.filter(|old| write.changes_identity() || old.replaced_field(new).is_some())?;
     let source = due_retain(facts, new, Freshness::Fresh).await?;
-    Some([old, new].map(|it| raised(it, source)))
+    Some([old, new].map(|object| raised(object, source)))
 }
 
 /// The mutation of the empty patch. A manifest that has come to say the `delete` which the object had inherited changed

@@ -33,13 +33,14 @@ pub async fn check_control_plane(
         );
         return Err(Code::Tenant.because(text).into());
     }
-    let Some(ControlPlane { url, .. }) = control_plane(facts, object).await?.filter(|it| !it.url.is_empty())
+    let Some(ControlPlane { url, .. }) =
+        control_plane(facts, object).await?.filter(|plane| !plane.url.is_empty())
     else {
         return Ok(None);
     };
     let deployments = facts.config.deployments.iter();
     let at_url: Vec<&str> =
-        deployments.filter(|(_, it)| it.is_at(&url)).map(|(name, _)| name.as_str()).collect();
+        deployments.filter(|(_, configured)| configured.is_at(&url)).map(|(name, _)| name.as_str()).collect();
     let start = format!("control plane {} is at {}", Quoted(&object.identity.control_plane), Quoted(&url));
     if at_url.contains(&deployment) {
         Ok(None)
@@ -106,7 +107,7 @@ pub async fn with_actual_honors<'a>(facts: Facts<'_>, object: &'a Object) -> Ans
     if is_allowed {
         return Ok(Cow::Borrowed(object));
     }
-    let honors = object.kind.honors.iter().copied().filter(|it| *it != Honor::Retain).collect();
+    let honors = object.kind.honors.iter().copied().filter(|honor| *honor != Honor::Retain).collect();
     let kind = Arc::new(Kind { honors, ..Kind::clone(&object.kind) });
     Ok(Cow::Owned(Object { kind, ..object.clone() }))
 }
@@ -116,7 +117,9 @@ pub async fn with_actual_honors<'a>(facts: Facts<'_>, object: &'a Object) -> Ans
 pub async fn warn_if_retain_is_not_allowed(facts: Facts<'_>, write: Write<'_>) -> Option<String> {
     let is_ignored = write.changes(Key::Deletion)
         && depends_on_allow_retain(write.new)
-        && control_plane(facts, write.new).await.is_ok_and(|it| it.is_some_and(|it| !it.allows_retain));
+        && control_plane(facts, write.new)
+            .await
+            .is_ok_and(|found| found.is_some_and(|plane| !plane.allows_retain));
     let text = || format!("{} will be deleted despite \"retain\", {UNLESS_ALLOWED}", write.new.target_name());
     is_ignored.then(text)
 }

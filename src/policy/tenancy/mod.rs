@@ -103,8 +103,10 @@ pub async fn ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Owner
         return Ok(Some(ownership));
     }
     let mut own = facts.cluster.ownerships_of(object).await?;
-    own.retain(|it| object.id() == Some(it.spec.target.id) || it.is_bound_to(object));
-    own.sort_by_key(|it| known.is_none_or(|tenancy| tenancy.deployment != it.spec.target.deployment));
+    own.retain(|ownership| object.id() == Some(ownership.spec.target.id) || ownership.is_bound_to(object));
+    own.sort_by_key(|ownership| {
+        known.is_none_or(|tenancy| tenancy.deployment != ownership.spec.target.deployment)
+    });
     for cached in own {
         if let Some(ownership) = facts.cluster.ownership(&cached.name()).await? {
             return Ok(Some(ownership));
@@ -137,7 +139,8 @@ impl<'a> Tenancy<'a> {
         }
         entries.retain(|tenant| {
             let deployment = tenant.deployment.as_ref().and_then(|name| config.deployments.get(name));
-            object.kind.url.is_none() || deployment.is_some_and(|it| it.is_at(&object.identity.url))
+            object.kind.url.is_none()
+                || deployment.is_some_and(|configured| configured.is_at(&object.identity.url))
         });
         let deployment = entries.first()?.deployment.clone()?;
         let agree = entries.iter().all(|entry| entry.deployment.as_ref() == Some(&deployment));
@@ -157,8 +160,8 @@ impl<'a> Tenancy<'a> {
             };
             self.covers_by(
                 declared.target_type,
-                |it| is(&declared.organization, it),
-                |it| is(&declared.owner, it),
+                |listed| is(&declared.organization, listed),
+                |listed| is(&declared.owner, listed),
             )
         };
         let surely = covers(false);
@@ -169,7 +172,11 @@ impl<'a> Tenancy<'a> {
         let is = |live: &Option<Principal>, listed: &Reference| {
             live.as_ref().is_some_and(|live| listed.names(live))
         };
-        self.covers_by(target_type, |it| is(&scope.organization, it), |it| is(&scope.owner, it))
+        self.covers_by(
+            target_type,
+            |listed| is(&scope.organization, listed),
+            |listed| is(&scope.owner, listed),
+        )
     }
 
     fn covers_by(
@@ -184,7 +191,7 @@ impl<'a> Tenancy<'a> {
             }
             let owners = entry.owners.as_ref().filter(|_| target_type.has_owner());
             entry.organizations.as_ref().is_none_or(|listed| listed.iter().any(&is_organization))
-                && owners.is_none_or(|it| it.iter().any(&is_owner))
+                && owners.is_none_or(|listed| listed.iter().any(&is_owner))
         })
     }
 

@@ -37,8 +37,10 @@ pub async fn with_deployment_id(facts: Facts<'_>, mut ownership: Ownership) -> O
 /// word is taken only if no Secret depends on it.
 async fn confirm_same_coder(facts: Facts<'_>, ownership: &Ownership) -> Answer<()> {
     let (target, status) = (&ownership.spec.target, &ownership.status);
+    if ownership.is_leak() {
+        return Ok(());
+    }
     let is_same = match (target.deployment_id, &status.kept_secret) {
-        _ if ownership.is_leak() => true,
         (Some(id), _) => facts.coder.build_info(&target.deployment).await?.deployment_id == id,
         (None, Some(kept)) if status.missing_since.is_none() => {
             let secret = facts.cluster.secret(&kept.namespace, &kept.name).await?;

@@ -28,9 +28,11 @@ pub async fn namespace_delete(facts: Facts<'_>, name: &str, namespace: &Namespac
 /// Kubernetes deletes whatever it can list in a Namespace, and in one that the aggregated API serves, that is every
 /// template and workspace of a deployment. None of those DELETEs is reviewed.
 pub async fn guard_served_namespace(facts: Facts<'_>, name: &str, namespace: &Namespace) -> Verdict {
+    if namespace.terminating {
+        return Verdict::default();
+    }
     let own = &namespace.annotations;
     let serves = match facts.cluster.served(name).await {
-        _ if namespace.terminating => return Verdict::default(),
         Err(cause) if own.consent().is_none() => {
             return Finding::from(cause).into();
         }
@@ -73,7 +75,9 @@ async fn check_contents(facts: Facts<'_>, objects: &[Arc<Object>], container: Co
                 (deletes::predict_delete(facts, object, Cascade::Namespace).await, object.to_string())
             }
             Container::Crd => (
-                deletes::predict_unreviewed_delete(facts, object).await.and(keeping::guard_comeback(object)),
+                deletes::predict_unreviewed_delete(facts, object)
+                    .await
+                    .and(keeping::guard_unreviewed_delete(object)),
                 format!("{object} in namespace {}", Quoted(&object.namespace)),
             ),
         };

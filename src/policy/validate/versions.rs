@@ -27,7 +27,7 @@ pub async fn write_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verd
         "its fields cannot be checked in the version {}; {}have kinds.{}.version set to a served \
          version in the configuration",
         Quoted(version),
-        crd.version_to_read(kind).map(|it| format!("use {it}, or ")).unwrap_or_default(),
+        crd.version_to_read(kind).map(|served| format!("use {served}, or ")).unwrap_or_default(),
         kind.resource
     ));
     let is_controller = facts.config.is_controller(&write.requester.username);

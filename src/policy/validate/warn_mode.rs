@@ -41,7 +41,8 @@ async fn reaches_retained(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
     let had = old.filter(|_| !write.starts_to_manage()).map(aims).unwrap_or_default();
     let mut aims = aims(new);
     aims.retain(|(by, aim)| {
-        !had.iter().any(|(its, it)| its == by && (it.id(), &it.identity) == (aim.id(), &aim.identity))
+        !had.iter()
+            .any(|(its, earlier)| its == by && (earlier.id(), &earlier.identity) == (aim.id(), &aim.identity))
     });
     if aims.is_empty() || new.observes() {
         return Ok(false);
@@ -53,18 +54,23 @@ async fn reaches_retained(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
     }
     let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
     // The leader releases an ownership some time after its holder has let go.
-    let is_left_retained = |it: &Ownership| {
-        let Holder { namespace, uid, .. } = &it.spec.holder;
-        let is_held =
-            facts.cluster.cached_objects(namespace).iter().any(|it| it.uid == *uid && it.holds_target());
-        it.retains_target()
-            || !(it.is_released() || is_held || facts.cluster.departure(uid) == Some(Left::Leaked))
+    let is_left_retained = |ownership: &Ownership| {
+        let Holder { namespace, uid, .. } = &ownership.spec.holder;
+        let is_held = facts
+            .cluster
+            .cached_objects(namespace)
+            .iter()
+            .any(|holder| holder.uid == *uid && holder.holds_target());
+        ownership.retains_target()
+            || !(ownership.is_released() || is_held || facts.cluster.departure(uid) == Some(Left::Leaked))
     };
-    let retains_an_aim = |it: &Ownership| {
-        it.spec.holder.uid != new.uid
-            && deployment.as_ref().is_none_or(|ours| may_be_one_coder(ours, &it.spec.target.deployment))
-            && aims.iter().any(|(by, aim)| is_for(it, *by, aim))
-            && is_left_retained(it)
+    let retains_an_aim = |ownership: &Ownership| {
+        ownership.spec.holder.uid != new.uid
+            && deployment
+                .as_ref()
+                .is_none_or(|ours| may_be_one_coder(ours, &ownership.spec.target.deployment))
+            && aims.iter().any(|(by, aim)| is_for(ownership, *by, aim))
+            && is_left_retained(ownership)
     };
     Ok(!facts.cluster.ownerships(&retains_an_aim).await?.is_empty())
 }

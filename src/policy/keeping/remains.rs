@@ -42,18 +42,19 @@ impl Remains {
 
     /// The next step for `held`, whose JSON is `stored`. `secret` is the one to make it the controller of, and `url`
     /// replaces the recorded URL of Coder.
-    pub fn next_step(
+    pub fn step_to_resume(
         &self,
         held: &Object,
         stored: &Value,
         secret: Option<&Secret>,
         url: Option<&str>,
     ) -> Step {
-        let has_another_url = url.is_some_and(|url| held.mirrored(Mirror::Url).any(|it| it != url));
+        let has_another_url =
+            url.is_some_and(|url| held.mirrored(Mirror::Url).any(|recorded| recorded != url));
         if self.object.recorded_id.is_some() && (held.recorded_id.is_none() || has_another_url) {
             return Step::WriteStatus(self.status(url, &stored["metadata"]["generation"]));
         }
-        secret.and_then(|it| control(it, held, stored)).unwrap_or(Step::Lift)
+        secret.and_then(|secret| control(secret, held, stored)).unwrap_or(Step::Lift)
     }
 
     /// The status without the fields that only a controller may write.
@@ -61,7 +62,9 @@ impl Remains {
         let (mut json, kind) = (json!({ "status": self.json["status"] }), &self.object.kind);
         for field in kind.recorded.iter().chain(&kind.create_attempt) {
             match (kind.mirrors.get(field), url) {
-                (None, _) => drop(jsonptr::Pointer::parse(field.as_str()).map(|it| it.delete(&mut json))),
+                (None, _) => {
+                    drop(jsonptr::Pointer::parse(field.as_str()).map(|pointer| pointer.delete(&mut json)))
+                }
                 (Some(Mirror::Url), Some(url)) => set(&mut json, field, url),
                 (Some(_), _) => {}
             }
@@ -69,7 +72,7 @@ impl Remains {
         // A controller leaves alone what was changed in Coder, such as a disabled provider, only while the generation that it
         // has applied is the object's. So each such field says of the new object what it said of the old one.
         let fields = json["status"].as_object_mut().into_iter().flatten();
-        for (_, applied) in fields.filter(|(name, it)| name.ends_with("Generation") && it.is_u64()) {
+        for (_, applied) in fields.filter(|(name, value)| name.ends_with("Generation") && value.is_u64()) {
             *applied =
                 if *applied == self.json["metadata"]["generation"] { generation.clone() } else { 0.into() };
         }
@@ -80,11 +83,11 @@ impl Remains {
 /// The step that makes an object the controlling owner of its Secret, without which today's controllers refuse to use it.
 pub fn control(secret: &Secret, object: &Object, stored: &Value) -> Option<Step> {
     // Another tool, such as one that seals Secrets, may have taken charge of it.
-    if secret.controller().is_some_and(|it| it.uid == object.uid || it.kind != object.kind.name) {
+    if secret.controller().is_some_and(|owner| owner.uid == object.uid || owner.kind != object.kind.name) {
         return None;
     }
     // An old object that still exists stays an owner, so that giving a move up does not take its Secret away.
-    let others = secret.owners.iter().filter(|it| it.uid != object.uid);
+    let others = secret.owners.iter().filter(|owner| owner.uid != object.uid);
     let own = OwnerRef {
         api_version: stored["apiVersion"].as_str().unwrap_or_default().to_owned(),
         kind: object.kind.name.clone(),
@@ -93,7 +96,7 @@ pub fn control(secret: &Secret, object: &Object, stored: &Value) -> Option<Step>
         controller: Some(true),
         block_owner_deletion: None,
     };
-    let owners = others.map(|it| OwnerRef { controller: None, ..it.clone() }).chain([own]).collect();
+    let owners = others.map(|owner| OwnerRef { controller: None, ..owner.clone() }).chain([own]).collect();
     Some(Step::SetOwners(secret.clone().into(), owners))
 }
 

@@ -1,11 +1,11 @@
-//! Bringing an object back. It is created with `detach`, which holds its controller off, and an adopter then writes
+//! Restoring an object. It is created with `detach`, which holds its controller off, and an adopter then writes
 //! its status. That write must not aim the controller at anything but the target that it was checked for.
 
 use crate::model::{Code, ControlPlane, Mirror, Object, Principal, Quoted, Reference, Target};
 use crate::policy::{Checked, Facts, Write};
 
 /// Whether the object is detached before and after the write, so that no controller acts on it in between.
-pub fn is_held(write: Write<'_>) -> bool {
+pub fn stays_detached(write: Write<'_>) -> bool {
     write.new.is_detached() && write.old.is_some_and(Object::is_detached)
 }
 
@@ -16,13 +16,13 @@ pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, 
         None => None,
     };
     let names = |reference: Reference, actual: &Option<Principal>| {
-        actual.as_ref().is_some_and(|it| reference.names(it))
+        actual.as_ref().is_some_and(|principal| reference.names(principal))
     };
     for (field, value) in object.recorded() {
         let (Some(mirror), Some(value)) = (object.kind.mirrors.get(field), value) else { continue };
         let (agrees, expected) = match mirror {
             Mirror::Name => (
-                object.kind.target_type.is_some_and(|it| it.finds(value, &target.name)),
+                object.kind.target_type.is_some_and(|target_type| target_type.finds(value, &target.name)),
                 "the target's name".into(),
             ),
             Mirror::Organization => (
@@ -36,7 +36,7 @@ pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, 
                 (own_url.as_deref() == Some(value), "its control plane's URL".into())
             }
             Mirror::Url => (
-                facts.config.deployments.get(deployment).is_some_and(|it| it.is_at(value)),
+                facts.config.deployments.get(deployment).is_some_and(|configured| configured.is_at(value)),
                 format!("deployments.{deployment}.url or one of its aliases"),
             ),
             Mirror::Tags | Mirror::Any => continue,

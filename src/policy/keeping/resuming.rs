@@ -1,10 +1,10 @@
 //! The same object comes back after its deletion. The mutator marks and holds it, the validator checks that and takes
-//! the ownership for it, and any replica then takes the steps of [`resumption`](super::resumption).
+//! the ownership for it, and any replica then takes the steps of [`remains`](super::remains).
 
 use serde_json::Value;
 
 use super::needs::{self, Handover, secret_obstacle};
-use super::resumption::Remains;
+use super::remains::Remains;
 use super::{consent, secrets};
 use crate::model::{
     Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, Unavailable,
@@ -27,14 +27,16 @@ pub async fn hold(facts: Facts<'_>, old: Option<&Object>, new: &Object) -> Mutat
     let (id, adopted) = match old {
         Some(old) => (old.resumes.filter(|_| !old.terminating), None),
         None => match resumable(facts, new).await {
-            Ok(Some((it, remains))) => (Some(it.spec.target.id), remains.object.annotations.adopt()),
+            Ok(Some((ownership, remains))) => {
+                (Some(ownership.spec.target.id), remains.object.annotations.adopt())
+            }
             Ok(None) => return adoption::hold_until_checked(facts, new).await,
             // Without an answer it is not held, and the validator refuses it.
             Err(_) => (None, None),
         },
     };
     let needs_detach = id.is_some() && new.kind.finalizer.is_some() && !new.annotations.has_detach();
-    // Deleting an object and creating it again must not get round the right that removing `adopt` takes.
+    // Only an adopter may remove `adopt`. So it comes back too, or anybody could drop it by deleting and creating the object.
     let adopted = adopted.filter(|_| !new.annotations.has(Key::Adopt)).map(|id| (Key::Adopt, id.to_string()));
     let annotations = needs_detach.then(|| (Key::Detach, "true".into())).into_iter().chain(adopted).collect();
     Mutation { annotations, resumes: id.filter(|_| id != new.resumes), ..Mutation::default() }
@@ -78,7 +80,7 @@ pub async fn remains_for(
         "its Namespace has been created anew"
     } else if let Some(obstacle) = secret_obstacle(&remains.object, &remains.json, secret.as_ref()) {
         return Ok(Err(obstacle));
-    } else if secret.map(|it| it.uid) != last.secret_uid {
+    } else if secret.map(|secret| secret.uid) != last.secret_uid {
         "its Secret has been created anew"
     } else {
         return Ok(Ok(remains));
@@ -99,7 +101,8 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
         adoption::check_requester(facts, write, "end the \"retain\" of an adopted object").await?;
     }
     let (verification, (verdict, is_gone)) = match find_resumed_target(facts, new, &last, &current).await {
-        // A revert brings a control plane back together with its keys. The target is looked for before the hold ends.
+        // A revert may create a control plane and its keys together, so Coder is not up yet. The object is admitted, and
+        // stays held until `step_of_resuming` has found its target.
         Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_detached() => {
             let warning = format!("it is held until its target can be checked, because {cause}");
             (Verification::NotChecked, (Verdict::warning([warning]), false))
@@ -107,14 +110,14 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
         outcome => (Verification::Checked, outcome?),
     };
     let target = new.target_name_and_id();
-    let effect = match last.replaced_field(new) {
-        _ if is_gone => Effect::Create.into(),
-        Some(field) if new.annotations.says_delete() => {
-            Effect::Replace(Replacement::Field(field.clone())).into()
+    let effect = match (is_gone, last.replaced_field(new)) {
+        (true, _) => Effect::Create.into(),
+        (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
+        (false, Some(field)) => {
+            let consent =
+                (!new.annotations.says_delete()).then(|| consent::require_consent(&last, new, field));
+            consent.transpose()?.unwrap_or_default().and(Effect::Replace(Replacement::Field(field.clone())))
         }
-        Some(field) => consent::require_consent(&last, new, field)?
-            .and(Effect::Replace(Replacement::Field(field.clone()))),
-        None => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
     };
     let mut ownership = Ownership { status: Default::default(), ..current };
     (ownership.spec.holder, ownership.spec.requested_by) =
@@ -136,9 +139,10 @@ async fn find_resumed_target(
     let (tenancy, verdict) = tenancy::check_tenant(facts, new, &declared).await?;
     let or_give_up = advice::free_ownership(&ownership.name());
     let found = tenancy::find(facts, &tenancy, &declared, ownership.spec.target.id).await?;
-    if let Some(found) = found.filter(|it| tenancy.covers(declared.target_type, &it.scope)) {
-        let with_fix =
-            |it: Finding| it.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", it.text));
+    if let Some(found) = found.filter(|target| tenancy.covers(declared.target_type, &target.scope)) {
+        let with_fix = |finding: Finding| {
+            finding.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", finding.text))
+        };
         check_identity(&declared, &found).map_err(with_fix)?;
         return Ok((verdict, false));
     }
@@ -156,7 +160,7 @@ async fn find_resumed_target(
 }
 
 /// For a deletion without a review, in which nothing can be stored for resuming.
-pub fn guard_comeback(object: &Object) -> Checked {
+pub fn guard_unreviewed_delete(object: &Object) -> Checked {
     if !object.retains_credential() {
         return Ok(());
     }
@@ -169,9 +173,11 @@ pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {
 }
 
 /// The next step of resuming. The hold stays for as long as lifting it would replace the target without consent.
-pub async fn next_step_of_comeback(facts: Facts<'_>, held: &Object, stored: &Value) -> Answer<Step> {
+pub async fn step_of_resuming(facts: Facts<'_>, held: &Object, stored: &Value) -> Answer<Step> {
     let ownership = tenancy::ownership(facts, held).await?;
-    let Some((remains, ownership)) = ownership.and_then(|it| Some((remains(held, &it)?, it))) else {
+    let Some((remains, ownership)) =
+        ownership.and_then(|ownership| Some((remains(held, &ownership)?, ownership)))
+    else {
         return Ok(Step::Blocked(
             "its target's ownership has gone or is another's; delete this object".into(),
         ));
@@ -184,7 +190,12 @@ pub async fn next_step_of_comeback(facts: Facts<'_>, held: &Object, stored: &Val
         };
     }
     let secret = secrets::secret_of(facts, &remains.object).await?;
-    let step = remains.next_step(held, stored, secret.as_ref().filter(|it| it.is_kept_by(&ownership)), None);
+    let step = remains.step_to_resume(
+        held,
+        stored,
+        secret.as_ref().filter(|secret| secret.is_kept_by(&ownership)),
+        None,
+    );
     if step != Step::Lift || !held.is_detached() {
         return Ok(step);
     }
