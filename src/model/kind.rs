@@ -165,6 +165,12 @@ impl Kind {
         self.finalizer.is_some() || !self.honors.is_empty()
     }
 
+    /// Whether its controller makes a new credential for a target that it finds under an object's name.
+    pub fn replaces_what_it_finds(&self) -> bool {
+        self.secret.is_some()
+            || self.target_type.is_some_and(|target| target.descriptor().has_one_time_secret)
+    }
+
     /// Whether its controller deletes the target of any terminating object, as that of coder-k8s's template tests does.
     pub fn cleans_up_without_finalizer(&self) -> bool {
         self.needs_allow_retain

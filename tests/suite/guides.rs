@@ -110,9 +110,8 @@ fn a_pilot_enforces_for_one_team_and_warns_the_others() {
 
     for (name, organization, mode) in [("team-a", "acme", "enforce"), ("team-b", "globex", "warn")] {
         let team = world.admin.within(name).by(EDITOR);
-        world.coder.add("provisioner-key", "taken", organization);
-        let run = team.dry_run(&provisioner("taken").set("spec/organizationName", organization));
-        assert_eq!(run.says("[exists]").is_ok(), mode == "warn");
+        let run = team.dry_run(&provisioner("typo").with(DELETION, "Retain"));
+        assert_eq!(run.says("[invalid-value]").is_ok(), mode == "warn");
         team.create(&provisioner("own").set("spec/organizationName", organization)).ok();
         eventually("its mode is published", || {
             team.get("LifecycleStatus", "default")["status"]["mode"] == mode

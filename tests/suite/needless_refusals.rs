@@ -50,11 +50,3 @@ fn a_detach_can_be_undone_on_a_kind_without_a_type() {
         (id.as_str(), true)
     );
 }
-
-#[test]
-fn in_warn_mode_a_namespace_is_refused_no_more_than_its_objects_are() {
-    let (team, (name, id)) = (WARN_WORLD.namespace("team-b", &[]), existing_template(&WARN_WORLD));
-    team.create(&adopter("a", &name, &id).with(DELETION, "delete")).ok().says("[tenant]");
-    team.kubectl("delete template a --dry-run=server").ok().says("[tenant]");
-    WARN_WORLD.admin.delete("Namespace", &team.namespace).ok().says("[tenant]");
-}

@@ -225,7 +225,7 @@ fn fail_on_does_not_pass_what_the_plan_cannot_see() {
         .exits(1)
         .says("1 refused")
         .says("[exists]");
-    plan(config, &[("key.yaml", lax)], &renamed).exits(1).says("1 to replace");
+    plan(config, &[("key.yaml", lax)], &renamed).exits(1).says("1 refused");
 }
 
 #[test]

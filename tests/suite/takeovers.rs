@@ -59,7 +59,19 @@ fn warn_mode_gives_away_no_target_that_an_object_or_a_released_ownership_retains
     theirs.operator.settle();
     assert!(world.coder.has(&id));
 
-    // A target that nobody retains still gets only a warning.
+    // Outside its tenant, only a name that is free gets a warning.
     world.coder.add("provisioner-key", &lax, "acme");
-    editor.dry_run(&provisioner(&lax)).ok().says("[exists]");
+    let outsider = Site::at(outsider, &world.coder, Generation::February).team;
+    outsider.create(&provisioner(&lax)).refused("tenant");
+    outsider.create(&provisioner(&unique("free"))).ok().says("[tenant]");
+}
+
+#[test]
+fn warn_mode_lets_nobody_delete_another_tenants_target() {
+    let (team, (name, id)) = (WARN_WORLD.namespace("team-b", &[]), existing_template(&WARN_WORLD));
+    team.create(&adopter("a", &name, &id).with(DELETION, "delete")).refused("tenant");
+    team.create(&adopter("a", &name, &id)).ok().says("[tenant]");
+    team.annotate("Template", "a", DELETION, "delete").ok();
+    team.delete("Template", "a").refused("tenant");
+    WARN_WORLD.admin.delete("Namespace", &team.namespace).refused("would-delete");
 }

@@ -40,7 +40,8 @@ fn in_warn_mode_an_outage_does_not_let_a_key_be_replaced() {
     let sim = &mut Sim::configured(json!({ "mode": "warn" }));
     let id = sim.coder.add(TargetType::ProvisionerKey, "a", "acme");
     sim.coder.is_down = true;
-    sim.create(provisioner("a").with(ADOPT, &id)).refused("would-delete");
+    sim.create(provisioner("a").with(ADOPT, &id)).refused("unavailable");
+    sim.create(provisioner("a")).refused("unavailable");
 }
 
 #[test]

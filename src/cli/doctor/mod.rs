@@ -135,7 +135,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 }
 
 impl Doctor {
-    /// The settings under which a write that reaches somebody's target is admitted.
+    /// Where warn mode is in force.
     async fn mode(&self) -> CheckResult {
         let (config, namespaces) = (&self.config, self.cluster.namespaces(None).await?);
         let differs = |(name, namespace): &(&String, &Namespace)| {
@@ -148,9 +148,7 @@ impl Doctor {
                 (false, Mode::Warn) => format!(" everywhere but in {}", first_few(&others)),
                 (false, Mode::Enforce) => format!(" in {}", first_few(&others)),
             };
-            let text = format!(
-                "it is warn{place}, so a name that reaches a target which nobody retains is admitted"
-            );
+            let text = format!("it is warn{place}, so a mistake that destroys nothing gets only a warning");
             Err(Failure::new(text, "set mode: enforce once `coder-lifecycle audit` is clean"))
         } else {
             Ok("it is enforce".into())

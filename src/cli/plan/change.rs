@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::cli::output::label;
 use crate::config::Mode;
-use crate::model::{Code, Finding, Object};
-use crate::policy::{Effect, Replacement, Verdict};
+use crate::model::{Finding, Object};
+use crate::policy::{Effect, Verdict};
 
 #[derive(Default)]
 pub struct Plan {
@@ -35,9 +35,6 @@ pub struct Change {
     pub refused: bool,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
-    /// Its controller replaces a target that already has its name.
-    #[serde(skip)]
-    pub replaces_existing_target: bool,
 }
 
 impl Change {
@@ -51,7 +48,6 @@ impl Change {
         Self {
             effect: effect.as_str(),
             target: subject.has_target().then(|| subject.target_name()),
-            replaces_existing_target: Effect::of_adoption(old, new).destroys(),
             ..Self::named(label(new))
         }
     }
@@ -74,14 +70,6 @@ impl Change {
 
     pub fn refused_for(self, findings: Vec<Finding>) -> Self {
         Self { refused: true, findings, ..self }
-    }
-
-    /// Warn mode admits a name that is taken, and then the create is really a replacement of somebody's target.
-    pub fn count_name_clash(&mut self) {
-        let is_admitted_clash = !self.refused && self.findings.iter().any(|it| it.code == Code::Exists);
-        if is_admitted_clash && self.replaces_existing_target && self.effect == Effect::Create.as_str() {
-            self.effect = Effect::Replace(Replacement::Adoption).as_str();
-        }
     }
 
     /// Whether there is anything to say beside its effect.

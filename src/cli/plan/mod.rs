@@ -55,7 +55,6 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         true => plan_on_cluster(args, kubeconfig, &mut plan).await?,
         false => plan_from_base(args, &mut plan).await?,
     }
-    plan.changes.iter_mut().for_each(change::Change::count_name_clash);
     plan.changes.sort_by(|a, b| a.object.cmp(&b.object));
     report::write(&plan, args.output, out)?;
     let fails = |change: &change::Change| change.refused || args.fail_on.iter().any(|it| it == change.effect);

@@ -14,7 +14,8 @@ pub use status::{Writer, check_status, has_controller, may_write_status, writer}
 pub use waiting::{hold_until_checked, keep_holding, step_of_waiting};
 
 use crate::model::{
-    Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
+    Answer, Code, Control, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target,
+    TargetId,
 };
 use crate::policy::tenancy::{self, Tenancy};
 use crate::policy::twins::By;
@@ -98,14 +99,16 @@ async fn adopt_in_tenant(
         restoring::check_mirrors(facts, new, &tenancy.deployment, &target).await?;
     }
     let verdict = Verdict::warning(restoring::release_warning(new).filter(|_| undoes_detach(write)));
-    if !new.manages() && !is_restoring {
+    // The webhook's own detach may yet be undone, so it gives nothing up.
+    let owns = matches!(new.control(), Control::Manages | Control::AutoDetached);
+    if !owns && !is_restoring {
         return Ok(verdict);
     }
     let place = (&*tenancy.deployment, declared.target_type);
     let ownership = Ownership::adopted(new, place, &target, &write.requester.username, facts.now);
     let ownership = exclusive::exclusive(facts, write, ownership, &[By::Name, By::Id]).await?;
     // A held object owns nothing until it is released.
-    Ok(verdict.and(Verdict::claiming(ownership.filter(|_| new.manages()), true)))
+    Ok(verdict.and(Verdict::claiming(ownership.filter(|_| owns), true)))
 }
 
 /// Whether the write undoes a detach, and nobody else has held the target since or the detach was the webhook's own.

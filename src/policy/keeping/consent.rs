@@ -240,10 +240,10 @@ pub async fn guard_kept_secrets(
     let retained = objects.iter().filter(|object| object.retains_credential());
     let mut names = Vec::from_iter(retained.filter_map(|object| object.secret()));
     let keeps_one_here = |ownership: &Ownership| {
+        let has_let_go =
+            objects.iter().any(|holder| holder.uid == ownership.spec.holder.uid && !holder.means_to_keep());
         ownership.status.kept_secret.as_ref().is_some_and(|kept| kept.namespace == namespace)
-            && (ownership.retains_target()
-                || !objects.iter().any(|holder| holder.uid == ownership.spec.holder.uid)
-                    && !ownership.is_released())
+            && (ownership.retains_target() || !(ownership.is_released() || has_let_go))
     };
     for ownership in facts.cluster.ownerships(&keeps_one_here).await.unwrap_or_default() {
         let Some(kept) = &ownership.status.kept_secret else { continue };

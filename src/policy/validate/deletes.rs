@@ -56,7 +56,7 @@ async fn guard_target(
     checks.then(Firm, deletion::guard_destruction(facts, request)).await;
     checks.then(Firm, deletion::guard_cleanup_record(facts, request)).await;
     checks.then(Soft, deletion::guard_lock(facts, request)).await;
-    checks.then(Soft, adoption::check_adopted_target(facts, object)).await;
+    checks.then(Firm, adoption::check_adopted_target(facts, object)).await;
     if checks.is_refused() {
         return;
     }

@@ -31,9 +31,10 @@ pub async fn write_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verd
         kind.resource
     ));
     let is_controller = facts.config.is_controller(&write.requester.username);
-    // Such a write may change the identity of a retained target unseen.
-    let may_lose =
-        write.old.is_some_and(|old| old.retention().is_unheeded()) && !write.status_only && !is_controller;
+    // Such a write may change the identity of a retained target unseen, or take the name of somebody else's.
+    let is_at_stake =
+        kind.replaces_what_it_finds() || write.old.is_some_and(|old| old.retention().is_unheeded());
+    let may_lose = is_at_stake && !write.status_only && !is_controller;
     if may_lose { finding.into() } else { warn_mode::softened(finding.into()) }
 }
 

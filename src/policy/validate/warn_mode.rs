@@ -2,7 +2,7 @@
 
 use crate::config::Mode;
 use crate::model::{
-    Answer, ControlPlane, Holder, Identity, Left, Mirror, Object, Ownership, Reference, TargetId,
+    Answer, ControlPlane, Holder, Identity, Left, Mirror, Object, Ownership, Reference, TargetId, Unavailable,
 };
 use crate::policy::twins::{self, By};
 use crate::policy::{Facts, Freshness, Verdict, Write, tenancy};
@@ -25,7 +25,7 @@ pub async fn soften(facts: Facts<'_>, firmness: Firmness<'_>, verdict: Verdict) 
     let is_soft = match firmness {
         Firmness::Firm => false,
         Firmness::Soft => true,
-        Firmness::SoftIfHarmless(write) => reaches_retained(facts, write).await == Ok(false),
+        Firmness::SoftIfHarmless(write) => may_harm(facts, write).await == Ok(false),
     };
     if is_soft { softened(verdict) } else { verdict }
 }
@@ -35,24 +35,33 @@ pub fn softened(mut verdict: Verdict) -> Verdict {
     verdict
 }
 
-async fn reaches_retained(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
-    let Write { old, new, .. } = write;
-    // A write that only goes on with what the object had before is left to warn mode.
+/// Whether the write could hand a retained target to another object, or destroy one that is not its object's.
+async fn may_harm(facts: Facts<'_>, write @ Write { old, new, .. }: Write<'_>) -> Answer<bool> {
+    // A write that only goes on with what the object had before harms nothing more.
     let had = old.filter(|_| !write.starts_to_manage()).map(aims).unwrap_or_default();
     let mut aims = aims(new);
-    aims.retain(|(by, aim)| {
-        !had.iter()
-            .any(|(its, earlier)| its == by && (earlier.id(), &earlier.identity) == (aim.id(), &aim.identity))
-    });
+    aims.retain(|aim| !had.contains(aim));
     if aims.is_empty() || new.observes() {
         return Ok(false);
     }
-    for (by, aim) in &aims {
-        if twins::twin(facts, aim, *by, Object::means_to_keep).await?.is_some() {
+    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
+    for aim in &aims {
+        let may_destroy = match aim {
+            // Without a type, nothing could check the ID again when the object is deleted.
+            Aim::Id(_) => {
+                !new.means_to_keep() || new.kind.replaces_what_it_finds() || new.kind.target_type.is_none()
+            }
+            Aim::Name(_) => new.kind.replaces_what_it_finds(),
+        };
+        let (by, stand_in) = aim.as_object(new);
+        let is_harmed = |twin: &Object| may_destroy || by == By::Id || twin.means_to_keep();
+        if twins::twin(facts, &stand_in, by, is_harmed).await?.is_some()
+            || (may_destroy && may_exist(facts, deployment.as_deref(), aim, &stand_in).await?)
+        {
             return Ok(true);
         }
     }
-    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
+
     // The leader releases an ownership some time after its holder has let go.
     let is_left_retained = |ownership: &Ownership| {
         let Holder { namespace, uid, .. } = &ownership.spec.holder;
@@ -69,7 +78,7 @@ async fn reaches_retained(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
             && deployment
                 .as_ref()
                 .is_none_or(|ours| may_be_one_coder(ours, &ownership.spec.target.deployment))
-            && aims.iter().any(|(by, aim)| is_for(ownership, *by, aim))
+            && aims.iter().any(|aim| aim.is_for(new, ownership))
             && is_left_retained(ownership)
     };
     Ok(!facts.cluster.ownerships(&retains_an_aim).await?.is_empty())
@@ -80,9 +89,25 @@ fn may_be_one_coder(a: &str, b: &str) -> bool {
     a == b || ControlPlane::of_deployment(a).is_some() != ControlPlane::of_deployment(b).is_some()
 }
 
-/// The targets that a controller could reach for an object: the one that it declares, the one that its status names,
-/// and any whose ID is in `adopt` or in status. Each is given as a copy of the object that stands for only that target.
-fn aims(object: &Object) -> Vec<(By, Object)> {
+/// Whether Coder may have a target there. The command line never asks Coder, and lists that check as not run.
+async fn may_exist(facts: Facts<'_>, deployment: Option<&str>, aim: &Aim, stand_in: &Object) -> Answer<bool> {
+    let (Aim::Name(_), Some(deployment)) = (aim, deployment) else { return Ok(true) };
+    let Some(declared) = stand_in.declared() else { return Ok(false) };
+    match facts.coder.target_by_name(deployment, &declared).await {
+        Err(Unavailable::Offline(_)) => Ok(false),
+        answer => Ok(answer?.is_some()),
+    }
+}
+
+/// One way by which a controller can reach a target.
+#[derive(PartialEq)]
+enum Aim {
+    Id(TargetId),
+    Name(Identity),
+}
+
+/// The name that an object declares, the name in its status, and any ID that is in `adopt` or in status.
+fn aims(object: &Object) -> Vec<Aim> {
     let Identity { name, organization, owner, .. } = &object.identity;
     let recorded = |property, declared: &str| object.mirrored(property).next().unwrap_or(declared).into();
     let in_status = Identity {
@@ -91,26 +116,42 @@ fn aims(object: &Object) -> Vec<(By, Object)> {
         owner: recorded(Mirror::Owner, owner),
         ..object.identity.clone()
     };
-    let blank =
-        Object { recorded_id: None, annotations: Default::default(), recorded: Vec::new(), ..object.clone() };
-    let names =
-        [object.identity.clone(), in_status].map(|identity| (By::Name, Object { identity, ..blank.clone() }));
     let in_lists =
         object.recorded.iter().flatten().flat_map(|json| json.split('"').filter_map(TargetId::parse));
-    let ids = in_lists.chain(object.id()).chain(object.annotations.adopt());
-    let ids = ids.map(|id| (By::Id, Object { recorded_id: Some(id.to_string().into()), ..blank.clone() }));
-    ids.chain(names).filter(|(_, aim)| aim.kind.target_type.is_some()).collect()
+    let ids = in_lists.chain(object.id()).chain(object.annotations.adopt()).map(Aim::Id);
+    let names = [object.identity.clone(), in_status].map(Aim::Name);
+    ids.chain(names.into_iter().filter(|_| object.kind.target_type.is_some())).collect()
 }
 
-/// An ownership whose organization is spelt in another way may be for the same target, so it counts.
-fn is_for(ownership: &Ownership, by: By, aim: &Object) -> bool {
-    let target = &ownership.spec.target;
-    let has_its_name = aim.declared().is_some_and(|declared| {
-        let organizations =
-            declared.organization.zip(target.organization.as_deref().map(Reference::organization));
-        target.target_type.unique_name(&declared.name) == target.target_type.unique_name(&target.name)
-            && organizations.is_none_or(|(ours, theirs)| ours.same_as(&theirs) != Some(false))
-    });
-    aim.kind.target_type == Some(target.target_type)
-        && if by == By::Id { aim.id() == Some(target.id) } else { has_its_name }
+impl Aim {
+    /// A copy of the object that stands for only this aim, and how to compare it with others.
+    fn as_object(&self, object: &Object) -> (By, Object) {
+        let blank = Object {
+            recorded_id: None,
+            annotations: Default::default(),
+            recorded: Vec::new(),
+            ..object.clone()
+        };
+        match self {
+            Self::Id(id) => (By::Id, Object { recorded_id: Some(id.to_string().into()), ..blank }),
+            Self::Name(identity) => (By::Name, Object { identity: identity.clone(), ..blank }),
+        }
+    }
+
+    /// An ownership whose organization is spelt in another way may be for the same target, so it counts.
+    fn is_for(&self, object: &Object, ownership: &Ownership) -> bool {
+        let target = &ownership.spec.target;
+        let may_be_in = |organization: &str| {
+            let (ours, theirs) = (Reference::organization(organization), target.organization.as_deref());
+            theirs.is_none_or(|theirs| ours.same_as(&Reference::organization(theirs)) != Some(false))
+        };
+        object.kind.target_type == Some(target.target_type)
+            && match self {
+                Self::Id(id) => *id == target.id,
+                Self::Name(Identity { name, organization, .. }) => {
+                    target.target_type.unique_name(name) == target.target_type.unique_name(&target.name)
+                        && may_be_in(organization)
+                }
+            }
+    }
 }

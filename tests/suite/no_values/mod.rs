@@ -7,6 +7,7 @@ mod outage;
 mod promise;
 mod raising;
 mod records;
+mod warn_mode;
 
 use crate::keeping::{Kept, await_event, locked_site};
 use crate::prelude::*;

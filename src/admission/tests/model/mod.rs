@@ -397,3 +397,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_namespace_needs_consent_while_a_resumed_proxy_has_no_status_yet() {
+    let actions = [
+        Action::Create { name: "a", policy: Some((DELETION, "retain")), adopts: false },
+        Action::ComeBack("Background", vec![Edit::Adopt("a")]),
+        Action::DeleteNamespace(false),
+    ];
+    let step = |action| Step { object: "a", user: ADOPTER, action, is_lost: false, pace: Pace::Settles };
+    let (steps, generation) = (actions.map(step).into(), super::operator::Generation::Today);
+    let history =
+        History { kind: "CoderWorkspaceProxy", generation, mode: "enforce", allows_retain: false, steps };
+    let mut model = Model::new(&history);
+    history.steps.iter().for_each(|step| model.play(step));
+    assert!(!model.stage.is_namespace_terminating());
+}

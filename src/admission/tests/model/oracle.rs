@@ -4,9 +4,8 @@
 //! 1. No object's reconcile destroys a target that the object does not hold.
 //! 2. A target that is retained or locked goes only after an admitted write's warning named it.
 //!
-//! Two documented limits are excepted. In warn mode, a write that was admitted with a finding which enforce mode
-//! would have refused can do what the finding said. And of two twins, the one that is reconciled second takes the
-//! other's target before any further write is made.
+//! One documented limit is excepted: of two twins, the one that is reconciled second takes the other's target before any
+//! further write is made. Warn mode is no exception.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,19 +13,6 @@ use serde_json::Value;
 
 use super::super::coder_api::Item;
 use super::super::*;
-
-/// The findings that enforce mode would have refused and that can let an object reach another's target.
-const REACHING: [&str; 9] = [
-    "unavailable",
-    "exists",
-    "already-owned",
-    "invalid-value",
-    "status-forbidden",
-    "identity",
-    "not-found",
-    "tenant",
-    "adopt-forbidden",
-];
 
 #[derive(Default)]
 pub struct Oracle {
@@ -38,8 +24,6 @@ pub struct Oracle {
     established: BTreeSet<String>,
     /// By UID, the warnings that the operator has not finished acting on.
     warnings: BTreeMap<String, Vec<String>>,
-    /// The objects that warn mode let through.
-    unchecked: BTreeSet<String>,
     twins: Vec<[String; 2]>,
     pub is_locked: bool,
 }
@@ -70,15 +54,6 @@ impl Oracle {
 
     /// Takes note of a user's admitted request. `has_retaining_twin` voids its warnings: no warning excuses that.
     pub fn admitted(&mut self, object: &Value, warnings: &[String], has_retaining_twin: bool) {
-        let is_finding = |it: &String| {
-            !it.starts_with("already invalid")
-                && (REACHING.iter().any(|code| it.ends_with(&format!("[{code}]")))
-                    // An adoption that cannot be checked.
-                    || (it.ends_with("[unsupported]") && !it.contains("-policy")))
-        };
-        if warnings.iter().any(is_finding) {
-            self.unchecked.insert(uid(object));
-        }
         if !has_retaining_twin {
             self.warnings.entry(uid(object)).or_default().extend(warnings.iter().cloned());
         }
@@ -105,9 +80,9 @@ impl Oracle {
         }
     }
 
-    /// Whether warn mode has let the object through, or it was created beside a twin.
+    /// Whether it was created beside a twin.
     pub fn is_excepted(&self, object: &Value) -> bool {
-        self.unchecked.contains(&uid(object)) || !self.twins_of(&uid(object)).is_empty()
+        !self.twins_of(&uid(object)).is_empty()
     }
 
     /// The operator has done all that the object's writes asked for.
@@ -129,12 +104,7 @@ impl Oracle {
         for (old, new) in before.iter().zip(after) {
             if (old.deleted, old.regenerated) != (new.deleted, new.regenerated) {
                 self.check_loss(actor, old);
-                // Two objects that warn mode let share a name go on sharing it.
-                let holders = self.holders.entry(old.id.clone()).or_default();
-                holders.insert(uid(actor));
-                if self.unchecked.iter().any(|it| holders.contains(it)) {
-                    inherited.extend(holders.iter().cloned());
-                }
+                self.holders.entry(old.id.clone()).or_default().insert(uid(actor));
             }
         }
         inherited.insert(uid(actor));
@@ -149,10 +119,7 @@ impl Oracle {
         let is_second_twin = actor["status"].is_null()
             && (!super::super::operator::is_terminating(actor) || actor["kind"] == "CoderWorkspaceProxy")
             && self.twins_of(&actor_uid).iter().any(|it| holders.contains(it));
-        if !self.established.contains(&target.id)
-            || is_second_twin
-            || self.unchecked.iter().any(|it| *it == actor_uid || holders.contains(it))
-        {
+        if !self.established.contains(&target.id) || is_second_twin {
             return;
         }
         assert!(holders.contains(&actor_uid), "{actor} destroyed another object's target, {target:?}");
