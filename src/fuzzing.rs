@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::admission::decide;
+use crate::cluster::InMemoryCluster;
+use crate::coder::fake::FakeCoder;
 use crate::config::Config;
 use crate::model::TargetType;
-use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Facts, InMemoryCluster};
+use crate::policy::Facts;
 use crate::reader::RawObject;
 use crate::review::{Hook, Review};
 

@@ -12,8 +12,7 @@ pub async fn note_deleter(facts: Facts<'_>, live: &Live<'_>, object: &Object, by
     let is_first_review = object.auto_detach.is_none() && !object.terminating;
     if object.means_to_keep()
         && is_first_review
-        && let Ok(Some(ownership)) = tenancy::ownership(facts, object).await
-        && ownership.spec.holder.uid == object.uid
+        && let Ok(Some(ownership)) = tenancy::own_ownership(facts, object).await
     {
         let _ = live.put_ownership(&ownership.deleted_by(&by.username, facts.now)).await;
     }

@@ -16,12 +16,12 @@ pub use diagnosis::Diagnosis;
 pub use status_guard::{report_status_guard, unguarded_namespace};
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, Live, WriteOutcome};
+use crate::cluster::{Cluster, InMemoryCluster, Live, WriteOutcome};
 use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Unavailable};
 use crate::policy::{
-    ClusterFacts, Effect, Facts, InMemoryCluster, Verdict, Write, keeping, precedence, tenancy, validate,
+    ClusterFacts, Delete, Effect, Facts, Verdict, Write, keeping, precedence, tenancy, validate,
 };
 use crate::review::{self, Hook, Reply, Review, Subject};
 
@@ -141,8 +141,12 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
             verdict
         }
         Subject::Delete(object, cascade) => {
-            let verdict =
-                validate::delete_in(facts, &review.version, object, *cascade, &review.requester).await;
+            let verdict = validate::delete_in(
+                facts,
+                &review.version,
+                Delete { object, cascade: *cascade, requester: &review.requester },
+            )
+            .await;
             let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(facts.mode)) else {
                 return verdict;
             };
@@ -155,9 +159,10 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         Subject::NamespaceWrite { old, new } => {
             validate::namespace_write(facts, &review.name, old.as_ref(), new, &review.requester).await
         }
-        Subject::Secret(old, new) => {
-            keeping::validate_secret(facts, old, new.as_ref(), &review.requester).await
+        Subject::Secret(old, Some(new)) => {
+            keeping::guard_secret_update(facts, old, new, &review.requester).await.into()
         }
+        Subject::Secret(old, None) => keeping::guard_secret_delete(facts, old).await.into(),
         Subject::ControlPlane(old, new) => {
             let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
             match tenancy::guard_access_fields(

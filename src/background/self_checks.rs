@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Background;
 use crate::admission::{report_status_guard, unguarded_namespace};
-use crate::policy::adoption;
+use crate::policy::{Facts, adoption};
 
 const TOKEN_INTERVAL: Duration = Duration::from_secs(60);
 const GUARD_INTERVAL: Duration = Duration::from_secs(600);
@@ -48,7 +48,9 @@ async fn check_controllers(Background { config, cluster, .. }: &Background) {
             let Some(namespace) = unguarded_namespace(kind).or(sample) else { continue };
             let is_unused =
                 !cluster.cache.objects_in(&namespace).iter().any(|it| it.kind.resource == kind.resource);
-            match adoption::has_controller(config, &cluster.live(), kind, &namespace).await {
+            match adoption::has_controller(Facts::without_coder(config, &cluster.live()), kind, &namespace)
+                .await
+            {
                 Ok(is_guarded) => report_status_guard(kind, &namespace, is_guarded || is_unused),
                 Err(cause) => tracing::warn!(%cause, "could not check `controllers`"),
             }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Background;
-use crate::cluster::OwnershipKey;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
+use crate::cluster::{InMemoryCluster, OwnershipKey};
 use crate::config::Tenant;
 use crate::model::{
     Code, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile, Reference,
 };
 use crate::policy::precedence::{self, Stamp};
-use crate::policy::{Facts, Freshness, InMemoryCluster, audit, tenancy};
+use crate::policy::{Facts, Freshness, audit, tenancy};
 
 const MAX_FINDINGS: usize = 100;
 

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::cluster::tests::fake_api::{FakeApi, now, seconds, start, template};
+use crate::coder::fake::FakeCoder;
 use crate::model::{
     AUTO_DETACHED, Answer, BuildInfo, Declared, LINGER_FINALIZER, Reference, Scope, Target, TargetId,
     TargetType, Unavailable,
 };
 use crate::policy::CoderFacts;
-use crate::policy::fake_coder::FakeCoder;
 
 const OWNERSHIPS: &str = "coderownerships";
 

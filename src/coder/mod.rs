@@ -3,6 +3,8 @@
 mod access;
 mod control_planes;
 mod endpoint;
+#[cfg(any(test, fuzzing))]
+pub mod fake;
 mod lookup;
 mod pacing;
 mod recent;

@@ -17,7 +17,7 @@ use serde::Deserialize;
 pub use tenants::{Tenant, is_principal};
 use url::Url;
 
-use crate::model::{Deletion, Finding, Kind, Object, ObjectKey, Reconcile, base_url};
+use crate::model::{Deletion, Finding, Kind, Object, ObjectKey, Policy, Reconcile, base_url};
 use crate::text::Text;
 
 /// Where the chart mounts each deployment's token, as `<deployment>/token`.
@@ -51,6 +51,13 @@ impl Mode {
 pub struct Defaults {
     pub deletion_policy: Deletion,
     pub reconcile_policy: Reconcile,
+}
+
+impl Defaults {
+    pub fn of<P: Policy>(self) -> P {
+        // The two policies have no value in common.
+        P::parse(self.deletion_policy.as_str()).or(P::parse(self.reconcile_policy.as_str())).unwrap_or(P::LAX)
+    }
 }
 
 #[derive(Clone, Debug)]

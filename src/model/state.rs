@@ -155,6 +155,11 @@ impl Object {
         self.control() == Control::Manages
     }
 
+    /// Whether it manages its target, or will again if the webhook undoes its own detach.
+    pub fn owns_target(&self) -> bool {
+        matches!(self.control(), Control::Manages | Control::AutoDetached)
+    }
+
     /// Whether its name and its ID keep other objects away from the target.
     pub fn holds_target(&self) -> bool {
         self.control() != Control::Detached && !self.observes()

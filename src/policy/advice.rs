@@ -109,8 +109,8 @@ impl<'a> Advice<'a> {
 }
 
 /// How to make another object of this kind give up its target without harming the target.
-pub fn release(kind: Option<&Kind>) -> &'static str {
-    if kind.is_none_or(|kind| kind.finalizer.is_some()) { "retain and detach" } else { "retain and delete" }
+pub fn release(kind: &Kind) -> &'static str {
+    if kind.finalizer.is_some() { "retain and detach" } else { "retain and delete" }
 }
 
 /// How to free a target whose ownership the webhook can no longer release by itself.

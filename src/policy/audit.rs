@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::precedence::{Inheritable, Inheritance, Stamp};
+use super::precedence::{Inheritance, Stamp};
 use super::twins::{self, By};
 use super::{
     Advice, Facts, Failure, Freshness, adoption, advice, annotations, plain_names, tenancy, validate,
@@ -103,7 +103,9 @@ pub async fn audit(facts: Facts<'_>, object: &Object) -> Vec<Finding> {
         findings.push(finding);
         return findings;
     }
-    findings.extend(adoption::check_adoptable(object));
+    if object.annotations.has(Key::Adopt) {
+        findings.extend(adoption::check_adoptable(object));
+    }
 
     let mut inheritance = Inheritance::new(facts, object, Freshness::Cached);
     findings.extend(less_safe::<Reconcile>(&object.annotations, &mut inheritance, advice).await);
@@ -114,12 +116,8 @@ pub async fn audit(facts: Facts<'_>, object: &Object) -> Vec<Finding> {
         && !object.is_detached()
     {
         let outcome = async {
-            tenancy::check_control_plane(
-                facts,
-                object,
-                &tenancy::check_tenant_offline(facts, object, &declared).await?.0.deployment,
-            )
-            .await
+            let (tenancy, _) = tenancy::check_tenant_offline(facts, object, &declared).await?;
+            tenancy::check_control_plane(facts, object, &tenancy.deployment).await
         };
         if let Ok(Some(finding)) | Err(Failure::Denied(finding)) = outcome.await {
             findings.push(finding);
@@ -135,7 +133,7 @@ pub async fn audit_target(facts: Facts<'_>, object: &Object, lookup: OwnershipLo
     let ownership = if let OwnershipLookup::Found(ownership) = lookup { Some(ownership) } else { None };
     let is_anothers = ownership
         .is_some_and(|ownership| !ownership.is_released() && !ownership.spec.holder.has_name_of(object));
-    let release = advice::release(Some(&object.kind));
+    let release = advice::release(&object.kind);
     if is_anothers || (object.managed_id().is_some() && twins::has_twin(facts, object, By::Id).await) {
         return Some(
             Code::AlreadyOwned.because(format!("another object has the same ID; {release} one of them")),
@@ -224,7 +222,7 @@ fn missing_target(object: &Object, ownership: &Ownership) -> Option<Finding> {
 }
 
 /// An object's own lax value is a decision, so it is reported only under a lock.
-async fn less_safe<P: Inheritable>(
+async fn less_safe<P: Policy>(
     annotations: &Annotations,
     inheritance: &mut Inheritance<'_>,
     advice: Advice<'_>,

@@ -21,9 +21,6 @@ pub mod audit;
 pub mod deletion;
 mod effect;
 mod facts;
-#[cfg(any(test, fuzzing))]
-pub mod fake_coder;
-mod in_memory;
 pub mod keeping;
 mod plain_names;
 pub mod precedence;
@@ -38,12 +35,12 @@ pub use advice::Advice;
 pub use effect::{Effect, Replacement};
 pub use facts::{
     Access, ClusterFacts, CoderFacts, ControlPlaneFacts, Freshness, NoCoder, OperatorAccess, OwnershipFilter,
+    WHICH_CONTROL_PLANE,
 };
-pub use in_memory::InMemoryCluster;
 use jiff::Timestamp;
 pub use verdict::Verdict;
-use verdict::{Checked, Failure};
-pub use write::Write;
+use verdict::{Checked, Claim, Failure};
+pub use write::{Delete, Write};
 
 use crate::config::{Config, Mode};
 

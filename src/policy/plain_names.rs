@@ -48,15 +48,13 @@ pub fn danger((field, value): (&str, &str)) -> String {
     }
 }
 
-/// Nobody can tell which target such a value reaches, or whether that is retained, so warn mode refuses it too.
-pub fn finding((field, value): (&str, &str)) -> Finding {
-    let why = match is_safe_in_url(value) {
-        true => "Coder would read it as an ID; write one that is no UUID",
-        false => {
-            "controllers put it into a URL unescaped; write one without /, \\, ?, #, % or control characters, other than . and .."
-        }
+pub fn finding(offender @ (field, value): (&str, &str)) -> Finding {
+    let fix = match is_safe_in_url(value) {
+        true => "that is no UUID",
+        false => "without /, \\, ?, #, % or control characters, other than . and ..",
     };
-    Code::InvalidValue.because(format!("the {field} {} is not allowed, because {why}", Quoted(value)))
+    Code::InvalidValue
+        .because(format!("{}, so that {field} is not allowed; write one {fix}", danger(offender)))
 }
 
 /// Refuses a value that the write brings, or that it hands to the controller again.

@@ -127,15 +127,10 @@ pub async fn next_step(
     };
     let is_leaving = occasion == Occasion::Delete;
     let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
-    let is_keeping = match is_leaving {
-        // In a terminating Namespace, the DELETE has had consent to losing the Secret.
-        true => {
-            object.retains()
-                && object.control() != Control::Held
-                && !facts.cluster.is_terminating(&object.namespace)
-        }
-        false => is_at_rest && object.manages(),
-    };
+    // In a terminating Namespace, the DELETE has had consent to losing the Secret.
+    let can_come_back = object.control() != Control::Held && !facts.cluster.is_terminating(&object.namespace);
+    let is_keeping =
+        if is_leaving { object.retains() && can_come_back } else { is_at_rest && object.manages() };
     if is_at_rest && object.resumes.is_some() && !object.terminating {
         around.due = Some(keeping::step_of_resuming(facts, object, stored).await?);
     } else if is_at_rest && object.is_waiting() && !object.terminating {

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::facts::WHICH_CONTROL_PLANE;
-use super::{Facts, Freshness, NoCoder, tenancy};
+use super::{Facts, Freshness, NoCoder, WHICH_CONTROL_PLANE, tenancy};
+use crate::config::Deployment;
 use crate::model::{
     Answer, ControlPlane, Mirror, Object, TargetId, TargetKey, TargetKeys, Unavailable, base_url,
 };
@@ -29,11 +29,10 @@ pub async fn twin(
             Ok(Some(false)) => continue,
             Ok(_) => {}
             // A twin that is found later is the better reason to refuse.
-            Err(cause) if is_wanted(&cached) => {
-                outcome = Err(cause);
+            Err(cause) => {
+                outcome = if is_wanted(&cached) { Err(cause) } else { outcome };
                 continue;
             }
-            Err(_) => continue,
         }
         // The cache may not know yet that it has been retained, detached or deleted.
         let stored =
@@ -149,11 +148,8 @@ async fn coders(facts: Facts<'_>, object: &Object, deployment: Option<&str>) -> 
     if urls.is_empty() && !facts.config.deployments.is_empty() {
         urls.extend(tenancy::control_plane(facts, object).await?.map(|plane| plane.url));
     }
-    let deployments = facts
-        .config
-        .deployments
-        .iter()
-        .filter(|(_, configured)| urls.iter().any(|url| configured.is_at(url)));
+    let is_there = |configured: &Deployment| urls.iter().any(|url| configured.is_at(url));
+    let deployments = facts.config.deployments.iter().filter(|(_, configured)| is_there(configured));
     let names = deployments.map(|(name, _)| name.as_str()).chain(deployment).map(str::to_owned);
     Ok(names.chain(urls.iter().filter_map(|url| Some(base_url(url).ok()?.into()))).collect())
 }

@@ -1,8 +1,16 @@
-//! A CREATE or an UPDATE of a governed object, and the questions that rules ask about what it changes.
+//! A request about a governed object, and the questions that rules ask about what a write changes.
 
 use super::{Checked, Failure, Verdict};
-use crate::model::{Finalizer, Key, Object, Requester, Unavailable};
+use crate::model::{Cascade, Finalizer, Key, Object, Requester, Unavailable};
 
+#[derive(Clone, Copy)]
+pub struct Delete<'a> {
+    pub object: &'a Object,
+    pub cascade: Cascade,
+    pub requester: &'a Requester,
+}
+
+/// A CREATE or an UPDATE.
 #[derive(Clone, Copy)]
 pub struct Write<'a> {
     /// The stored object, which a CREATE does not have.

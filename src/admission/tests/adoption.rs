@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::coder::fake::ACME_ID;
 use crate::model::TargetType;
-use crate::policy::fake_coder::ACME_ID;
 
 fn tenant(entry: Value) -> Sim {
     Sim::configured(

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::operator::cleanup_record_name;
 use super::*;
+use crate::coder::fake::ACME_ID;
 use crate::model::{ControlPlane, TargetType};
-use crate::policy::fake_coder::ACME_ID;
 
 fn recorded_key(name: &str) -> Value {
     provisioner(name).with(DELETION, "retain").set("status/provisionerKeyID", NOBODYS_ID)

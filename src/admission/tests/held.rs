@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::coder::fake::ACME_ID;
 use crate::model::{AUTO_DETACHED, TargetType};
 use crate::policy::audit;
-use crate::policy::fake_coder::ACME_ID;
 
 /// A held provisioner `ci`, and the status that it had before.
 fn held(sim: &mut Sim) -> Value {

@@ -10,10 +10,11 @@ use serde_json::Value;
 use super::operator::is_terminating;
 use super::*;
 use crate::admission::{Decision, apply_mode, decide};
+use crate::cluster::InMemoryCluster;
+use crate::coder::fake::FakeCoder;
 use crate::config::Config;
 use crate::model::{Object, Ownership};
-use crate::policy::fake_coder::FakeCoder;
-use crate::policy::{Facts, InMemoryCluster, Write, validate};
+use crate::policy::{Facts, Write, validate};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review, Subject};
 

@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use crate::cli::output::{cell, notice};
 use crate::cluster::crds::LifecycleStatus;
-use crate::cluster::{Cluster, Grant};
+use crate::cluster::{Cluster, Grant, InMemoryCluster};
 use crate::config::Config;
 use crate::model::aggregated::{self, Served};
-use crate::policy::{ClusterFacts, Facts, InMemoryCluster, validate};
+use crate::policy::{ClusterFacts, Facts, validate};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

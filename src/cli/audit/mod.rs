@@ -22,14 +22,14 @@ use super::output::{Format, label, notice, progress};
 use super::published::add_published;
 use super::{Out, Outcome};
 use crate::cluster::crds::Summary;
-use crate::cluster::{Cluster, unless};
+use crate::cluster::{Cluster, InMemoryCluster, unless};
 use crate::config::Config;
 use crate::model::{
     Answer, Cascade, Declared, Object, Ownership, OwnershipSpec, TargetKey, Unavailable, fingerprint,
 };
 use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::tenancy::{self, Tenancy};
-use crate::policy::{ClusterFacts, Facts, Freshness, InMemoryCluster, validate};
+use crate::policy::{ClusterFacts, Facts, Freshness, validate};
 use crate::reader::RawObject;
 
 #[derive(clap::Args)]

@@ -9,11 +9,12 @@ use report::{Entry, Report};
 
 use super::sources::{Namespaces, Sources, is_at_stake, owners_first};
 use super::{Out, Outcome, connect};
+use crate::cluster::InMemoryCluster;
 use crate::config::{Config, Mode};
 use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::deployers::Directive;
 use crate::model::{Applied, Object, Place};
-use crate::policy::{Facts, InMemoryCluster, Verdict, precedence, validate};
+use crate::policy::{Facts, Verdict, precedence, validate};
 
 #[derive(clap::Args)]
 pub struct Args {

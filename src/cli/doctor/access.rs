@@ -27,7 +27,7 @@ impl Doctor {
             let first_page = self.cluster.object_pages(std::slice::from_ref(kind), None).try_next().await?;
             let objects = first_page.unwrap_or_default();
             let sample = Object::blank(kind.clone(), objects.first().map_or("", |object| &object.namespace));
-            if !has_controller(&self.config, &live, kind, &sample.namespace).await? {
+            if !has_controller(Facts::without_coder(&self.config, &live), kind, &sample.namespace).await? {
                 unguarded.push(kind.resource.as_str());
             } else if kind.cleanup_record.is_some()
                 && !deletion::knows_operator_namespace(Facts::without_coder(&self.config, &live), &sample)

@@ -10,10 +10,10 @@ use k8s_openapi::api::admissionregistration::v1::{
 use super::serving::{UPGRADE, fails_closed_for};
 use super::{CheckResult, Doctor, Failure};
 use crate::cli::output::label;
-use crate::cluster::DEFAULT_NAME;
+use crate::cluster::{DEFAULT_NAME, InMemoryCluster};
 use crate::model::{Answer, ControlPlane, count, first_few};
 use crate::policy::audit::stuck_namespace;
-use crate::policy::{Facts, InMemoryCluster, keeping};
+use crate::policy::{Facts, keeping};
 use crate::tls::registrations::both;
 
 impl Doctor {

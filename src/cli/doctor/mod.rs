@@ -18,10 +18,10 @@ use super::connect::Release;
 use super::kubeconfig::Kubeconfig;
 use super::output::{Format, label};
 use super::{Out, Outcome};
-use crate::cluster::{Cluster, Installation};
+use crate::cluster::{Cluster, InMemoryCluster, Installation};
 use crate::config::{Config, Mode};
 use crate::model::{Code, Namespace, count, first_few};
-use crate::policy::{Facts, InMemoryCluster, validate};
+use crate::policy::{Facts, validate};
 
 #[derive(clap::Args)]
 pub struct Args {

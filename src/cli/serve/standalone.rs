@@ -9,10 +9,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::cli::Out;
+use crate::cluster::InMemoryCluster;
 use crate::config::Config;
 use crate::manifest;
 use crate::model::Unavailable;
-use crate::policy::InMemoryCluster;
 use crate::tls::files::STANDALONE_CA;
 
 pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<InMemoryCluster> {

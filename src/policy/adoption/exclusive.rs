@@ -1,86 +1,74 @@
 //! The Exclusive check, and the CoderOwnership that makes it hold between concurrent writes.
 
-use crate::model::{Answer, Code, Holder, Key, Ownership, Phase, Reconcile, Unavailable};
-use crate::policy::twins::{self, By};
-use crate::policy::{Advice, Checked, Effect, Facts, Freshness, Write, advice, tenancy};
+use std::fmt::Display;
 
-/// Returns the ownership to store so that the object owns the target, or `None` if it does already.
-pub async fn exclusive(
+use crate::model::{Code, Holder, Key, Kind, Ownership, Phase, Reconcile, Unavailable};
+use crate::policy::twins::{self, By};
+use crate::policy::{Advice, Checked, Effect, Facts, Failure, Freshness, Verdict, Write, advice, tenancy};
+
+/// Claims the target for the object, unless it has it already. Nobody else may hold it, by any of the `comparisons`.
+pub async fn claim(
     facts: Facts<'_>,
     write: Write<'_>,
     ownership: Ownership,
     comparisons: &[By],
-) -> Checked<Option<Ownership>> {
-    let (new, target) = (write.new, &ownership.spec.target);
-    let taken = |holder: &Holder| {
-        let release =
-            advice::release(facts.config.kind_by_name(&holder.group, &holder.kind).map(|kind| &**kind));
-        let (target_type, id, holder) = (
-            target.target_type,
-            target.id,
-            new.name_for_author(&holder.kind, &holder.namespace, &holder.name),
-        );
-        let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
-        let observe =
-            observe.map(|value| format!(", or write {}: {value}", Key::Reconcile)).unwrap_or_default();
-        let fix = match new.manages() && Effect::of_adoption(write.old, new).destroys() {
-            true => "adopting it would replace it, so choose another name".to_owned(),
-            false => format!("{release} that one first{observe}"),
-        };
-        let text = format!("{target_type} {id} belongs to {holder}; {fix}");
-        Code::AlreadyOwned.at(Key::Adopt, text)
-    };
-    let stays_owned = |why: String| {
-        let free = advice::free_ownership(&ownership.name());
-        Code::AlreadyOwned.at(
-            Key::Adopt,
-            format!("{} {} counts as owned, because {why}; {free}", target.target_type, target.id),
-        )
-    };
+) -> Checked<Verdict> {
     let current = match facts.cluster.ownership(&ownership.name()).await {
-        Err(cause @ Unavailable::UnreadableOwnership(_)) => {
-            return Err(stays_owned(cause.to_string()).into());
-        }
-        answer => match answer? {
-            Some(current) => Some((phase(facts, &current).await?, current)),
-            None => None,
-        },
+        Err(cause @ Unavailable::UnreadableOwnership(_)) => return Err(stays_owned(&ownership, cause)),
+        answer => answer?,
     };
-    if let Some((phase, current)) = &current
-        && *phase != Phase::Released
-        && !current.spec.holder.has_name_of(new)
-    {
+    let mut phase = Phase::Released;
+    if let Some(current) = current.as_ref().filter(|current| !current.is_released()) {
         let holder = &current.spec.holder;
-        return Err(match facts.config.kind_by_name(&holder.group, &holder.kind) {
-            Some(_) => taken(holder),
-            None => stays_owned("its holder's kind is no longer configured".into()),
+        // The object of a kind that is no longer configured cannot be read, and may well be there.
+        let Some(kind) = facts.config.kind_by_name(&holder.group, &holder.kind) else {
+            return Err(stays_owned(&ownership, "its holder's kind is no longer configured"));
+        };
+        let stored = facts.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
+        phase = current.phase(stored.as_deref(), facts.cluster.departure(&holder.uid).is_some());
+        if phase != Phase::Released && !holder.has_name_of(write.new) {
+            return Err(taken(write, &ownership, kind, holder));
         }
-        .into());
     }
     for by in comparisons {
-        if let Some(twin) = twins::twin(facts, new, *by, |_| true).await? {
-            return Err(taken(&Holder::of(&twin)).into());
+        if let Some(twin) = twins::twin(facts, write.new, *by, |_| true).await? {
+            return Err(taken(write, &ownership, &twin.kind, &Holder::of(&twin)));
         }
     }
-    Ok(match current {
-        // The holder has this name, so it is this object, or a stored one that will make this create fail.
-        Some((Phase::Bound, _)) => None,
-        current => {
-            let ownership = tenancy::with_deployment_id(facts, ownership).await;
-            Some(ownership.claiming(current, write.old.is_none(), facts.now))
-        }
-    })
+    // The holder has this name, so it is this object, or a stored one that will make this create fail.
+    if phase == Phase::Bound {
+        return Ok(Verdict::default());
+    }
+    let (ownership, current) =
+        (tenancy::with_deployment_id(facts, ownership).await, current.map(|current| (phase, current)));
+    Ok(Verdict::claiming(ownership.claiming(current, write.old.is_none(), facts.now), true))
 }
 
-async fn phase(facts: Facts<'_>, ownership: &Ownership) -> Answer<Phase> {
-    let holder = &ownership.spec.holder;
-    if ownership.is_released() {
-        return Ok(Phase::Released);
+/// Claims the target whose ID is in the object's status.
+pub async fn claim_recorded(facts: Facts<'_>, write: Write<'_>, comparisons: &[By]) -> Checked<Verdict> {
+    let (new, by) = (write.new, &write.requester.username);
+    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
+    match deployment.and_then(|deployment| Ownership::recorded(new, &deployment, by, facts.now)) {
+        Some(ownership) => claim(facts, write, ownership, comparisons).await,
+        None => Ok(Verdict::default()),
     }
-    // A kind that is no longer configured cannot be read, and its object may well be there.
-    let Some(kind) = facts.config.kind_by_name(&holder.group, &holder.kind) else {
-        return Ok(Phase::Bound);
+}
+
+fn taken(write: Write<'_>, ownership: &Ownership, kind: &Kind, holder: &Holder) -> Failure {
+    let (new, target, release) = (write.new, &ownership.spec.target, advice::release(kind));
+    let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
+    let fix = match (new.manages() && Effect::of_adoption(write.old, new).destroys(), observe) {
+        (true, _) => "adopting it would replace it, so choose another name".to_owned(),
+        (false, Some(value)) => format!("{release} that one first, or write {}: {value}", Key::Reconcile),
+        (false, None) => format!("{release} that one first"),
     };
-    let stored = facts.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
-    Ok(ownership.phase(stored.as_deref(), facts.cluster.departure(&holder.uid).is_some()))
+    let holder = new.name_for_author(&holder.kind, &holder.namespace, &holder.name);
+    let text = format!("{} {} belongs to {holder}; {fix}", target.target_type, target.id);
+    Code::AlreadyOwned.at(Key::Adopt, text).into()
+}
+
+fn stays_owned(ownership: &Ownership, why: impl Display) -> Failure {
+    let (target, free) = (&ownership.spec.target, advice::free_ownership(&ownership.name()));
+    let text = format!("{} {} counts as owned, because {why}; {free}", target.target_type, target.id);
+    Code::AlreadyOwned.at(Key::Adopt, text).into()
 }

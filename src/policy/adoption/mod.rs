@@ -8,18 +8,17 @@ mod status;
 mod waiting;
 
 pub use attempts::{check_ambiguous_create, check_attempt, check_recorded_id};
-pub use exclusive::exclusive;
+pub use exclusive::claim;
 pub use names::{check_name, yield_to_already_exists};
 pub use status::{Writer, check_status, has_controller, may_write_status, writer};
 pub use waiting::{hold_until_checked, keep_holding, step_of_waiting};
 
 use crate::model::{
-    Answer, Code, Control, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target,
-    TargetId,
+    Answer, Code, Declared, Finding, Key, Object, Ownership, Principal, Quoted, Reference, Target, TargetId,
 };
-use crate::policy::tenancy::{self, Tenancy};
+use crate::policy::tenancy::{self, Lookup};
 use crate::policy::twins::By;
-use crate::policy::{Access, Advice, Checked, Facts, Failure, Freshness, Verdict, Write};
+use crate::policy::{Access, Advice, Checked, Facts, Failure, Verdict, Write};
 
 pub async fn is_adopt_request(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Answer<bool> {
     let new = write.new;
@@ -42,97 +41,65 @@ async fn resumes_own_target(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> 
 
 /// The five checks of an adoption, which end at the first finding: requester, tenant, exists, identity and exclusive.
 pub async fn check_adoption(facts: Facts<'_>, write: Write<'_>) -> Verdict {
-    if write.new.kind.target_type.is_none() {
-        return unsupported(write.new).into();
+    if let Some(finding) = check_adoptable(write.new) {
+        return finding.into();
     }
     let verdict = Verdict::from(check_requester(facts, write, "adopt a Coder object").await);
     if verdict.findings.is_empty() { verdict.and(adopt_as_adopter(facts, write).await) } else { verdict }
 }
 
-async fn adopt_as_adopter(facts: Facts<'_>, write: Write<'_>) -> Checked<Verdict> {
-    if is_taking_back(facts, write).await? {
-        return take_back(facts, write).await;
+async fn adopt_as_adopter(facts: Facts<'_>, write @ Write { old, new, .. }: Write<'_>) -> Checked<Verdict> {
+    // If nobody else has held the target since the detach, the object only gets back what it had. All that is checked then is
+    // that no other object wants the target now.
+    if undoes_detach(write)
+        && (old.is_some_and(|old| old.auto_detach.is_some())
+            || tenancy::own_ownership(facts, new).await?.is_some())
+    {
+        let warning = restoring::release_warning(new).filter(|_| new.missing_mirrors().next().is_some());
+        return Ok(Verdict::warning(warning)
+            .and(exclusive::claim_recorded(facts, write, &[By::Name, By::Id]).await?));
     }
-    let declared = write.new.declared().ok_or_else(|| no_target(write.new))?;
-    let (tenancy, verdict) = tenancy::check_tenant(facts, write.new, &declared).await?;
-    Ok(verdict.and(adopt_in_tenant(facts, write, &tenancy, declared).await))
+    let (lookup, verdict) =
+        tenancy::check_tenant(facts, new, new.declared().ok_or_else(|| no_target(new))?).await?;
+    Ok(verdict.and(adopt_in_tenant(facts, write, &lookup).await))
 }
 
-async fn adopt_in_tenant(
-    facts: Facts<'_>,
-    write: Write<'_>,
-    tenancy: &Tenancy<'_>,
-    declared: Declared,
-) -> Checked<Verdict> {
-    let new = write.new;
-    let id = requested_id(write)?;
-    let target = tenancy::find(facts, tenancy, &declared, id).await;
-    let target = names::or_offline_twin(facts, target, new, Code::AlreadyOwned).await?;
+async fn adopt_in_tenant(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -> Checked<Verdict> {
+    let (new, id, target_type) = (write.new, requested_id(write)?, lookup.declared.target_type);
+    let target = names::or_offline_twin(facts, lookup.by_id(id).await, new, Code::AlreadyOwned).await?;
     // Coder no longer has the detached object's own target, so the controller starts afresh under its name.
     if target.is_none() && undoes_detach(write) {
         return Ok(names::check_name(facts, write).await);
     }
     // Keys rotate, so a backup's `adopt` may be out of date. The ID that is restored into status will outrank it.
-    if target.is_none()
-        && write.old.is_none()
-        && new.is_detached()
-        && declared.target_type.descriptor().has_one_time_secret
-    {
+    let is_created_held = write.old.is_none() && new.is_detached();
+    if target.is_none() && is_created_held && target_type.descriptor().has_one_time_secret {
         let text = format!("{}: the tenant has no such key, so it will not be adopted", Key::Adopt);
         return Ok(Verdict::warning([text]));
     }
-    let target =
-        target.filter(|target| tenancy.covers(declared.target_type, &target.scope)).ok_or_else(|| {
-            let target_type = declared.target_type;
-            let text = format!(
-                "this namespace's tenant has no {target_type} with the ID {id}; check the ID in Coder"
-            );
-            Code::NotFound.at(Key::Adopt, text)
-        })?;
-    check_identity(&declared, &target)?;
+    let Some(target) = target.filter(|target| lookup.covers(target)) else {
+        let text =
+            format!("this namespace's tenant has no {target_type} with the ID {id}; check the ID in Coder");
+        return Err(Code::NotFound.at(Key::Adopt, text).into());
+    };
+    check_identity(&lookup.declared, &target)?;
     if new.id() != Some(id) {
         let text = "status already records another ID; remove this annotation, or first clear that ID, after which the controller may delete its target";
         return Err(Code::Identity.at(Key::Adopt, text).into());
     }
     let is_restoring = status::is_restoring(write);
     if is_restoring {
-        restoring::check_mirrors(facts, new, &tenancy.deployment, &target).await?;
+        restoring::check_mirrors(facts, new, &lookup.tenancy.deployment, &target).await?;
     }
     let verdict = Verdict::warning(restoring::release_warning(new).filter(|_| undoes_detach(write)));
-    // The webhook's own detach may yet be undone, so it gives nothing up.
-    let owns = matches!(new.control(), Control::Manages | Control::AutoDetached);
-    if !owns && !is_restoring {
+    if !new.owns_target() && !is_restoring {
         return Ok(verdict);
     }
-    let place = (&*tenancy.deployment, declared.target_type);
+    let place = (&*lookup.tenancy.deployment, target_type);
     let ownership = Ownership::adopted(new, place, &target, &write.requester.username, facts.now);
-    let ownership = exclusive::exclusive(facts, write, ownership, &[By::Name, By::Id]).await?;
+    let claim = exclusive::claim(facts, write, ownership, &[By::Name, By::Id]).await?;
     // A held object owns nothing until it is released.
-    Ok(verdict.and(Verdict::claiming(ownership.filter(|_| owns), true)))
-}
-
-/// Whether the write undoes a detach, and nobody else has held the target since or the detach was the webhook's own.
-async fn is_taking_back(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
-    if undoes_detach(write) && write.old.is_some_and(|old| old.auto_detach.is_some()) {
-        return Ok(true);
-    }
-    Ok(undoes_detach(write)
-        && tenancy::ownership(facts, write.new)
-            .await?
-            .is_some_and(|ownership| ownership.spec.holder.uid == write.new.uid))
-}
-
-/// The object only gets back what it had, so all that is checked is that no other object wants the target now.
-async fn take_back(facts: Facts<'_>, write: Write<'_>) -> Checked<Verdict> {
-    let new = write.new;
-    let verdict =
-        Verdict::warning(restoring::release_warning(new).filter(|_| new.missing_mirrors().next().is_some()));
-    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
-    let ownership = deployment
-        .and_then(|deployment| Ownership::recorded(new, &deployment, &write.requester.username, facts.now));
-    let Some(ownership) = ownership else { return Ok(verdict) };
-    let ownership = exclusive::exclusive(facts, write, ownership, &[By::Name, By::Id]).await?;
-    Ok(verdict.and(Verdict::claiming(ownership, true)))
+    Ok(if new.owns_target() { verdict.and(claim) } else { verdict })
 }
 
 /// The edits that undo an adoption's protection need the right to adopt, and nothing more.
@@ -180,19 +147,14 @@ fn undoes_detach(write: Write<'_>) -> bool {
         && !(write.changes_id() || write.changes_identity() || write.changes(Key::Adopt))
 }
 
-pub fn check_adoptable(object: &Object) -> Option<Finding> {
-    (object.annotations.has(Key::Adopt) && object.kind.target_type.is_none()).then(|| unsupported(object))
-}
-
-fn unsupported(object: &Object) -> Finding {
-    let kind = &object.kind;
+pub fn check_adoptable(Object { kind, .. }: &Object) -> Option<Finding> {
     let text = format!(
         "a {} has no target type, so its adoption cannot be checked; leave it out, or have `type` set for {} in \
          the configuration",
         Quoted(&kind.name),
         Quoted(&kind.resource)
     );
-    Code::Unsupported.at(Key::Adopt, text)
+    kind.target_type.is_none().then(|| Code::Unsupported.at(Key::Adopt, text))
 }
 
 fn no_target(object: &Object) -> Finding {
@@ -245,13 +207,14 @@ pub async fn check_adopted_target(facts: Facts<'_>, object: &Object) -> Verdict 
         return Verdict::default();
     };
     let mut outcome = async {
-        let (tenancy, verdict) = tenancy::check_tenant(facts, object, &declared).await?;
-        let Some(target) = tenancy::find(facts, &tenancy, &declared, id).await? else { return Ok(verdict) };
-        if !tenancy.covers(declared.target_type, &target.scope) {
-            let text = format!("{} {id} is no longer inside this namespace's tenant", declared.target_type);
+        let (lookup, verdict) = tenancy::check_tenant(facts, object, declared).await?;
+        let Some(target) = lookup.by_id(id).await? else { return Ok(verdict) };
+        if !lookup.covers(&target) {
+            let text =
+                format!("{} {id} is no longer inside this namespace's tenant", lookup.declared.target_type);
             return Err(Code::Tenant.because(text).into());
         }
-        check_identity(&declared, &target)?;
+        check_identity(&lookup.declared, &target)?;
         Ok(verdict)
     }
     .await;

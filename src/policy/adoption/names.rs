@@ -1,10 +1,8 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
 use super::check_identity;
-use crate::model::{
-    Answer, Code, Declared, Finding, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable,
-};
-use crate::policy::tenancy::{self, Tenancy};
+use crate::model::{Answer, Code, Finding, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable};
+use crate::policy::tenancy::{self, Lookup};
 use crate::policy::twins::{self, By};
 use crate::policy::{Checked, Effect, Facts, Failure, Freshness, Verdict, Write, deletion, keeping};
 
@@ -20,9 +18,9 @@ pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
         }
         outcome => write.forgive_on_dry_run(outcome),
     };
-    match tenancy::check_tenant(facts, new, &declared).await {
-        Ok((tenancy, verdict)) if new.manages() || new.is_waiting() => {
-            verdict.and(conclude(check_name_is_free(facts, write, &tenancy, declared).await))
+    match tenancy::check_tenant(facts, new, declared).await {
+        Ok((lookup, verdict)) if new.manages() || new.is_waiting() => {
+            verdict.and(conclude(check_name_is_free(facts, write, &lookup).await))
         }
         // Flux dry-runs a whole first sync before it creates the control plane to which this URL will lead.
         Err(Failure::Denied(finding)) if write.dry_run && tenancy::awaits_control_plane(facts, new).await => {
@@ -32,15 +30,9 @@ pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     }
 }
 
-async fn check_name_is_free(
-    facts: Facts<'_>,
-    write: Write<'_>,
-    tenancy: &Tenancy<'_>,
-    declared: Declared,
-) -> Checked<Verdict> {
-    let new = write.new;
-    let target = facts.coder.target_by_name(&tenancy.deployment, &declared).await;
-    let target = or_offline_twin(facts, target, new, Code::Exists).await?;
+async fn check_name_is_free(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -> Checked<Verdict> {
+    let (new, Lookup { tenancy, declared, .. }) = (write.new, lookup);
+    let target = or_offline_twin(facts, lookup.by_name().await, new, Code::Exists).await?;
     if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
         return Ok(Verdict::default());
     }
@@ -70,9 +62,7 @@ async fn check_name_is_free(
         None => text += "; choose another name",
     }
     let is_adoptable = |target: &Target| {
-        tenancy.covers(target_type, &target.scope)
-            && !target.deleting
-            && check_identity(&declared, target).is_ok()
+        lookup.covers(target) && !target.deleting && check_identity(declared, target).is_ok()
     };
     // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
     if let Some(target) = target.filter(|target| is_adoptable(target) && new.recorded_id.is_none()) {
@@ -134,13 +124,8 @@ async fn how_to_adopt(facts: Facts<'_>, write: Write<'_>, target: &Target, has_t
 
 /// The API server reviews a create before it finds that an object of that name is stored. Such a create must take nothing
 /// from the stored object, and a copy of that object must get AlreadyExists rather than be called its twin.
-pub async fn yield_to_already_exists(
-    facts: Facts<'_>,
-    new: &Object,
-    effect: &Effect,
-    mut verdict: Verdict,
-) -> Verdict {
-    let destroys = verdict.effect.as_ref().unwrap_or(effect).destroys();
+pub async fn yield_to_already_exists(facts: Facts<'_>, new: &Object, mut verdict: Verdict) -> Verdict {
+    let destroys = verdict.effect.as_ref().is_some_and(Effect::destroys);
     if verdict.claim.is_none() && verdict.findings.is_empty() && !destroys {
         return verdict;
     }
@@ -151,10 +136,8 @@ pub async fn yield_to_already_exists(
     };
     // The stored object could be deleted before this one is written. So only a copy, which asks for no more than
     // the stored one has, goes through unchecked.
-    let adopts_the_same = new
-        .annotations
-        .adopt()
-        .is_none_or(|id| [stored.id(), stored.annotations.adopt()].contains(&Some(id)));
+    let its_ids = [stored.id(), stored.annotations.adopt()];
+    let adopts_the_same = new.annotations.adopt().is_none_or(|id| its_ids.contains(&Some(id)));
     let is_leaving_target = stored.terminating && stored.annotations.retains();
     let manages_no_more = stored.manages() || !new.manages();
     match stored.identity == new.identity && adopts_the_same && manages_no_more && !is_leaving_target {

@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use super::restoring;
-use crate::config::Config;
-use crate::model::{Answer, Code, Finding, Kind, Pointer, Requester};
-use crate::policy::{Access, ClusterFacts, Facts, Verdict, Write};
+use crate::model::{Answer, Code, Finding, Kind, Object, Pointer, Requester};
+use crate::policy::{Access, Facts, Verdict, Write};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
@@ -23,47 +21,39 @@ pub async fn writer(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> A
     }
     let is_guarded =
         write.changes_id() || write.changes_attempt() || changed_recorded_fields(write).next().is_some();
-    if is_guarded && !has_controller(facts.config, facts.cluster, &new.kind, &new.namespace).await? {
+    if is_guarded && !has_controller(facts, &new.kind, &new.namespace).await? {
         return Ok(Writer::StandIn);
     }
     Ok(Writer::Other)
 }
 
-pub fn check_status(write: Write<'_>, writer: Answer<Writer>) -> Verdict {
+pub fn check_status(write: Write<'_>, writer: Writer) -> Verdict {
+    let resource = &write.new.kind.resource;
     match writer {
-        Ok(Writer::Controller) => Verdict::default(),
-        Ok(Writer::StandIn) => {
-            let resource = &write.new.kind.resource;
+        Writer::Controller => Verdict::default(),
+        Writer::StandIn => {
             let text = format!("nobody in `controllers` may update {resource}/status, so it is unguarded");
             Verdict { unguarded_status: true, ..Verdict::warning([text]) }
         }
-        answer => Verdict::from(answer.map(drop)).and(forbidden_fields(write)),
+        Writer::Other => forbidden_fields(write).into(),
     }
 }
 
 /// Whether anybody in `controllers` may write the kind's status in a namespace, or in all if that is empty.
-pub async fn has_controller(
-    config: &Config,
-    cluster: &dyn ClusterFacts,
-    kind: &Kind,
-    namespace: &str,
-) -> Answer<bool> {
-    for controller in &config.controllers {
-        if may_write_status(cluster, &Requester::named(controller), kind, namespace).await? {
+pub async fn has_controller(facts: Facts<'_>, kind: &Kind, namespace: &str) -> Answer<bool> {
+    for controller in &facts.config.controllers {
+        if may_write_status(facts, &Requester::named(controller), kind, namespace).await? {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-pub async fn may_write_status(
-    cluster: &dyn ClusterFacts,
-    user: &Requester,
-    kind: &Kind,
-    namespace: &str,
-) -> Answer<bool> {
-    let to_status = |verb| Access { subresource: Some("status"), ..Access::to(verb, kind, namespace) };
-    Ok(cluster.allows(user, to_status("update")).await? || cluster.allows(user, to_status("patch")).await?)
+pub async fn may_write_status(facts: Facts<'_>, user: &Requester, kind: &Kind, place: &str) -> Answer<bool> {
+    let may = |verb| {
+        facts.cluster.allows(user, Access { subresource: Some("status"), ..Access::to(verb, kind, place) })
+    };
+    Ok(may("update").await? || may("patch").await?)
 }
 
 /// For a write that is not the controller's.
@@ -92,9 +82,9 @@ fn forbidden_fields(write: Write<'_>) -> Option<Finding> {
 /// Whether the write gives a held object a status with an ID, or changes what that status records.
 pub fn is_restoring(write: Write<'_>) -> bool {
     let changes_a_field = || changed_recorded_fields(write).any(|change| !change.is_pruning(&write.new.kind));
-    restoring::stays_detached(write)
-        && write.new.recorded_id.is_some()
-        && (write.changes_id() || changes_a_field())
+    // It is detached before and after the write, so no controller acts on it in between.
+    let is_held = write.new.is_detached() && write.old.is_some_and(Object::is_detached);
+    is_held && write.new.recorded_id.is_some() && (write.changes_id() || changes_a_field())
 }
 
 /// Whether the write removes entries from a `prunable` list, which is a repair that an adopter may make.

@@ -37,7 +37,7 @@ pub async fn knows_operator_namespace(facts: Facts<'_>, object: &Object) -> Answ
     let mut homes = Vec::new();
     for controller in &facts.config.controllers {
         let user = Requester::named(controller);
-        if may_write_status(facts.cluster, &user, &object.kind, &object.namespace).await? {
+        if may_write_status(facts, &user, &object.kind, &object.namespace).await? {
             homes.push(account_namespace(controller));
         }
     }

@@ -2,7 +2,7 @@
 //! warn of any other that destroys one.
 
 use super::cleanup_records;
-use crate::model::{Code, Deletion, Finding, Key, Object, Quoted, Requester, Retention, Unavailable};
+use crate::model::{Code, Deletion, Key, Object, Quoted, Requester, Retention, Unavailable};
 use crate::policy::precedence::Inheritance;
 use crate::policy::twins::{self, By};
 use crate::policy::{
@@ -52,15 +52,17 @@ pub async fn guard_plain_name(facts: Facts<'_>, request: Guarded<'_>) -> Checked
 }
 
 /// Refuses to destroy a target that the object or a twin of it means to keep.
-pub async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
+pub async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
     if !request.effect.destroys() {
-        return Ok(Verdict::default());
+        return Verdict::default();
     }
     // An unanswered search for twins must not hide a refusal that needs no search.
-    match guard_twins(facts, request).await {
-        Err(Failure::Denied(finding)) => Err(finding.into()),
-        passed_or_unanswered => Ok(guard_own_policy(facts, request).await?.and(passed_or_unanswered)),
+    let twins = guard_twins(facts, request).await;
+    if let Err(Failure::Denied(finding)) = twins {
+        return finding.into();
     }
+    let own = guard_own_policy(facts, request).await;
+    if own.findings.is_empty() { own.and(twins) } else { own }
 }
 
 async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
@@ -84,19 +86,19 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
     Ok(())
 }
 
-async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Verdict> {
+async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
     let Guarded { effect, old, object, subject } = request;
     if *effect == Effect::Replace(Replacement::Adoption) {
-        return Ok(check_replacing_adoption(object, old)?);
+        return check_replacing_adoption(object, old);
     }
     if let (Effect::Replace(Replacement::Field(field)), Some(old)) = (effect, old) {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
         let consent =
             (has_credential && object.retains()).then(|| keeping::require_consent(old, object, field));
-        return Ok(consent.transpose()?.unwrap_or_default());
+        return consent.unwrap_or_default();
     }
     if object.retention() == Retention::Off {
-        return Ok(Verdict::default());
+        return Verdict::default();
     }
     let harm = match (effect, old) {
         (Effect::Replace(Replacement::SecretFirst), _) => {
@@ -111,7 +113,7 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Checked<Ver
     let twin = twin_risk(facts, subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
     let let_go = advice::advice(facts, object).await.let_go().map(|fix| format!(". To let it go, {fix}"));
     let text = format!("{why}, and {harm} {target}{keep}{twin}{}", let_go.unwrap_or_default());
-    Err(Code::WouldDelete.at(Key::Deletion, text).into())
+    Code::WouldDelete.at(Key::Deletion, text).into()
 }
 
 /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
@@ -243,16 +245,17 @@ pub fn adoption_replaces(object: &Object, target: &str) -> String {
 }
 
 /// An adoption that replaces its target needs consent, which a key's own `delete` gives too.
-pub fn check_replacing_adoption(object: &Object, old: Option<&Object>) -> Result<Verdict, Finding> {
+pub fn check_replacing_adoption(object: &Object, old: Option<&Object>) -> Verdict {
     // Beside a new `adopt` the consent need not be fresh.
     let before = old
         .map(|old| &old.annotations)
         .filter(|before| before.get(Key::Adopt) == object.annotations.get(Key::Adopt));
-    match object.annotations.fresh_consent(before) {
-        Some(reason) => Ok(Verdict::consented(reason)),
-        None if object.annotations.says_delete() => Ok(Verdict::default()),
-        None => Err(Code::WouldDelete.at(Key::Adopt, adoption_replaces(object, &object.target_name()))),
+    let consent = object.annotations.fresh_consent(before);
+    if consent.is_none() && object.annotations.says_delete() {
+        return Verdict::default();
     }
+    let refusal = Code::WouldDelete.at(Key::Adopt, adoption_replaces(object, &object.target_name()));
+    Verdict::if_consented(consent, None, refusal)
 }
 
 fn why_unheeded(object: &Object) -> String {

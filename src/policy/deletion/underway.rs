@@ -5,10 +5,8 @@ use crate::policy::{Facts, Verdict, Write, tenancy};
 
 /// A deployer would report success for an object that is about to go. The writes by which Kubernetes, the webhook or
 /// a person carries the deletion on are admitted.
-pub fn check_lingering(
-    facts: Facts<'_>,
-    Write { old, new, requester, status_only, .. }: Write<'_>,
-) -> Option<Finding> {
+pub fn check_lingering(facts: Facts<'_>, write: Write<'_>) -> Option<Finding> {
+    let Write { old, new, requester, status_only, .. } = write;
     let is_kept_by_others =
         |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Other);
     let old = old.filter(|old| old.terminating && old.has(Finalizer::Linger) && !is_kept_by_others(old))?;
@@ -21,14 +19,17 @@ pub fn check_lingering(
 }
 
 /// The API server does not store a write that removes a terminating object's last finalizer, so no watch sees that
-/// it said `retain`, and its target would count as a leak. Nothing may hold such a rescue up, not even an outage.
+/// it said `retain`, and its target would count as a leak. No failure to store that holds such a rescue up.
 pub async fn record_rescue(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Verdict {
     let Some(old) = old.filter(|old| old.terminating && !old.means_to_keep() && new.means_to_keep()) else {
         return Verdict::default();
     };
-    let ownership =
-        tenancy::ownership(facts, old).await.ok().flatten().filter(|ownership| ownership.is_bound_to(old));
-    Verdict::claiming(ownership.map(|ownership| ownership.released(Left::Retained, facts.now)), false)
+    match tenancy::ownership(facts, old).await {
+        Ok(Some(ownership)) if ownership.is_bound_to(old) => {
+            Verdict::claiming(ownership.released(Left::Retained, facts.now), false)
+        }
+        _ => Verdict::default(),
+    }
 }
 
 /// While a controller replaces a key, it lists the new one as pending and has deleted the old one. If it is stopped

@@ -23,24 +23,16 @@ pub const IN_THIS_WRITE: &str = "in this same write, to a reason that it does no
 const AFTER_A_BACKUP: &str =
     "on its Namespace, to your reason. Run `coder-lifecycle backup` first to keep a copy";
 
-/// Admits a loss with a warning if there is consent, and refuses it otherwise.
-fn lose_credential(
-    doing: &str,
-    target: &str,
-    consent: Option<&str>,
-    carrier: &str,
-) -> Result<Verdict, Finding> {
-    let reason =
-        consent.ok_or_else(|| refusal(&format!("{doing} would lose the credential of {target}"), carrier))?;
-    Ok(Verdict::consented(reason).and(Verdict::warning([format!("this loses the credential of {target}")])))
+fn lose_credential(doing: &str, target: &str, consent: Option<&str>, carrier: &str) -> Verdict {
+    let refusal = refusal(&format!("{doing} would lose the credential of {target}"), carrier);
+    Verdict::if_consented(consent, Some(format!("this loses the credential of {target}")), refusal)
 }
 
 /// For an object whose `replacedBy` field differs from what it had `before`.
-pub fn require_consent(before: &Object, new: &Object, field: &Pointer) -> Result<Verdict, Finding> {
+pub fn require_consent(before: &Object, new: &Object, field: &Pointer) -> Verdict {
     let consent = new.annotations.fresh_consent(Some(&before.annotations));
-    let harm =
-        || format!("changing {field} would replace the credential of the retained {}", new.target_name());
-    consent.map(Verdict::consented).ok_or_else(|| refusal(&harm(), IN_THIS_WRITE))
+    let harm = format!("changing {field} would replace the credential of the retained {}", new.target_name());
+    Verdict::if_consented(consent, None, refusal(&harm, IN_THIS_WRITE))
 }
 
 /// Whether a controller that is handed a target by this write would find nothing to resume it with.
@@ -100,27 +92,32 @@ pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }:
 /// The ownership that keeps a Secret for a retained target, which may have gone missing since.
 async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Ownership>> {
     for OwnerRef { name, .. } in secret.keepers() {
-        let ownership = facts
-            .cluster
-            .ownership(name)
-            .await?
-            .filter(|ownership| secret.is_kept_by(ownership) && !ownership.is_leak());
-        let Some(ownership) = ownership else { continue };
+        let Some(ownership) = facts.cluster.ownership(name).await? else { continue };
         let holder = &ownership.spec.holder;
-        let stored = match facts.config.kind_by_name(&holder.group, &holder.kind) {
-            Some(kind) => {
-                facts.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?
-            }
-            None => None,
-        };
+        let stored = read(facts, (&holder.group, &holder.kind), &holder.namespace, &holder.name).await?;
         // The reference goes a moment after its holder says `delete` or has another Secret.
         let has_let_go = |object: Arc<Object>| object.uid == holder.uid && !object.means_to_keep();
         let names_it = ownership.status.kept_secret.as_ref().is_none_or(|kept| kept.uid == secret.uid);
-        if names_it && !stored.is_some_and(has_let_go) {
+        if secret.is_kept_by(&ownership)
+            && !ownership.is_leak()
+            && names_it
+            && !stored.is_some_and(has_let_go)
+        {
             return Ok(Some(ownership));
         }
     }
     Ok(None)
+}
+
+/// A stored object, if its kind is governed.
+async fn read(
+    facts: Facts<'_>,
+    (group, kind): (&str, &str),
+    namespace: &str,
+    name: &str,
+) -> Answer<Option<Arc<Object>>> {
+    let Some(kind) = facts.config.kind_by_name(group, kind) else { return Ok(None) };
+    facts.cluster.object(kind, namespace, name, Freshness::Fresh).await
 }
 
 /// The retained target whose credential is in the Secret, and its holder. The Secret counts before it is kept.
@@ -130,10 +127,9 @@ async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<(String
         return Ok(ownership.map(|ownership| (describe(&ownership), ownership.spec.holder)));
     }
     for owner in &secret.owners {
-        let Some(kind) = facts.config.kind_by_name(owner.group(), &owner.kind) else { continue };
         // An object that is going has had consent to the loss of a Secret that could not be kept.
         if let Some(object) =
-            facts.cluster.object(kind, &secret.namespace, &owner.name, Freshness::Fresh).await?
+            read(facts, (owner.group(), &owner.kind), &secret.namespace, &owner.name).await?
             && object.uid == owner.uid
             && object.retains()
             && !object.terminating
@@ -145,21 +141,8 @@ async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<(String
     Ok(None)
 }
 
-/// An UPDATE of a Secret that an ownership or a governed object owns, or with no `new` its DELETE.
-pub async fn validate_secret(
-    facts: Facts<'_>,
-    old: &Secret,
-    new: Option<&Secret>,
-    requester: &Requester,
-) -> Verdict {
-    let outcome = match new {
-        Some(new) => guard_secret_update(facts, old, new, requester).await,
-        None => guard_secret_delete(facts, old).await,
-    };
-    Verdict::from(outcome)
-}
-
-async fn guard_secret_update(
+/// An UPDATE of a Secret that an ownership or a governed object owns.
+pub async fn guard_secret_update(
     facts: Facts<'_>,
     old: &Secret,
     new: &Secret,
@@ -183,29 +166,26 @@ async fn guard_secret_update(
         return Ok(Verdict::default());
     }
     let consent = new.annotations.fresh_consent(Some(&old.annotations));
-    Ok(lose_credential(doing, &target, consent, IN_THIS_WRITE)?.and(Effect::Replace(Replacement::Secret)))
+    Ok(lose_credential(doing, &target, consent, IN_THIS_WRITE).and(Effect::Replace(Replacement::Secret)))
 }
 
-async fn guard_secret_delete(facts: Facts<'_>, secret: &Secret) -> Checked<Verdict> {
+pub async fn guard_secret_delete(facts: Facts<'_>, secret: &Secret) -> Checked<Verdict> {
     let Some((target, _)) = retained_in(facts, secret).await? else { return Ok(Verdict::default()) };
-    let (doing, consent) = ("deleting this Secret", secret.annotations.consent());
-    let namespace = match consent {
-        Some(_) => None,
-        None => Some(facts.cluster.namespace(&secret.namespace, Freshness::Fresh).await?),
+    let namespace = facts.cluster.namespace(&secret.namespace, Freshness::Fresh).await?;
+    let (consent, carrier) = match (secret.annotations.consent(), namespace.terminating) {
+        (None, true) => (namespace.annotations.consent(), AFTER_A_BACKUP),
+        (consent, _) => (consent, "on it first, to your reason"),
     };
-    let verdict = match namespace.filter(|namespace| namespace.terminating) {
-        Some(namespace) => lose_credential(doing, &target, namespace.annotations.consent(), AFTER_A_BACKUP),
-        None => lose_credential(doing, &target, consent, "on it first, to your reason"),
-    };
-    Ok(verdict?.and(Effect::Replace(Replacement::Secret)))
+    let verdict = lose_credential("deleting this Secret", &target, consent, carrier);
+    Ok(verdict.and(Effect::Replace(Replacement::Secret)))
 }
 
 /// While `controllers` is wrong, whoever may write the holder's status counts as its controller. Refusing the real
 /// one's write of a new credential would make it replace the target on every retry.
 async fn stands_in_for_controller(facts: Facts<'_>, requester: &Requester, holder: &Holder) -> Answer<bool> {
     let Some(kind) = facts.config.kind_by_name(&holder.group, &holder.kind) else { return Ok(false) };
-    Ok(!has_controller(facts.config, facts.cluster, kind, &holder.namespace).await?
-        && may_write_status(facts.cluster, requester, kind, &holder.namespace).await?)
+    Ok(!has_controller(facts, kind, &holder.namespace).await?
+        && may_write_status(facts, requester, kind, &holder.namespace).await?)
 }
 
 /// The DELETE of a retained object. Its Secret goes with it unless that can be kept.
@@ -218,7 +198,7 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
     if facts.cluster.is_terminating(&object.namespace) {
         let namespace = facts.cluster.namespace(&object.namespace, Freshness::Fresh).await?;
         let consent = namespace.annotations.consent();
-        return Ok(lose_credential("deleting its Namespace", &target, consent, AFTER_A_BACKUP)?);
+        return Ok(lose_credential("deleting its Namespace", &target, consent, AFTER_A_BACKUP));
     }
     let obstacle = match super::obstacle_to_keeping(facts, object).await {
         Ok(None) => return Ok(Verdict::default()),
@@ -227,10 +207,11 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
         Err(cause) => return Err(cause.into()),
     };
     let doing = format!("its Secret cannot be kept, because {obstacle}, so deleting it");
-    Ok(lose_credential(&doing, &target, object.annotations.consent(), "on the object first, to your reason")?)
+    Ok(lose_credential(&doing, &target, object.annotations.consent(), "on the object first, to your reason"))
 }
 
-/// The DELETE of a Namespace that has the annotations `own` and holds these objects. If this check gets no answer, that of each Secret still fails closed.
+/// The DELETE of a Namespace that has the annotations `own` and holds these objects. If this check gets no answer,
+/// that of each Secret still fails closed.
 pub async fn guard_kept_secrets(
     facts: Facts<'_>,
     namespace: &str,
@@ -248,12 +229,13 @@ pub async fn guard_kept_secrets(
     for ownership in facts.cluster.ownerships(&keeps_one_here).await.unwrap_or_default() {
         let Some(kept) = &ownership.status.kept_secret else { continue };
         // One Secret that is still there is reason enough, and a Namespace may have thousands.
+        let is_another = |secret: Secret| !secret.is_kept_by(&ownership);
         let is_gone = names.is_empty()
             && facts
                 .cluster
                 .secret(namespace, &kept.name)
                 .await
-                .is_ok_and(|found| found.is_none_or(|secret| !secret.is_kept_by(&ownership)));
+                .is_ok_and(|found| found.is_none_or(is_another));
         names.extend((!is_gone && !names.contains(&kept.name)).then(|| kept.name.clone()));
     }
     if names.is_empty() {
@@ -261,13 +243,9 @@ pub async fn guard_kept_secrets(
     }
     let names: Vec<String> = names.iter().map(|name| Quoted(name).to_string()).collect();
     let secrets = format!("the credential in {} ({})", count(names.len(), "kept Secret"), first_few(&names));
-    let verdict = match own.consent() {
-        Some(reason) => Verdict::consented(reason).and(Verdict::warning([format!("this loses {secrets}")])),
-        None => {
-            refusal(&format!("deleting it would lose {secrets}"), "on the Namespace first, to your reason")
-                .into()
-        }
-    };
+    let refusal =
+        refusal(&format!("deleting it would lose {secrets}"), "on the Namespace first, to your reason");
+    let verdict = Verdict::if_consented(own.consent(), Some(format!("this loses {secrets}")), refusal);
     verdict.and(Effect::Replace(Replacement::Secret))
 }
 

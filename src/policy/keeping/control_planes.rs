@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::consent::{IN_THIS_WRITE, refusal};
-use crate::model::{Answer, Control, ControlPlane, Finding, Mirror, Object, count, first_few};
+use crate::model::{Answer, ControlPlane, Finding, Mirror, Object, count, first_few};
 use crate::policy::{Effect, Facts, Replacement, Verdict, precedence};
 
 /// A CREATE has no `old`, and a DELETE no `new`.
@@ -59,13 +59,10 @@ pub async fn validate_control_plane(
         if is_status_write { "on the control plane first, to your reason" } else { IN_THIS_WRITE },
     );
     finding.text.extend(old.is_none().then(|| format!(". To keep them instead, {way_round}")));
-    let verdict = match consent {
-        Some(_) if is_status_write => return Verdict::default(),
-        Some(reason) => {
-            Verdict::consented(reason).and(Verdict::warning([format!("this replaces {targets}")]))
-        }
-        None => finding.into(),
-    };
+    if is_status_write && consent.is_some() {
+        return Verdict::default();
+    }
+    let verdict = Verdict::if_consented(consent, Some(format!("this replaces {targets}")), finding);
     verdict.and(Effect::Replace(Replacement::ControlPlane))
 }
 
@@ -83,23 +80,21 @@ async fn has_seen_consent(facts: Facts<'_>, objects: &[Arc<Object>], consent: Op
 
 /// The retained objects whose controller compares this control plane with what it recorded. A held one is safe.
 async fn retained_under(facts: Facts<'_>, namespace: &str, name: &str) -> Answer<Vec<Arc<Object>>> {
-    let mut retained = Vec::new();
-    let kinds =
-        facts.config.kinds.iter().filter(|kind| kind.mirrors.values().any(|mirror| *mirror == Mirror::Url));
-    for kind in kinds {
-        for object in
-            precedence::all_as_raised(facts, facts.cluster.objects(kind, Some(namespace)).await?).await
-        {
-            let is_live =
-                matches!(object.control(), Control::Manages | Control::AutoDetached) && !object.terminating;
-            if is_live
-                && &*object.identity.control_plane == name
-                && object.has_recorded_target()
-                && object.retains()
-            {
-                retained.push(object);
-            }
+    let mut objects = Vec::new();
+    for kind in &facts.config.kinds {
+        if kind.mirrors.values().any(|mirror| *mirror == Mirror::Url) {
+            objects.extend(facts.cluster.objects(kind, Some(namespace)).await?);
         }
     }
-    Ok(retained)
+    objects.retain(|object| {
+        object.owns_target()
+            && !object.terminating
+            && &*object.identity.control_plane == name
+            && object.has_recorded_target()
+    });
+    Ok(precedence::all_as_raised(facts, objects)
+        .await
+        .into_iter()
+        .filter(|object| object.retains())
+        .collect())
 }

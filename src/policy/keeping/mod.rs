@@ -17,8 +17,8 @@ mod resuming;
 mod secrets;
 
 pub use consent::{
-    IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_name, lacks_credential, refusal,
-    require_consent, validate_secret,
+    IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_name,
+    guard_secret_update, lacks_credential, refusal, require_consent,
 };
 pub use control_planes::validate_control_plane;
 pub use needs::{Handover, obstacle, secret_obstacle};
@@ -29,29 +29,25 @@ pub use resuming::{
 pub use secrets::read_keeping;
 
 use crate::model::{Answer, Object};
+use crate::policy::Facts;
 use crate::policy::annotations::is_secret_out_of_reach;
-use crate::policy::{Facts, Freshness, tenancy};
+use crate::policy::tenancy::{self, Lookup};
 
 /// Why the object's Secret cannot be kept, or its target resumed, if that is so. Both take an ownership.
 pub async fn obstacle_to_keeping(facts: Facts<'_>, object: &Object) -> Answer<Option<&'static str>> {
     if is_secret_out_of_reach(facts.config, object) {
         return Ok(Some("its namespace is not in secretNamespaces"));
     }
-    let Some(declared) = object.declared() else {
+    if object.declared().is_none() {
         return Ok(Some("the webhook cannot look its target up"));
-    };
+    }
     // A recorded ID gets an ownership in any case, but a name is looked up only inside the tenant.
-    let is_covered = tenancy::tenancy(facts, object, Freshness::Fresh).await.map(|tenancy| {
-        tenancy.is_some_and(|tenancy| {
-            object.kind.id.is_some() || tenancy.covers_declared(&declared) != Some(false)
-        })
-    });
+    let covers = |lookup: Lookup<'_>| {
+        object.kind.id.is_some() || lookup.tenancy.covers_declared(&lookup.declared) != Some(false)
+    };
+    let is_covered = Lookup::of(facts, object).await.map(|lookup| lookup.is_some_and(covers));
     // An ownership outlasts the control plane or the tenant entry under which it was written.
-    if is_covered == Ok(true)
-        || tenancy::ownership(facts, object)
-            .await?
-            .is_some_and(|ownership| ownership.spec.holder.uid == object.uid)
-    {
+    if is_covered == Ok(true) || tenancy::own_ownership(facts, object).await?.is_some() {
         return Ok(None);
     }
     is_covered.map(|_| Some("no tenant entry or control plane covers it"))

@@ -25,10 +25,8 @@ pub struct Handover<'a> {
     pub is_restore: bool,
 }
 
-pub async fn obstacle(
-    facts: Facts<'_>,
-    handover @ Handover { last, held, secret, .. }: Handover<'_>,
-) -> Answer<Option<String>> {
+pub async fn obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option<String>> {
+    let Handover { last, held, secret, .. } = handover;
     // A controller makes a new target for an object that never had one, and none for an observer.
     if last.object.observes() || last.object.has_had_no_target() {
         return Ok(None);
@@ -47,10 +45,8 @@ pub async fn obstacle(
     }
 }
 
-async fn control_plane_obstacle(
-    facts: Facts<'_>,
-    Handover { last, held, is_restore, .. }: Handover<'_>,
-) -> Answer<Option<String>> {
+async fn control_plane_obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option<String>> {
+    let Handover { last, held, is_restore, .. } = handover;
     let (object, recorded) = (&held.object, last.object.mirrored(Mirror::Url).next());
     if recorded.is_none() && !object.kind.needs.mcp_opt_in {
         return Ok(None);
@@ -142,12 +138,9 @@ fn status_obstacle(Remains { json, object }: &Remains) -> Option<String> {
 /// A spec that was edited while no controller was looking.
 fn drift(last: &Remains, Remains { json, object }: &Remains) -> Option<String> {
     let (recorded, declared) = (&last.object, object.declared()?);
-    let is_another = |organization| {
-        declared
-            .organization
-            .as_ref()
-            .is_some_and(|ours| ours.same_as(&Reference::organization(organization)) == Some(false))
-    };
+    let ours = declared.organization.as_ref();
+    let is_another =
+        |name| ours.is_some_and(|ours| ours.same_as(&Reference::organization(name)) == Some(false));
     let hash = tags_hash(&json["spec"]["tags"]);
     let what = if recorded.mirrored(Mirror::Name).any(|name| name != declared.name) {
         "name"
@@ -175,23 +168,20 @@ pub fn secret_obstacle(object: &Object, json: &Value, secret: Option<&Secret>) -
     let chosen = needs.secret_key_field.as_ref().and_then(|field| json.pointer(field.as_str())?.as_str());
     let key =
         chosen.filter(|key| !key.is_empty()).or(needs.secret_key.as_deref()).filter(|_| !json.is_null());
-    let fault = match secret
-        .map(|secret| (secret, secret.controller().filter(|owner| owner.kind != object.kind.name)))
-    {
+    let fault = match secret.filter(|secret| has_value(secret, key)) {
+        Some(secret) => {
+            let owner = secret.controller().filter(|owner| owner.kind != object.kind.name)?;
+            format!(
+                "is controlled by the {} {}, so the controller would refuse to use it; remove that owner reference, and have \
+                 that tool leave the Secret alone",
+                Quoted(&owner.kind),
+                Quoted(&owner.name)
+            )
+        }
         None => {
-            "is missing, so the controller would replace the credential; put it back from a backup".to_owned()
+            let lack = if secret.is_none() { "is missing" } else { "has no value" };
+            format!("{lack}, so the controller would replace the credential; put it back from a backup")
         }
-        Some((secret, _)) if !has_value(secret, key) => {
-            "has no value, so the controller would replace the credential; put it back from a backup"
-                .to_owned()
-        }
-        Some((_, Some(owner))) => format!(
-            "is controlled by the {} {}, so the controller would refuse to use it; remove that owner reference, and have \
-             that tool leave the Secret alone",
-            Quoted(&owner.kind),
-            Quoted(&owner.name)
-        ),
-        Some(_) => return None,
     };
     Some(format!("its Secret {} {fault}", Quoted(&name)))
 }

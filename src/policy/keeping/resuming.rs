@@ -113,19 +113,20 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
     let effect = match (is_gone, last.replaced_field(new)) {
         (true, _) => Effect::Create.into(),
         (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
-        (false, Some(field)) => {
-            let consent =
-                (!new.annotations.says_delete()).then(|| consent::require_consent(&last, new, field));
-            consent.transpose()?.unwrap_or_default().and(Effect::Replace(Replacement::Field(field.clone())))
+        (false, Some(field)) if new.annotations.says_delete() => {
+            Effect::Replace(Replacement::Field(field.clone())).into()
         }
+        (false, Some(field)) => consent::require_consent(&last, new, field)
+            .and(Effect::Replace(Replacement::Field(field.clone()))),
     };
+    if !effect.findings.is_empty() {
+        return Ok(effect);
+    }
     let mut ownership = Ownership { status: Default::default(), ..current };
     (ownership.spec.holder, ownership.spec.requested_by) =
         (Holder::of(new), write.requester.username.clone());
-    let ownership =
-        adoption::exclusive(facts, write, ownership.verified(verification, facts.now), &[By::Name, By::Id])
-            .await?;
-    Ok(verdict.and(effect).and(Verdict::claiming(ownership, true)))
+    let ownership = ownership.verified(verification, facts.now);
+    Ok(verdict.and(effect).and(adoption::claim(facts, write, ownership, &[By::Name, By::Id]).await?))
 }
 
 /// Checks that the target is still the object's to resume. Returns `true` if it has gone and a new one will do.
@@ -135,20 +136,18 @@ async fn find_resumed_target(
     last: &Object,
     ownership: &Ownership,
 ) -> Checked<(Verdict, bool)> {
-    let declared = new.declared().ok_or_else(forged_mark)?;
-    let (tenancy, verdict) = tenancy::check_tenant(facts, new, &declared).await?;
+    let (lookup, verdict) =
+        tenancy::check_tenant(facts, new, new.declared().ok_or_else(forged_mark)?).await?;
     let or_give_up = advice::free_ownership(&ownership.name());
-    let found = tenancy::find(facts, &tenancy, &declared, ownership.spec.target.id).await?;
-    if let Some(found) = found.filter(|target| tenancy.covers(declared.target_type, &target.scope)) {
+    if let Some(found) = lookup.by_id(ownership.spec.target.id).await?.filter(|found| lookup.covers(found)) {
         let with_fix = |finding: Finding| {
             finding.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", finding.text))
         };
-        check_identity(&declared, &found).map_err(with_fix)?;
+        check_identity(&lookup.declared, &found).map_err(with_fix)?;
         return Ok((verdict, false));
     }
     // A controller that finds its target gone makes another, but not while it has a Secret.
-    if last.secret().is_none() && facts.coder.target_by_name(&tenancy.deployment, &declared).await?.is_none()
-    {
+    if last.secret().is_none() && lookup.by_name().await?.is_none() {
         return Ok((verdict, true));
     }
     let text = format!(
@@ -160,12 +159,9 @@ async fn find_resumed_target(
 }
 
 /// For a deletion without a review, in which nothing can be stored for resuming.
-pub fn guard_unreviewed_delete(object: &Object) -> Checked {
-    if !object.retains_credential() {
-        return Ok(());
-    }
+pub fn guard_unreviewed_delete(object: &Object) -> Option<Finding> {
     let text = format!("{} could not be resumed afterwards; delete the object first", object.target_name());
-    Err(Code::WouldDelete.because(text).into())
+    object.retains_credential().then(|| Code::WouldDelete.because(text))
 }
 
 pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {
@@ -175,12 +171,10 @@ pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {
 /// The next step of resuming. The hold stays for as long as lifting it would replace the target without consent.
 pub async fn step_of_resuming(facts: Facts<'_>, held: &Object, stored: &Value) -> Answer<Step> {
     let ownership = tenancy::ownership(facts, held).await?;
-    let Some((remains, ownership)) =
-        ownership.and_then(|ownership| Some((remains(held, &ownership)?, ownership)))
+    let Some((remains, ownership)) = ownership.as_ref().and_then(|found| remains(held, found)).zip(ownership)
     else {
-        return Ok(Step::Blocked(
-            "its target's ownership has gone or is another's; delete this object".into(),
-        ));
+        let why = "its target's ownership has gone or is another's; delete this object";
+        return Ok(Step::Blocked(why.into()));
     };
     if ownership.unverified_reason().is_some() && held.is_detached() {
         return match find_resumed_target(facts, held, &remains.object, &ownership).await {
@@ -190,12 +184,8 @@ pub async fn step_of_resuming(facts: Facts<'_>, held: &Object, stored: &Value) -
         };
     }
     let secret = secrets::secret_of(facts, &remains.object).await?;
-    let step = remains.step_to_resume(
-        held,
-        stored,
-        secret.as_ref().filter(|secret| secret.is_kept_by(&ownership)),
-        None,
-    );
+    let kept = secret.as_ref().filter(|secret| secret.is_kept_by(&ownership));
+    let step = remains.step_to_resume(held, stored, kept, None);
     if step != Step::Lift || !held.is_detached() {
         return Ok(step);
     }

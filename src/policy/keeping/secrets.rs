@@ -6,9 +6,11 @@ use serde_json::Value;
 use super::remains::Remains;
 use crate::model::{Answer, KeptSecret, LastHolder, Left, Object, OwnerRef, Ownership, Secret, Unavailable};
 use crate::policy::steps::{SecretFate, Step};
-use crate::policy::{Facts, Freshness, tenancy};
+use crate::policy::tenancy::{self, Lookup};
+use crate::policy::{Facts, Freshness};
 
 /// What is stored for the target of an object that can be kept.
+#[derive(Default)]
 pub struct Keeping {
     /// The target's ownership, unless another object has it or there is no target yet.
     pub ownership: Option<Ownership>,
@@ -30,23 +32,11 @@ pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Va
     let secret = secret_of(facts, object).await?;
     let is_own =
         |ownership: &Ownership| ownership.is_bound_to(object) || ownership.spec.holder.uid == object.uid;
-    let (ownership, is_unreadable) = match tenancy::ownership(facts, object).await {
-        Err(Unavailable::UnreadableOwnership(_)) => (None, true),
-        answer => (answer?.filter(is_own), false),
+    let mut keeping = match tenancy::ownership(facts, object).await {
+        // Nothing can be stored in an ownership that cannot be decoded, which matters only if a Secret would be lost.
+        Err(Unavailable::UnreadableOwnership(_)) => return Ok(Keeping { secret, ..Keeping::default() }),
+        answer => Keeping { ownership: answer?.filter(is_own), secret, ..Keeping::default() },
     };
-    let mut keeping = Keeping {
-        ownership,
-        unstored: None,
-        secret,
-        former: None,
-        superseded: None,
-        control_plane_consent: None,
-        last_holder: None,
-    };
-    // Nothing can be stored in an ownership that cannot be decoded, which matters only if a Secret would be lost.
-    if is_unreadable {
-        return Ok(keeping);
-    }
     if let Some(new) = successor(facts, object, &keeping, leaving.is_some()).await? {
         let found = keeping.ownership.take();
         let is_outdated =
@@ -147,18 +137,14 @@ pub async fn secret_of(facts: Facts<'_>, object: &Object) -> Answer<Option<Secre
 
 /// A proxy records no ID, so Coder is asked which target has its name.
 async fn new_ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Ownership>> {
-    let tenancy = tenancy::tenancy(facts, object, Freshness::Fresh).await?.filter(|_| !object.observes());
-    let Some((tenancy, declared)) = tenancy.zip(object.declared()) else { return Ok(None) };
+    let Some(lookup) = Lookup::of(facts, object).await?.filter(|_| !object.observes()) else {
+        return Ok(None);
+    };
     let id = match object.kind.id {
         Some(_) => object.recorded_id.as_ref().and(object.id()),
-        None => {
-            let target = facts.coder.target_by_name(&tenancy.deployment, &declared).await?;
-            target
-                .filter(|target| tenancy.covers(declared.target_type, &target.scope))
-                .map(|target| target.id)
-        }
+        None => lookup.by_name().await?.filter(|target| lookup.covers(target)).map(|target| target.id),
     };
-    let new = id.and_then(|id| Ownership::of_target(object, (&tenancy.deployment, id), "", facts.now));
+    let new = id.and_then(|id| Ownership::of_target(object, (&lookup.tenancy.deployment, id), "", facts.now));
     let Some(new) = new.map(|new| new.bound_to(object, facts.now)) else { return Ok(None) };
     // Coder has just been asked about a name. A recorded ID must get its ownership without waiting for Coder.
     Ok(Some(if object.kind.id.is_none() { tenancy::with_deployment_id(facts, new).await } else { new }))
@@ -180,10 +166,8 @@ impl Keeping {
             // After a rotation the reference is to the ownership of the earlier ID.
             let wanted = object.retains().then(|| ownership.reference());
             if !secret.keepers().eq(&wanted) {
-                return Some(Step::SetOwners(
-                    secret.clone().into(),
-                    others(secret).into_iter().chain(wanted).collect(),
-                ));
+                let owners = others(secret).into_iter().chain(wanted).collect();
+                return Some(Step::SetOwners(secret.clone().into(), owners));
             }
         }
         if let Some(former) =
@@ -210,11 +194,9 @@ impl Keeping {
     }
 
     pub fn secret_fate(&self, object: &Object) -> SecretFate {
-        match &self.secret {
-            Some(secret) if self.ownership.as_ref().is_some_and(|ownership| secret.is_kept_by(ownership)) => {
-                SecretFate::Kept
-            }
-            Some(secret) if secret.is_owned_by(object) && secret.keepers().next().is_none() => {
+        match (&self.secret, &self.ownership) {
+            (Some(secret), Some(ownership)) if secret.is_kept_by(ownership) => SecretFate::Kept,
+            (Some(secret), _) if secret.is_owned_by(object) && secret.keepers().count() == 0 => {
                 SecretFate::Lost
             }
             _ => SecretFate::Unknown,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
 
-use crate::config::Defaults;
 use crate::model::{
     Annotations, Answer, Code, Deletion, Key, Kind, Lookalike, Object, Policy, Quoted, Reconcile, Source,
 };
@@ -21,61 +20,41 @@ pub struct Stamp<P> {
     pub source: Source,
 }
 
-/// A policy that has a configured default.
-pub trait Inheritable: Policy {
-    fn default_in(defaults: Defaults) -> Self;
-}
-
-impl Inheritable for Deletion {
-    fn default_in(defaults: Defaults) -> Self {
-        defaults.deletion_policy
-    }
-}
-
-impl Inheritable for Reconcile {
-    fn default_in(defaults: Defaults) -> Self {
-        defaults.reconcile_policy
-    }
-}
-
 /// Resolves policies for one object. Its Namespace and its owners are each read at most once, and only if needed.
 pub struct Inheritance<'a> {
     facts: Facts<'a>,
     object: &'a Object,
     freshness: Freshness,
-    defaults: Defaults,
     namespace: Option<Answer<Arc<Annotations>>>,
     owners: Option<Checked<Vec<Arc<Object>>>>,
     /// Whether the object observes or adopts, which implies `retain`.
     pub implies_retain: bool,
+    /// While a change of `defaults` rolls out, a replica with the old ones may have stamped what this one validates.
+    pub trusts_stamped_defaults: bool,
     pub warnings: Vec<String>,
 }
 
 impl<'a> Inheritance<'a> {
     pub fn new(facts: Facts<'a>, object: &'a Object, freshness: Freshness) -> Self {
         let implies_retain = object.annotations.has(Key::Adopt) || object.resumes.is_some();
-        let defaults = if object.kind.config_defaults { facts.config.defaults } else { Defaults::default() };
         Self {
             facts,
             object,
             freshness,
-            defaults,
             namespace: None,
             owners: None,
             implies_retain,
+            trusts_stamped_defaults: false,
             warnings: Vec::new(),
         }
     }
 
-    /// While a change of `defaults` rolls out, a replica with the old ones may have stamped what this one validates.
-    pub fn trust_stamped_defaults(&mut self) {
-        fn trust<P: Policy>(annotations: &Annotations, default: &mut P) {
-            if annotations.source::<P>() == Some(Source::Default) {
-                *default = annotations.effective();
-            }
+    fn default<P: Policy>(&self) -> P {
+        let Object { annotations, kind, .. } = self.object;
+        if self.trusts_stamped_defaults && annotations.source::<P>() == Some(Source::Default) {
+            return annotations.effective();
         }
-        trust(&self.object.annotations, &mut self.defaults.deletion_policy);
-        trust(&self.object.annotations, &mut self.defaults.reconcile_policy);
+        if kind.config_defaults { self.facts.config.defaults.of() } else { P::LAX }
     }
 
     /// A kind that cannot be retained takes its deletion policy from nowhere, and no lock holds it.
@@ -83,7 +62,7 @@ impl<'a> Inheritance<'a> {
         P::KEY != Key::Deletion || self.object.kind.retainable
     }
 
-    pub async fn resolve<P: Inheritable>(&mut self) -> Checked<Stamp<P>> {
+    pub async fn resolve<P: Policy>(&mut self) -> Checked<Stamp<P>> {
         if P::KEY == Key::Deletion && self.implies_retain {
             return Ok(Stamp { value: P::SAFE, source: Source::Implied });
         }
@@ -100,7 +79,7 @@ impl<'a> Inheritance<'a> {
         if let Some(value) = self.of_namespace::<P>().await? {
             return Ok(Stamp { value, source: Source::Namespace });
         }
-        let value = P::default_in(self.defaults);
+        let value = self.default::<P>();
         if value == P::LAX {
             // This fails if the Namespace locks the policy without setting it. Whoever wrote that wanted the safe value.
             self.floor::<P>().await?;
@@ -135,14 +114,13 @@ impl<'a> Inheritance<'a> {
                 P::parse(text).map(Some).ok_or_else(bad)
             }
             // Going on to the default would turn a misspelt key into `delete`.
-            None => match misspelt() {
-                Some(lookalike) => Err(self.bad_namespace(format!(
+            None => misspelt().map_or(Ok(None), |lookalike| {
+                Err(self.bad_namespace(format!(
                     "{} in place of the annotation {}",
                     Quoted(&lookalike.key),
                     P::KEY
-                ))),
-                None => Ok(None),
-            },
+                )))
+            }),
         }
     }
 

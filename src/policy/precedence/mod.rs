@@ -4,7 +4,7 @@ mod inheritance;
 mod namespaces;
 mod raising;
 
-pub use inheritance::{Inheritable, Inheritance, Stamp, namespace_defaults};
+pub use inheritance::{Inheritance, Stamp, namespace_defaults};
 pub use namespaces::{check_namespace_annotations, warn_of_new_policies};
 pub use raising::{all_as_raised, as_raised, due_retain, may_be_raised, raised_for_replacement};
 
@@ -40,19 +40,16 @@ async fn stamp_policies(facts: Facts<'_>, old: Option<&Object>, new: &Object, ap
     let mut mutation = Mutation { warnings: inheritance.warnings, ..Mutation::default() };
     if ends_auto_detach {
         mutation.removed.push(AUTO_DETACHED);
-        mutation
-            .warnings
-            .push(format!("this counts as setting {}, so the object stays detached", Key::Detach));
+        let warning = format!("this counts as setting {}, so the object stays detached", Key::Detach);
+        mutation.warnings.push(warning);
     }
     let sources = Sources {
         reconcile: stamp(facts, annotations, reconcile, &mut mutation),
         deletion: stamp(facts, annotations, deletion, &mut mutation),
     };
     // An object from before the installation gets no `policy-source` until a policy is stamped on it.
-    let has_policy_source = old
-        .map_or(annotations.has(Key::Deletion) || annotations.has(Key::Reconcile), |old| {
-            old.has(Key::Source)
-        });
+    let sets_a_policy = annotations.has(Key::Deletion) || annotations.has(Key::Reconcile);
+    let has_policy_source = old.map_or(sets_a_policy, |old| old.has(Key::Source));
     let policy_source = sources.to_string();
     if (has_policy_source || annotations.has(Key::Source) || !mutation.annotations.is_empty())
         && annotations.get(Key::Source) != Some(&policy_source)
@@ -62,9 +59,8 @@ async fn stamp_policies(facts: Facts<'_>, old: Option<&Object>, new: &Object, ap
     // The finalizer is stripped only by the write that detaches. Stripping it from every update would make the
     // controller loop, so the validator refuses its return instead.
     if annotations.has_detach() && old.is_none_or(|old| !old.has_detach()) {
-        mutation.finalizers.extend(
-            (0..new.finalizers.len()).filter(|index| new.finalizers[*index] == Finalizer::Controller),
-        );
+        let is_controllers = |index: &usize| new.finalizers[*index] == Finalizer::Controller;
+        mutation.finalizers.extend((0..new.finalizers.len()).filter(is_controllers));
     }
     mutation
 }
@@ -101,15 +97,13 @@ pub async fn check_precedence(facts: Facts<'_>, write: Write<'_>) -> Verdict {
             return Verdict::default();
         }
     }
-    precedence_outcomes(facts, write, Freshness::Fresh)
-        .await
-        .into_iter()
-        .fold(Verdict::default(), Verdict::and)
+    let [reconcile, deletion] = precedence_outcomes(facts, write, Freshness::Fresh).await;
+    Verdict::from(reconcile).and(deletion)
 }
 
 async fn precedence_outcomes(facts: Facts<'_>, write: Write<'_>, freshness: Freshness) -> [Checked; 2] {
     let mut inheritance = Inheritance::new(facts, write.new, freshness);
-    inheritance.trust_stamped_defaults();
+    inheritance.trusts_stamped_defaults = true;
     let old = write.old.map(|old| &old.annotations);
     // The mutator has already looked at the applied manifest, and `policy-source` holds what it found.
     let annotations = &write.new.annotations;
@@ -129,30 +123,20 @@ async fn check<P: Policy>(inheritance: &mut Inheritance<'_>, write: Write<'_>, w
     }
     let wanted = wanted?;
     let lowers = write.old.is_none_or(|old| old.annotations.effective::<P>() == P::SAFE);
-    let write_safe = || {
-        Advice::unlocked(write.new)
-            .offer(P::SAFE)
-            .map(|value| format!("write {value}, or "))
-            .unwrap_or_default()
-    };
+    let offer = Advice::unlocked(write.new).offer(P::SAFE);
+    let write_safe = offer.map(|value| format!("write {value}, or ")).unwrap_or_default();
     if lowers && annotations.has(key) && inheritance.floor::<P>().await? == P::SAFE {
         let namespace = Quoted(&write.new.namespace);
-        let text =
-            format!("Namespace {namespace} locks it at {safe:?}; {}have the lock lifted", write_safe());
+        let text = format!("Namespace {namespace} locks it at {safe:?}; {write_safe}have the lock lifted");
         return Err(Code::Locked.at(key, text).into());
     }
-    match wanted {
-        Some(Stamp { value, source }) if value == P::SAFE => {
-            let text = format!(
-                "it resolves to {safe:?} (source: {}) but was not stamped; {}try again. \
-                 If this persists, the mutating webhook is not being called",
-                source.as_str(),
-                write_safe()
-            );
-            Err(Code::Unstamped.at(key, text).into())
-        }
-        _ => Ok(()),
-    }
+    let Some(Stamp { source, .. }) = wanted.filter(|stamp| stamp.value == P::SAFE) else { return Ok(()) };
+    let text = format!(
+        "it resolves to {safe:?} (source: {}) but was not stamped; {write_safe}try again. If this persists, the mutating \
+         webhook is not being called",
+        source.as_str()
+    );
+    Err(Code::Unstamped.at(key, text).into())
 }
 
 /// Resolves both policies. The reconcile policy comes first, because `observe` implies `retain`.
@@ -187,76 +171,40 @@ async fn wanted_policies(
     (reconcile, deletion)
 }
 
-/// What a write does to one policy. "Precedence" in docs/annotations.md gives the rules.
-enum Case<P> {
-    /// Its value is not allowed. It is left as it is, for the validator to refuse.
-    Invalid,
-    /// A create that does not set it.
-    CreatedWithout,
-    /// A create with the object's own value.
-    CreatedWithOwn(Stamp<P>),
-    /// A create with a value that `policy-source` marks as inherited, as in a dump or the mutator's second pass.
-    CreatedWithInherited(Stamp<P>),
-    /// An update of an object from before the installation that still does not set it.
-    StillAbsent,
-    /// An update that leaves it out. `before` is `None` if the stored value was not allowed.
-    Dropped { before: Option<Stamp<P>> },
-    /// An update that keeps its value.
-    Unchanged { before: Stamp<P>, after: Stamp<P> },
-    /// An update to a value that `policy-source` marks as inherited.
-    ChangedToInherited { before: Option<Stamp<P>>, after: Stamp<P> },
-    /// An update in which somebody chose this value.
-    Edited(P),
-}
-
-impl<P: Policy> Case<P> {
-    fn of(old: Option<&Annotations>, new: &Annotations, is_copied: bool) -> Self {
-        if new.is_invalid::<P>() {
-            return Self::Invalid;
-        }
-        let Some(old) = old else {
-            return match stored::<P>(new) {
-                None => Self::CreatedWithout,
-                Some(stamp) if stamp.source.is_inherited() => Self::CreatedWithInherited(stamp),
-                Some(stamp) => Self::CreatedWithOwn(stamp),
-            };
-        };
-        match (stored::<P>(old), stored::<P>(new)) {
-            (_, None) if !old.has(P::KEY) => Self::StillAbsent,
-            (before, None) => Self::Dropped { before },
-            (Some(before), Some(after)) if before.value == after.value => Self::Unchanged { before, after },
-            (before, Some(after))
-                if after.source.is_inherited()
-                    && (is_copied || !looks_edited(old, new.stated_source::<P>(), after.value)) =>
-            {
-                Self::ChangedToInherited { before, after }
-            }
-            (_, Some(after)) => Self::Edited(after.value),
-        }
-    }
-}
-
-async fn wanted<P: Inheritable>(
+/// The value that a write must end up with for one policy. "Precedence" in docs/annotations.md gives the rules.
+async fn wanted<P: Policy>(
     inheritance: &mut Inheritance<'_>,
     old: Option<&Annotations>,
     new: &Annotations,
     applied: Applied,
 ) -> Wanted<P> {
+    // A value that is not allowed stays for the validator to refuse, and an object from before the installation may have none.
+    if new.is_invalid::<P>() || (!new.has(P::KEY) && old.is_some_and(|old| !old.has(P::KEY))) {
+        return Ok(None);
+    }
+    let Some(old) = old else {
+        return Ok(Some(match stored::<P>(new) {
+            Some(own) if !own.source.is_inherited() => own,
+            // It is marked as inherited in a dump, and in the mutator's second call.
+            Some(stamp) if stamp.source == Source::Implied || inheritance.may_inherit::<P>() => {
+                safer_of(stamp, inheritance).await?
+            }
+            _ => inheritance.resolve().await?,
+        }));
+    };
     let is_copied = applied.is_copied(P::KEY);
-    let stamp = match Case::<P>::of(old, new, is_copied) {
-        Case::Invalid | Case::StillAbsent => return Ok(None),
-        Case::CreatedWithout => inheritance.resolve().await?,
-        Case::CreatedWithOwn(stamp) => stamp,
-        Case::CreatedWithInherited(stamp)
-            if stamp.source != Source::Implied && !inheritance.may_inherit::<P>() =>
-        {
-            inheritance.resolve().await?
+    let is_chosen = |after: Stamp<P>| {
+        !after.source.is_inherited()
+            || (!is_copied && looks_edited(old, new.stated_source::<P>(), after.value))
+    };
+    let stamp = match (stored::<P>(old), stored::<P>(new)) {
+        (before, None) => dropped(before, inheritance).await?,
+        (Some(before), Some(after)) if before.value == after.value => {
+            unchanged(before, after, inheritance).await?
         }
-        Case::CreatedWithInherited(stamp) => safer_of(stamp, inheritance).await?,
-        Case::Dropped { before } => dropped(before, inheritance).await?,
-        Case::Unchanged { before, after } => unchanged(before, after, inheritance).await?,
+        (_, Some(after)) if is_chosen(after) => Stamp { source: Source::Object, ..after },
         // Only an own value lowers a policy, so one that is marked as inherited counts as left out.
-        Case::ChangedToInherited { before: Some(before), after } if after.value == P::LAX => {
+        (Some(before), Some(after)) if after.value == P::LAX => {
             let stamp = dropped(Some(before), inheritance).await?;
             if stamp.value == P::SAFE {
                 inheritance.warnings.push(format!(
@@ -266,20 +214,18 @@ async fn wanted<P: Inheritable>(
             }
             stamp
         }
-        Case::ChangedToInherited { after, .. } => safer_of(after, inheritance).await?,
-        Case::Edited(value) => Stamp { value, source: Source::Object },
+        (_, Some(after)) => safer_of(after, inheritance).await?,
     };
     // The API server may call the mutator a second time, with our patch applied, and that call must change nothing. It sees
     // a changed value under an unchanged `policy-source` as a person's edit, and would mark it `object`. So if this stamp
     // will look like that, it is marked `object` now.
     let is_still_copied = is_copied && new.policy() == Some(stamp.value);
-    let is_own =
-        !is_still_copied && old.is_some_and(|old| looks_edited(old, Some(stamp.source), stamp.value));
+    let is_own = !is_still_copied && looks_edited(old, Some(stamp.source), stamp.value);
     Ok(Some(if is_own { Stamp { source: Source::Object, ..stamp } } else { stamp }))
 }
 
 /// An unchanged value keeps its stored source, whatever the write puts into `policy-source`.
-async fn unchanged<P: Inheritable>(
+async fn unchanged<P: Policy>(
     before: Stamp<P>,
     after: Stamp<P>,
     inheritance: &mut Inheritance<'_>,
@@ -306,10 +252,7 @@ fn stored<P: Policy>(annotations: &Annotations) -> Option<Stamp<P>> {
 }
 
 /// An inherited value against what resolves now. It keeps its source on a tie.
-async fn safer_of<P: Inheritable>(
-    inherited: Stamp<P>,
-    inheritance: &mut Inheritance<'_>,
-) -> Checked<Stamp<P>> {
+async fn safer_of<P: Policy>(inherited: Stamp<P>, inheritance: &mut Inheritance<'_>) -> Checked<Stamp<P>> {
     if inherited.value == P::SAFE {
         return Ok(inherited);
     }
@@ -318,7 +261,7 @@ async fn safer_of<P: Inheritable>(
 }
 
 /// What takes the place of a policy that an update left out. `before` is `None` if it was not allowed.
-async fn dropped<P: Inheritable>(
+async fn dropped<P: Policy>(
     before: Option<Stamp<P>>,
     inheritance: &mut Inheritance<'_>,
 ) -> Checked<Stamp<P>> {

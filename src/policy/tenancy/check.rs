@@ -5,26 +5,59 @@ use std::iter::once;
 use serde_json::json;
 
 use super::{Tenancy, control_plane};
-use crate::model::{
-    Answer, Code, Declared, Labels, Namespace, Object, Quoted, Reference, Requester, Target, TargetId,
-    base_url,
-};
+use crate::model::{Answer, Code, Declared, Labels, Object, Quoted, Requester, Target, TargetId, base_url};
 use crate::policy::{Access, Checked, Facts, Failure, Freshness, Verdict};
 
-/// A check that passes may still have a warning, which is the verdict that comes with the tenancy.
+/// The target that an object declares, together with the tenant in which to look for it.
+pub struct Lookup<'a> {
+    facts: Facts<'a>,
+    pub tenancy: Tenancy<'a>,
+    pub declared: Declared,
+}
+
+impl<'a> Lookup<'a> {
+    /// `None` if the object declares no target, or has no tenant.
+    pub async fn of(facts: Facts<'a>, object: &Object) -> Answer<Option<Self>> {
+        let tenancy = super::tenancy(facts, object, Freshness::Fresh).await?;
+        Ok(tenancy.zip(object.declared()).map(|(tenancy, declared)| Self { facts, tenancy, declared }))
+    }
+
+    /// The target that has the declared name, which may be another tenant's.
+    pub async fn by_name(&self) -> Answer<Option<Target>> {
+        self.facts.coder.target_by_name(&self.tenancy.deployment, &self.declared).await
+    }
+
+    /// The live target with this ID, which may be another tenant's.
+    pub async fn by_id(&self, id: TargetId) -> Answer<Option<Target>> {
+        let Self { facts, tenancy, declared } = self;
+        let organizations =
+            Vec::from_iter(declared.organization.iter().chain(tenancy.organizations()).cloned());
+        let target = facts.coder.target_by_id(&tenancy.deployment, declared.target_type, id, &organizations);
+        Ok(target.await?.filter(|target| !target.deleting))
+    }
+
+    pub fn covers(&self, target: &Target) -> bool {
+        self.tenancy.covers(self.declared.target_type, &target.scope)
+    }
+}
+
+/// A check that passes may still have a warning, which is the verdict that comes with the look-up.
 pub async fn check_tenant<'a>(
     facts: Facts<'a>,
     object: &Object,
-    declared: &Declared,
-) -> Checked<(Tenancy<'a>, Verdict)> {
-    let (tenancy, surely) = check_tenant_offline(facts, object, declared).await?;
+    declared: Declared,
+) -> Checked<(Lookup<'a>, Verdict)> {
+    let (tenancy, surely) = check_tenant_offline(facts, object, &declared).await?;
     let unknown_url = control_plane::check_control_plane(facts, object, &tenancy.deployment).await?;
     if surely
-        || tenancy.covers(declared.target_type, &facts.coder.scope(&tenancy.deployment, declared).await?)
+        || tenancy.covers(declared.target_type, &facts.coder.scope(&tenancy.deployment, &declared).await?)
     {
-        return Ok((tenancy, Verdict::warning(unknown_url.map(|finding| finding.text))));
+        return Ok((
+            Lookup { facts, tenancy, declared },
+            Verdict::warning(unknown_url.map(|finding| finding.text)),
+        ));
     }
-    Err(outside_tenant(object, declared, &tenancy))
+    Err(outside_tenant(object, &declared, &tenancy))
 }
 
 /// As much of the check as the configuration decides, and whether that was all of it.
@@ -34,11 +67,8 @@ pub async fn check_tenant_offline<'a>(
     declared: &Declared,
 ) -> Checked<(Tenancy<'a>, bool)> {
     let Some(tenancy) = super::tenancy(facts, object, Freshness::Fresh).await? else {
-        return Err(no_tenancy(
-            facts,
-            object,
-            &*super::labels(facts, &object.namespace, Freshness::Fresh).await?,
-        ));
+        let labels = super::labels(facts, &object.namespace, Freshness::Fresh).await?;
+        return Err(no_tenancy(facts, object, &labels));
     };
     if declared.target_type.has_owner() && declared.owner.is_none() {
         let text = "the workspace's owner must be named, since \"me\" and no owner both depend on whose token is \
@@ -54,11 +84,8 @@ pub async fn check_tenant_offline<'a>(
 fn no_tenancy(facts: Facts<'_>, object: &Object, labels: &Labels) -> Failure {
     let (namespace, identity) = (Quoted(&object.namespace), &object.identity);
     let text = if facts.config.tenants_of(&object.namespace, labels).next().is_none() {
-        let label = if facts.config.reads_labels_of(&object.namespace) {
-            "give it a tenant's label, or "
-        } else {
-            ""
-        };
+        let has_selector = facts.config.reads_labels_of(&object.namespace);
+        let label = if has_selector { "give it a tenant's label, or " } else { "" };
         format!(
             "no tenant entry covers namespace {namespace}; ask an administrator to {label}add one under `tenants`"
         )
@@ -116,20 +143,6 @@ pub fn values_that_cover(facts: Facts<'_>, object: &Object, url: &str, control_p
     )
 }
 
-/// The live target with this ID, which may be another tenant's.
-pub async fn find(
-    facts: Facts<'_>,
-    tenancy: &Tenancy<'_>,
-    declared: &Declared,
-    id: TargetId,
-) -> Answer<Option<Target>> {
-    let organizations: Vec<Reference> =
-        declared.organization.iter().chain(tenancy.organizations()).cloned().collect();
-    let target =
-        facts.coder.target_by_id(&tenancy.deployment, declared.target_type, id, &organizations).await?;
-    Ok(target.filter(|target| !target.deleting))
-}
-
 fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -> Failure {
     let remedy = if declared.target_type.has_organization() {
         let own: Vec<String> = tenancy.organizations().take(8).map(ToString::to_string).collect();
@@ -149,20 +162,7 @@ fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -
 
 /// A write of a Namespace whose labels choose another tenant. Only a cluster-wide binding gives the right to that, or
 /// whoever has every verb in their own namespace could choose its tenant.
-pub async fn check_labels(
-    facts: Facts<'_>,
-    name: &str,
-    old: Option<&Namespace>,
-    new: &Namespace,
-    requester: &Requester,
-) -> Checked<Verdict> {
-    if !facts.config.changes_tenants(
-        name,
-        &old.map(|old| old.labels.clone()).unwrap_or_default(),
-        &new.labels,
-    ) {
-        return Ok(Verdict::default());
-    }
+pub async fn check_assigner(facts: Facts<'_>, name: &str, requester: &Requester) -> Checked<Verdict> {
     let access = Access { verb: "assign-tenant", resource: "namespaces", name, ..Access::default() };
     if facts.cluster.allows(requester, access).await? {
         let warning =

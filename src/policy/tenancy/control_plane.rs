@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::check;
-use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Key, Kind, Object, Quoted, Requester};
+use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Kind, Object, Quoted, Requester};
 use crate::policy::adoption::{has_controller, may_write_status};
-use crate::policy::{Checked, Facts, Write};
+use crate::policy::{Checked, Facts};
 
 pub async fn control_plane(facts: Facts<'_>, object: &Object) -> Answer<Option<ControlPlane>> {
     match &*object.identity.control_plane {
@@ -33,16 +33,12 @@ pub async fn check_control_plane(
         );
         return Err(Code::Tenant.because(text).into());
     }
-    let Some(ControlPlane { url, .. }) =
-        control_plane(facts, object).await?.filter(|plane| !plane.url.is_empty())
-    else {
-        return Ok(None);
-    };
+    let url = control_plane(facts, object).await?.unwrap_or_default().url;
     let deployments = facts.config.deployments.iter();
     let at_url: Vec<&str> =
         deployments.filter(|(_, configured)| configured.is_at(&url)).map(|(name, _)| name.as_str()).collect();
     let start = format!("control plane {} is at {}", Quoted(&object.identity.control_plane), Quoted(&url));
-    if at_url.contains(&deployment) {
+    if url.is_empty() || at_url.contains(&deployment) {
         Ok(None)
     } else if at_url.is_empty() {
         let fix = format!("if it is {deployment}'s, add it to deployments.{deployment}.aliases");
@@ -82,10 +78,10 @@ pub async fn guard_access_fields(
         return Ok(());
     }
     let kind = Kind::unconfigured(ControlPlane::GROUP, ControlPlane::PLURAL, ControlPlane::KIND);
-    if !has_controller(facts.config, facts.cluster, &kind, namespace).await?
+    if !has_controller(facts, &kind, namespace).await?
         && (old.url == new.url
             || ControlPlane::is_service_url((namespace, name), &new.url)
-            || may_write_status(facts.cluster, requester, &kind, "").await?)
+            || may_write_status(facts, requester, &kind, "").await?)
     {
         return Ok(());
     }
@@ -96,7 +92,7 @@ pub async fn guard_access_fields(
 
 /// The object, with a kind that says whether its controller really honours `retain` under its control plane.
 pub async fn with_actual_honors<'a>(facts: Facts<'_>, object: &'a Object) -> Answer<Cow<'a, Object>> {
-    if !depends_on_allow_retain(object) {
+    if !(object.kind.needs_allow_retain && object.kind.honors(Honor::Retain) && object.retains()) {
         return Ok(Cow::Borrowed(object));
     }
     let is_allowed = match control_plane(facts, object).await? {
@@ -112,20 +108,4 @@ pub async fn with_actual_honors<'a>(facts: Facts<'_>, object: &'a Object) -> Ans
     Ok(Cow::Owned(Object { kind, ..object.clone() }))
 }
 
-/// A template test deletes its workspace as soon as it finishes, so the write that sets `retain` is the only
-/// chance to say that it will be ignored.
-pub async fn warn_if_retain_is_not_allowed(facts: Facts<'_>, write: Write<'_>) -> Option<String> {
-    let is_ignored = write.changes(Key::Deletion)
-        && depends_on_allow_retain(write.new)
-        && control_plane(facts, write.new)
-            .await
-            .is_ok_and(|found| found.is_some_and(|plane| !plane.allows_retain));
-    let text = || format!("{} will be deleted despite \"retain\", {UNLESS_ALLOWED}", write.new.target_name());
-    is_ignored.then(text)
-}
-
 pub const UNLESS_ALLOWED: &str = "unless its control plane sets spec.templateTests.allowRetain";
-
-fn depends_on_allow_retain(object: &Object) -> bool {
-    object.kind.needs_allow_retain && object.kind.honors(Honor::Retain) && object.retains()
-}

@@ -6,17 +6,16 @@ mod verification;
 
 use std::sync::Arc;
 
-pub use check::{check_labels, check_tenant, check_tenant_offline, find};
+pub use check::{Lookup, check_assigner, check_tenant, check_tenant_offline};
 pub use control_plane::{
-    UNLESS_ALLOWED, check_control_plane, control_plane, guard_access_fields, warn_if_retain_is_not_allowed,
-    why_no_token, with_actual_honors,
+    UNLESS_ALLOWED, check_control_plane, control_plane, guard_access_fields, why_no_token, with_actual_honors,
 };
 pub use verification::{verify, with_deployment_id};
 
 use crate::config::{Config, Tenant};
 use crate::model::{
-    Answer, ControlPlane, Declared, Labels, Object, Ownership, Principal, Reference, Scope, TargetType,
-    base_url, is_dns_label,
+    Answer, ControlPlane, Declared, Labels, Object, Ownership, Reference, Scope, TargetType, base_url,
+    is_dns_label,
 };
 use crate::policy::{Facts, Freshness};
 
@@ -115,6 +114,11 @@ pub async fn ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Owner
     tenancy.map(|_| None)
 }
 
+/// The ownership that names this very object as its holder, even if it has been released.
+pub async fn own_ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Ownership>> {
+    Ok(ownership(facts, object).await?.filter(|ownership| ownership.spec.holder.uid == object.uid))
+}
+
 impl<'a> Tenancy<'a> {
     /// As much as the configuration decides, which leaves out an object that reaches a control plane by a URL. `labels`
     /// are those of its Namespace.
@@ -155,43 +159,33 @@ impl<'a> Tenancy<'a> {
     /// Whether an entry covers what is declared, or `None` if that depends on what the names resolve to.
     pub fn covers_declared(&self, declared: &Declared) -> Option<bool> {
         let covers = |if_unsure: bool| {
-            let is = |ours: &Option<Reference>, listed: &Reference| {
-                ours.as_ref().is_some_and(|ours| ours.same_as(listed).unwrap_or(if_unsure))
-            };
-            self.covers_by(
-                declared.target_type,
-                |listed| is(&declared.organization, listed),
-                |listed| is(&declared.owner, listed),
-            )
+            let is = |ours: &Reference, listed: &Reference| ours.same_as(listed).unwrap_or(if_unsure);
+            self.covers_by(declared.target_type, [&declared.organization, &declared.owner], is)
         };
         let surely = covers(false);
         (surely == covers(true)).then_some(surely)
     }
 
     pub fn covers(&self, target_type: TargetType, scope: &Scope) -> bool {
-        let is = |live: &Option<Principal>, listed: &Reference| {
-            live.as_ref().is_some_and(|live| listed.names(live))
-        };
-        self.covers_by(
-            target_type,
-            |listed| is(&scope.organization, listed),
-            |listed| is(&scope.owner, listed),
-        )
+        self.covers_by(target_type, [&scope.organization, &scope.owner], |live, listed| listed.names(live))
     }
 
-    fn covers_by(
+    fn covers_by<T>(
         &self,
         target_type: TargetType,
-        is_organization: impl Fn(&Reference) -> bool,
-        is_owner: impl Fn(&Reference) -> bool,
+        [organization, owner]: [&Option<T>; 2],
+        is: impl Fn(&T, &Reference) -> bool,
     ) -> bool {
-        self.entries.iter().any(|entry| {
-            if !target_type.has_organization() {
-                return entry.deployment_wide;
+        let is_in = |ours: &Option<T>, list: &Option<Vec<Reference>>| {
+            list.as_ref()
+                .is_none_or(|list| ours.iter().any(|ours| list.iter().any(|listed| is(ours, listed))))
+        };
+        self.entries.iter().any(|entry| match target_type.has_organization() {
+            true => {
+                is_in(organization, &entry.organizations)
+                    && (!target_type.has_owner() || is_in(owner, &entry.owners))
             }
-            let owners = entry.owners.as_ref().filter(|_| target_type.has_owner());
-            entry.organizations.as_ref().is_none_or(|listed| listed.iter().any(&is_organization))
-                && owners.is_none_or(|listed| listed.iter().any(&is_owner))
+            false => entry.deployment_wide,
         })
     }
 

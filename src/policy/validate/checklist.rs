@@ -4,7 +4,7 @@ use super::warn_mode::{self, Firmness};
 use crate::policy::{Facts, Verdict};
 
 pub struct Checklist<'a> {
-    facts: Facts<'a>,
+    pub facts: Facts<'a>,
     pub verdict: Verdict,
 }
 

@@ -20,14 +20,16 @@ pub enum Class {
 
 pub struct Classified {
     pub class: Class,
+    pub writer: Writer,
     pub effect: Effect,
-    /// Whether it is known which class the write has. If not, it counts as an adoption.
+    /// Whether the questions behind the class got an answer. If not, it has the stricter class.
     pub class_is_known: Answer<()>,
     /// Whether it is known that an adoption has the target's credential, or that it has not.
     pub effect_is_known: Answer<()>,
 }
 
-pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Classified {
+pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Answer<Writer>) -> Classified {
+    let (writer, writer_is_known) = (writer.clone().unwrap_or(Writer::Other), writer.map(drop));
     let is_adoption = adoption::is_adopt_request(facts, write, writer).await;
     let class = if write.resumes() {
         Class::Resume
@@ -47,7 +49,13 @@ pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Cla
             answer => effect_is_known = answer.map(drop),
         }
     }
-    Classified { class, effect, class_is_known: is_adoption.map(drop), effect_is_known }
+    Classified {
+        class,
+        writer,
+        effect,
+        class_is_known: writer_is_known.and(is_adoption.map(drop)),
+        effect_is_known,
+    }
 }
 
 /// The effect that a write would have, without its checks.
@@ -59,5 +67,5 @@ pub async fn effect_of(facts: Facts<'_>, write: Write<'_>) -> Effect {
         let field = last.and_then(|last| last.replaced_field(write.new).cloned());
         return field.map_or(Effect::Resume, |field| Effect::Replace(Replacement::Field(field)));
     }
-    classify(facts, write, Writer::Controller).await.effect
+    classify(facts, write, Ok(Writer::Controller)).await.effect
 }

@@ -4,18 +4,19 @@ use super::checklist::Checklist;
 use super::warn_mode::Firmness::{Firm, Soft};
 use crate::model::{Cascade, Object, Requester};
 use crate::policy::deletion::{self, Guarded};
-use crate::policy::{Effect, Facts, NoCoder, Verdict, adoption, keeping, precedence, steps, tenancy};
+use crate::policy::{Delete, Effect, Facts, NoCoder, Verdict, adoption, keeping, precedence, steps, tenancy};
 
 /// Each review decides afresh. An earlier one may have detached the object and then been refused, so the webhook's
 /// own detach is left out of account.
-pub async fn delete(facts: Facts<'_>, stored: &Object, cascade: Cascade, requester: &Requester) -> Verdict {
+pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
+    let Delete { object: stored, cascade, .. } = request;
     let (object, mut checks) = (&*precedence::as_raised(facts, stored).await, Checklist::new(facts));
     // The webhook stops a controller that would delete a target which is meant to stay.
     let detaches = steps::gets_grace(object);
     if detaches {
         let attached = &deletion::without_auto_detach(object);
         match deletion::detaching_suffices(facts, attached).await {
-            Ok(false) => guard_target(&mut checks, facts, attached, cascade, requester).await,
+            Ok(false) => guard_target(&mut checks, Delete { object: attached, ..request }).await,
             answer => {
                 let effect = if attached.is_detached() { Effect::None } else { Effect::Keep };
                 checks.add(Firm, Verdict::from(answer.map(drop)).and(effect)).await;
@@ -24,7 +25,7 @@ pub async fn delete(facts: Facts<'_>, stored: &Object, cascade: Cascade, request
         }
         checks.add(Firm, deletion::check_detachable(object)).await;
     } else {
-        guard_target(&mut checks, facts, object, cascade, requester).await;
+        guard_target(&mut checks, Delete { object, ..request }).await;
     }
     checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
     // The DELETE of a whole Namespace has a guard of its own for the Secrets in it.
@@ -39,13 +40,8 @@ pub async fn delete(facts: Facts<'_>, stored: &Object, cascade: Cascade, request
 }
 
 /// The guards against what the controller does if the object goes as it stands, with no step of the webhook before it.
-async fn guard_target(
-    checks: &mut Checklist<'_>,
-    facts: Facts<'_>,
-    object: &Object,
-    cascade: Cascade,
-    requester: &Requester,
-) {
+async fn guard_target(checks: &mut Checklist<'_>, Delete { object, cascade, requester }: Delete<'_>) {
+    let facts = checks.facts;
     // Without an answer the controller may well ignore `retain`.
     let actual = tenancy::with_actual_honors(facts, object).await;
     let object = actual.as_deref().unwrap_or(object);
@@ -71,13 +67,13 @@ async fn guard_target(
 
 /// The verdict that a DELETE would get, as far as that is known without asking Coder.
 pub async fn predict_delete(facts: Facts<'_>, object: &Object, cascade: Cascade) -> Verdict {
-    delete(Facts { coder: &NoCoder, ..facts }, object, cascade, &Requester::default()).await
+    delete(Facts { coder: &NoCoder, ..facts }, Delete { object, cascade, requester: &Requester::default() })
+        .await
 }
 
 /// Like [`predict_delete`], for a deletion that the webhook gets no chance to prepare.
 pub async fn predict_unreviewed_delete(facts: Facts<'_>, object: &Object) -> Verdict {
-    let facts = Facts { coder: &NoCoder, ..facts };
-    let mut checks = Checklist::new(facts);
-    guard_target(&mut checks, facts, object, Cascade::Background, &Requester::default()).await;
+    let (mut checks, requester) = (Checklist::new(Facts { coder: &NoCoder, ..facts }), &Requester::default());
+    guard_target(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
     checks.verdict
 }

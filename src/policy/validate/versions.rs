@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{deletes, warn_mode, writes};
-use crate::model::{Cascade, Code, Crd, Finding, Kind, Object, Quoted, Requester};
-use crate::policy::{Facts, Freshness, Verdict, Write};
+use crate::model::{Code, Crd, Finding, Kind, Object, Quoted};
+use crate::policy::{Delete, Facts, Freshness, Verdict, Write};
 
 /// A replica learns each CRD before it is ready, so a failed read here is of one that was created a moment ago.
 async fn crd(facts: Facts<'_>, kind: &Arc<Kind>) -> Option<Arc<Crd>> {
@@ -40,33 +40,24 @@ pub async fn write_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verd
 
 /// Validates a DELETE whose object was sent in `version`. The garbage collector cannot choose its version, so
 /// an unreadable one is not refused: the object is read again instead.
-pub async fn delete_in(
-    facts: Facts<'_>,
-    version: &str,
-    object: &Object,
-    cascade: Cascade,
-    requester: &Requester,
-) -> Verdict {
-    let kind = &object.kind;
-    if crd(facts, kind).await.is_none_or(|crd| crd.is_readable_as(kind, version)) {
-        return deletes::delete(facts, object, cascade, requester).await;
-    }
-    match facts.cluster.object(kind, &object.namespace, &object.name, Freshness::Fresh).await {
-        Ok(stored) => deletes::delete(facts, stored.as_deref().unwrap_or(object), cascade, requester).await,
-        Err(cause) => deletes::delete(facts, object, cascade, requester).await.and(Finding::from(cause)),
-    }
+pub async fn delete_in(facts: Facts<'_>, version: &str, request: Delete<'_>) -> Verdict {
+    let Object { kind, namespace, name, .. } = request.object;
+    let stored = match crd(facts, kind).await.is_none_or(|crd| crd.is_readable_as(kind, version)) {
+        true => Ok(None),
+        false => facts.cluster.object(kind, namespace, name, Freshness::Fresh).await,
+    };
+    let object = stored.iter().flatten().next().map_or(request.object, Arc::as_ref);
+    deletes::delete(facts, Delete { object, ..request }).await.and(stored.clone().map(drop))
 }
 
 /// Tenants are made of namespaces, so no tenant can cover a target of a cluster-scoped kind.
 pub async fn check_scope(facts: Facts<'_>, object: &Object) -> Option<Finding> {
     let kind = &object.kind;
-    (kind.target_type.is_some() && object.namespace.is_empty() && !crd(facts, kind).await?.namespaced).then(
-        || {
-            Code::Unsupported.because(format!(
-            "{} is cluster-scoped, so no tenant can cover its targets; have kinds.{}.type removed from the \
-             configuration",
-            kind.name, kind.resource
-        ))
-        },
-    )
+    if kind.target_type.is_none() || !object.namespace.is_empty() || crd(facts, kind).await?.namespaced {
+        return None;
+    }
+    Some(Code::Unsupported.because(format!(
+        "{} is cluster-scoped, so no tenant can cover its targets; have kinds.{}.type removed from the configuration",
+        kind.name, kind.resource
+    )))
 }

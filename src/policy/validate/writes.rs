@@ -1,14 +1,16 @@
 //! The checks of a CREATE or an UPDATE.
 
+use std::borrow::Cow;
+
 use super::checklist::Checklist;
 use super::class::{Class, Classified, classify};
 use super::warn_mode::Firmness::{Firm, Soft, SoftIfHarmless};
 use super::{versions, warn_mode};
-use crate::model::{Answer, Applied, Key, Namespace, Object, Requester};
-use crate::policy::adoption::{self, Writer};
+use crate::model::{Applied, Key, Namespace, Object, Requester};
 use crate::policy::deletion::{self, Guarded};
 use crate::policy::{
-    Effect, Facts, Replacement, Verdict, Write, annotations, keeping, plain_names, precedence, tenancy,
+    Effect, Facts, Replacement, Verdict, Write, adoption, annotations, keeping, plain_names, precedence,
+    tenancy,
 };
 
 /// Validates a write of a governed object.
@@ -24,38 +26,33 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     }
     let raised = precedence::raised_for_replacement(facts, write).await;
     let write = raised.as_ref().map_or(write, |[old, new]| Write { old: Some(old), new, ..write });
-    let ignored_retain = tenancy::warn_if_retain_is_not_allowed(facts, write).await;
     // If the control plane cannot be read, the object's DELETE is still guarded.
     let actual =
         if write.status_only { None } else { tenancy::with_actual_honors(facts, write.new).await.ok() };
+    // A template test deletes its workspace as soon as it finishes, so this is the only chance to warn of that.
+    let ignored_retain = (matches!(actual, Some(Cow::Owned(_))) && write.changes(Key::Deletion)).then(|| {
+        format!("{} will be deleted despite \"retain\", {}", write.new.target_name(), tenancy::UNLESS_ALLOWED)
+    });
     let write = Write { new: actual.as_deref().unwrap_or(write.new), ..write };
 
-    let answer = adoption::writer(facts, write).await;
-    let writer = answer.clone().unwrap_or(Writer::Other);
-    let classified = classify(facts, write, writer).await;
+    let classified = classify(facts, write, adoption::writer(facts, write).await).await;
     let mut checks = Checklist::new(facts);
-    check_any_write(&mut checks, facts, write, answer, &classified).await;
+    check_any_write(&mut checks, write, &classified).await;
     let mut verdict = deletion::record_rescue(facts, write).await.and(classified.effect.clone());
     if !checks.is_refused() {
-        verdict = verdict.and(check_class(facts, write, writer, &classified).await);
+        verdict = verdict.and(check_class(facts, write, &classified).await);
     }
-    let verdict = checks.verdict.and(verdict);
-    let warnings = if verdict.denies(facts.mode) {
-        Vec::new()
-    } else {
-        warnings(facts, write, classified.class, &verdict).await
-    };
-    verdict.and(Verdict::warning(warnings.into_iter().chain(ignored_retain)))
+    let mut verdict = checks.verdict.and(verdict);
+    if !verdict.denies(facts.mode) {
+        let warnings = warnings(facts, write, classified.class, &verdict).await;
+        verdict.warnings.extend(warnings);
+    }
+    verdict.and(Verdict::warning(ignored_retain))
 }
 
 /// The checks that every class has. They all run, and need nothing of Coder.
-async fn check_any_write(
-    checks: &mut Checklist<'_>,
-    facts: Facts<'_>,
-    write: Write<'_>,
-    writer: Answer<Writer>,
-    classified: &Classified,
-) {
+async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classified: &Classified) {
+    let facts = checks.facts;
     if !write.status_only {
         checks.add(Soft, annotations::check_object(facts, write).await).await;
         checks.add(Firm, annotations::check_marks(write)).await;
@@ -72,24 +69,22 @@ async fn check_any_write(
         if write.takes_a_name() || write.changes(Key::Adopt) {
             checks.add(Soft, versions::check_scope(facts, write.new).await).await;
         }
-        if write.changes(Key::Adopt) {
-            checks.add(Soft, adoption::check_adoptable(write.new)).await;
-        }
+
         checks.add(Soft, precedence::check_precedence(facts, write).await).await;
         checks.warn(annotations::warn_of_nothing_to_observe(write));
     }
     checks.add(Soft, adoption::check_attempt(write)).await;
     // A controller replaces its own target if the status has drifted.
     let firmness = if write.new.retains() { Firm } else { SoftIfHarmless(write) };
-    checks.add(firmness, adoption::check_status(write, writer)).await;
+    checks.add(firmness, adoption::check_status(write, classified.writer)).await;
     checks.add(SoftIfHarmless(write), classified.class_is_known.clone()).await;
     checks.add(Firm, classified.effect_is_known.clone()).await;
 }
 
 /// The checks of one class. They may ask Coder, and end at the first refusal.
-async fn check_class(facts: Facts<'_>, write: Write<'_>, writer: Writer, classified: &Classified) -> Verdict {
+async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified) -> Verdict {
     let (mut checks, effect) = (Checklist::new(facts), &classified.effect);
-    let if_harmless = SoftIfHarmless(write);
+    let (if_harmless, writer) = (SoftIfHarmless(write), classified.writer);
     match classified.class {
         Class::Create => {
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
@@ -103,17 +98,17 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, writer: Writer, classif
             checks.then(if_harmless, adoption::check_adoption(facts, write)).await;
             checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
-            guard_target(&mut checks, facts, write, effect).await;
+            guard_target(&mut checks, write, effect).await;
         }
         Class::RecordId => {
-            guard_target(&mut checks, facts, write, effect).await;
+            guard_target(&mut checks, write, effect).await;
             checks.then(if_harmless, adoption::check_undoing(facts, write, writer)).await;
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
             checks.then(if_harmless, adoption::check_recorded_id(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
         }
         Class::Edit => {
-            guard_target(&mut checks, facts, write, effect).await;
+            guard_target(&mut checks, write, effect).await;
             checks.then(if_harmless, adoption::check_undoing(facts, write, writer)).await;
             checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
@@ -123,12 +118,13 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, writer: Writer, classif
     if write.old.is_some() {
         return checks.verdict;
     }
-    adoption::yield_to_already_exists(facts, write.new, effect, checks.verdict).await
+    adoption::yield_to_already_exists(facts, write.new, Verdict::from(effect.clone()).and(checks.verdict))
+        .await
 }
 
 /// The guards against losing the target that the object has, or the one that it adopts.
-async fn guard_target(checks: &mut Checklist<'_>, facts: Facts<'_>, write: Write<'_>, effect: &Effect) {
-    let request = Guarded::write(effect, write);
+async fn guard_target(checks: &mut Checklist<'_>, write: Write<'_>, effect: &Effect) {
+    let (facts, request) = (checks.facts, Guarded::write(effect, write));
     checks.then(Firm, deletion::guard_plain_name(facts, request)).await;
     checks.then(Firm, deletion::guard_destruction(facts, request)).await;
     if write.ends_a_deletion() && !facts.config.is_controller(&write.requester.username) {
@@ -185,8 +181,11 @@ pub async fn namespace_write(
     if let Some(before) = before.filter(|_| !checks.is_refused()) {
         checks.warn(precedence::warn_of_new_policies(facts, name, before, &new.annotations).await);
     }
-    // A label that got in during warn mode would still count afterwards.
-    checks.add(Firm, tenancy::check_labels(facts, name, old, new, requester).await).await;
+    let labels = old.map(|old| old.labels.clone()).unwrap_or_default();
+    if facts.config.changes_tenants(name, &labels, &new.labels) {
+        // A label that got in during warn mode would still count afterwards.
+        checks.add(Firm, tenancy::check_assigner(facts, name, requester).await).await;
+    }
     checks.verdict
 }
 

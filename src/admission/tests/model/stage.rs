@@ -84,7 +84,9 @@ impl Stage {
         self.collect_garbage(|uid| owners.iter().any(|it| it == uid));
         let secrets = self.others.iter().filter(|((kind, _), _)| kind == "Secret");
         let read = |json: &Value| RawObject::parse(&json.to_string()).unwrap().as_secret();
-        self.sim.cluster.secrets = Ok(secrets.map(|((_, name), it)| (name.clone(), read(it))).collect());
+        self.sim.cluster.secrets = Ok(secrets
+            .map(|((_, name), it)| ((it.text("metadata/namespace").to_owned(), name.clone()), read(it)))
+            .collect());
         let records = self.others.keys().filter(|(kind, _)| kind == "ConfigMap");
         self.sim.cluster.config_maps = Ok(records.map(|(_, name)| name.clone()).collect());
         self.sim.coder.targets.clear();

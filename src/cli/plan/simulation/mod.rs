@@ -10,10 +10,11 @@ use super::change::{Change, Plan};
 use super::declaration::Id;
 use super::manifests::Manifests;
 use super::recreation::Recreation;
+use crate::cluster::InMemoryCluster;
 use crate::config::{Config, Mode};
 use crate::model::deployers::{Directive, Meaning};
 use crate::model::{Object, Quoted, first_few};
-use crate::policy::{Facts, InMemoryCluster, Verdict};
+use crate::policy::{Facts, Verdict};
 
 struct Simulation<'a> {
     config: &'a Config,

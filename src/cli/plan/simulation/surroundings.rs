@@ -6,10 +6,11 @@ use crate::cli::plan::change::Change;
 use crate::cli::plan::declaration::Id;
 use crate::cli::plan::manifests::Manifests;
 use crate::cli::sources::{CRD, NAMESPACE};
+use crate::cluster::InMemoryCluster;
 use crate::config::Mode;
 use crate::model::aggregated::Served;
 use crate::model::{ControlPlane, Requester};
-use crate::policy::{Effect, InMemoryCluster, Verdict, keeping, validate};
+use crate::policy::{Effect, Verdict, keeping, validate};
 
 /// The cluster before the apply, without its governed objects.
 pub fn cluster(base: &Manifests, head: &Manifests) -> InMemoryCluster {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::facts::WHICH_CONTROL_PLANE;
-use super::{Access, ClusterFacts, Freshness, OwnershipFilter};
 use crate::model::aggregated::Served;
 use crate::model::{
     Answer, ControlPlane, ControlPlanes, Crd, Kind, Labels, Left, Namespace, Object, ObjectKey, Ownership,
     Requester, Secret, TargetKey, TargetKeys, TargetType, Unavailable,
 };
+use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter, WHICH_CONTROL_PLANE};
 
 pub struct InMemoryCluster {
     /// Any other namespace has no annotations, and its labels are not known.
@@ -30,8 +29,8 @@ pub struct InMemoryCluster {
     pub served: BTreeMap<String, Served>,
     /// The names of the ConfigMaps in the operator's namespace, or why they are not known.
     pub config_maps: Answer<BTreeSet<String>>,
-    /// By name, or why they are not known.
-    pub secrets: Answer<BTreeMap<String, Secret>>,
+    /// By namespace and name, or why they are not known.
+    pub secrets: Answer<BTreeMap<(String, String), Secret>>,
     /// By the CRD's name.
     pub crds: BTreeMap<String, Arc<Crd>>,
     /// The users who may do anything, or why RBAC cannot be asked.
@@ -132,8 +131,11 @@ impl ClusterFacts for InMemoryCluster {
         Ok(self.ownerships.values().filter(|ownership| is_wanted(ownership)).cloned().map(Arc::new).collect())
     }
 
-    async fn secret(&self, _: &str, name: &str) -> Answer<Option<Secret>> {
-        self.secrets.as_ref().map(|all| all.get(name).cloned()).map_err(Clone::clone)
+    async fn secret(&self, namespace: &str, name: &str) -> Answer<Option<Secret>> {
+        self.secrets
+            .as_ref()
+            .map(|all| all.get(&(namespace.to_owned(), name.to_owned())).cloned())
+            .map_err(Clone::clone)
     }
 
     async fn control_plane(&self, namespace: &str, name: &str) -> Answer<Option<ControlPlane>> {

@@ -3,10 +3,10 @@
 
 use async_trait::async_trait;
 
-use super::CoderFacts;
 use crate::model::{
     Answer, BuildInfo, Declared, Principal, Reference, Scope, Target, TargetId, TargetType, Unavailable,
 };
+use crate::policy::CoderFacts;
 
 pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
 
