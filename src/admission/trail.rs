@@ -36,7 +36,7 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
     let subject = objects
         .map(|(old, new)| effect.map_or(new, |effect| effect.subject(old, new)))
         .filter(|object| object.has_target());
-    let (target, user) = (subject.map(Object::target_name_and_id), Quoted(&review.requester.username));
+    let (target, user) = (subject.map(Object::describe_target_and_id), Quoted(&review.requester.username));
     let mut rest = match (reply.allowed(), target) {
         (true, Some(target)) => format!("{verb} {target}"),
         (true, None) => format!("was admitted: {}", reply.warnings.join("; ")),

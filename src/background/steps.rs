@@ -41,7 +41,7 @@ pub async fn run(config: &Config, cluster: &Cluster, coder: &Coder) {
                 return Some(RETRY);
             }
             let outcome = if object.is_waiting() { "released" } else { "resumed" };
-            let note = format!("{} is not {outcome} yet, because {cause}", object.target_name_and_id());
+            let note = format!("{} is not {outcome} yet, because {cause}", object.describe_target_and_id());
             cluster.events.record(Occurrence::warning(&object.kind, Holder::of(&object), "Held", note));
             Some(next_look(&object))
         })

@@ -140,7 +140,7 @@ fn unguarded(object: &Object, otherwise: &str) -> String {
     format!(
         "The webhook's registrations are missing, so nothing is guarded, and its controller would {fate} {} if this object \
          were deleted. With the webhook installed: {otherwise}",
-        object.target_name()
+        object.describe_target()
     )
 }
 
@@ -151,7 +151,7 @@ fn on_delete(
     Facts { mode, .. }: Facts<'_>,
     is_kept: bool,
 ) -> (&'static str, String) {
-    let (annotations, target) = (&object.annotations, object.target_name());
+    let (annotations, target) = (&object.annotations, object.describe_target());
     let unanswered = verdict.findings.iter().find(|it| it.code == Code::Unavailable);
     if let Some(finding) = verdict.findings.iter().find(|it| mode.denies(it) && unanswered.is_none()) {
         return ("refused", format!("Deleting this object is refused: {finding}"));

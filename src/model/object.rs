@@ -157,7 +157,7 @@ impl Object {
     }
 
     /// Names its target in a message.
-    pub fn target_name(&self) -> String {
+    pub fn describe_target(&self) -> String {
         self.declared().map_or_else(|| format!("the Coder object of {self}"), |declared| declared.to_string())
     }
 
@@ -170,8 +170,8 @@ impl Object {
         }
     }
 
-    pub fn target_name_and_id(&self) -> String {
-        self.target_name()
+    pub fn describe_target_and_id(&self) -> String {
+        self.describe_target()
             + &self.id().filter(|id| !id.is_placeholder()).map(|id| format!(" (ID {id})")).unwrap_or_default()
     }
 
@@ -232,6 +232,15 @@ impl Object {
     /// The fields that `mirrors` lists and its status lacks. A controller needs them all to resume a target.
     pub fn missing_mirrors(&self) -> impl Iterator<Item = &Pointer> {
         self.kind.mirrors.keys().filter(|field| self.recorded().any(|it| it == (field, None)))
+    }
+
+    /// Whether it has an ID, in status or in `adopt`.
+    pub fn has_id(&self) -> bool {
+        self.recorded_id.is_some() || self.annotations.has(Key::Adopt)
+    }
+
+    pub fn is_detached_with_id(&self) -> bool {
+        self.is_detached() && self.recorded_id.is_some()
     }
 
     pub fn has_pending_adoption(&self) -> bool {

@@ -174,12 +174,13 @@ impl Object {
         self.annotations.observes() && self.kind.honors(Honor::Observe)
     }
 
-    /// Whether it says `retain`. An inherited `retain` does not count on a kind that cannot be retained.
+    /// Whether it says `retain`. Unlike [`Annotations::retains`](super::Annotations::retains), this leaves out an inherited
+    /// `retain` on a kind that cannot be retained.
     pub fn retains(&self) -> bool {
         self.annotations.retains() && (self.kind.retainable || self.annotations.has_chosen_deletion())
     }
 
-    /// Whether anything in its annotations asks for the target to outlive it.
+    /// Whether anything asks for the target to outlive it: `retain`, but also `observe`, `detach` or a misspelt policy.
     pub fn means_to_keep(&self) -> bool {
         !self.manages() || self.retention() != Retention::Off
     }

@@ -116,7 +116,7 @@ pub async fn audit(facts: Facts<'_>, object: &Object) -> Vec<Finding> {
         && !object.is_detached()
     {
         let outcome = async {
-            let (tenancy, _) = tenancy::check_tenant_offline(facts, object, &declared).await?;
+            let (tenancy, _) = tenancy::check_declared_tenant(facts, object, &declared).await?;
             tenancy::check_control_plane(facts, object, &tenancy.deployment).await
         };
         if let Ok(Some(finding)) | Err(Failure::Denied(finding)) = outcome.await {
@@ -160,7 +160,7 @@ pub async fn audit_target(facts: Facts<'_>, object: &Object, lookup: OwnershipLo
 /// Whether only Coder can tell if the object is inside its tenant, as when it names the organization `default`.
 pub async fn is_tenant_undecided(facts: Facts<'_>, object: &Object) -> bool {
     let Some(declared) = object.declared().filter(|_| !object.is_detached()) else { return false };
-    matches!(tenancy::check_tenant_offline(facts, object, &declared).await, Ok((_, false)))
+    matches!(tenancy::check_declared_tenant(facts, object, &declared).await, Ok((_, false)))
 }
 
 /// The annotations that mend an object's `less-safe` findings, as far as they would be admitted. Each value is a
@@ -190,7 +190,7 @@ fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
     if object.is_waiting() && object.wait == Some(Wait::NameTaken) {
         let text = format!(
             "it is held, because {} is taken; choose another name, or bring the target back with `coder-lifecycle restore`",
-            object.target_name()
+            object.describe_target()
         );
         return Some(Code::Exists.because(text));
     }
@@ -215,7 +215,7 @@ fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
 }
 
 fn missing_target(object: &Object, ownership: &Ownership) -> Option<Finding> {
-    let (target, since) = (object.target_name_and_id(), ownership.status.missing_since?);
+    let (target, since) = (object.describe_target_and_id(), ownership.status.missing_since?);
     let fix =
         "find out who deleted it there, and then have the controller make another or delete this object";
     Some(Code::NotFound.because(format!("Coder has not had {target} since {since}; {fix}")))

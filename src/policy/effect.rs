@@ -1,5 +1,5 @@
-//! What a request makes the controller do to the target in Coder. This is the only place that works it out: the
-//! guards, the warnings, the log and the command line all read the result.
+//! What a request makes the controller do to the target in Coder, as far as the object alone shows that. `validate` corrects
+//! it for an adoption without its credential, for a resume, and for a DELETE before which the webhook detaches.
 
 use super::Write;
 use crate::model::{Cascade, Control, Finalizer, Honor, Object, Pointer, Retention};

@@ -151,7 +151,7 @@ pub trait ControlPlaneFacts: Send + Sync {
 
 pub const WHICH_CONTROL_PLANE: &str = "which control plane a URL leads to (tenant)";
 
-/// For the offline check and the audit, which never ask Coder.
+/// For the command line, and for predictions that must not wait for Coder.
 pub struct NoCoder;
 
 #[async_trait]

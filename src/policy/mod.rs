@@ -7,7 +7,7 @@
 //!
 //! | Folder | Subject |
 //! |---|---|
-//! | [`annotations`] | Keys, values and conflicts |
+//! | [`annotations`] | Whether the annotations are valid, and make sense for the object |
 //! | [`precedence`] | Which policies an object inherits, and a Namespace's locks |
 //! | [`tenancy`] | Which Coder an object's target is in, and whether its namespace may have it |
 //! | [`adoption`] | Taking a name or a target that may be somebody else's |

@@ -48,13 +48,14 @@ pub fn danger((field, value): (&str, &str)) -> String {
     }
 }
 
-pub fn finding(offender @ (field, value): (&str, &str)) -> Finding {
-    let fix = match is_safe_in_url(value) {
-        true => "that is no UUID",
-        false => "without /, \\, ?, #, % or control characters, other than . and ..",
+pub fn finding((field, value): (&str, &str)) -> Finding {
+    let unsafe_in_url = "controllers put it into a URL unescaped; write one without /, \\, ?, #, % or control characters, other than . and ..";
+    let why = if is_safe_in_url(value) {
+        "Coder would read it as an ID; write one that is no UUID"
+    } else {
+        unsafe_in_url
     };
-    Code::InvalidValue
-        .because(format!("{}, so that {field} is not allowed; write one {fix}", danger(offender)))
+    Code::InvalidValue.because(format!("the {field} {} is not allowed, because {why}", Quoted(value)))
 }
 
 /// Refuses a value that the write brings, or that it hands to the controller again.

@@ -1,5 +1,5 @@
 //! The steps by which an object is deleted and its target stays, and by which it comes back. The review of a DELETE, every replica's background work,
-//! `move` and the model test all ask [`next_step`], take that step, and ask again. It reads nothing but what is stored, so
+//! `move` and the model test all ask [`next_step`], take that step, and ask again. Nothing is remembered between steps, so
 //! anybody can carry on where another stopped. CONTRIBUTING.md draws the state machine.
 //!
 //! If a step changes the object during the review of its DELETE, the API server drops our answer and asks again.

@@ -56,6 +56,7 @@ impl Verdict {
         self.findings.iter().any(|finding| finding.code == code)
     }
 
+    /// Adds up findings and warnings. If both have an effect, a consent or a claim, that of `other` wins.
     pub fn and(mut self, other: impl Into<Self>) -> Self {
         let other = other.into();
         for finding in other.findings {

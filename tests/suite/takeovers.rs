@@ -67,11 +67,13 @@ fn warn_mode_gives_away_no_target_that_an_object_or_a_released_ownership_retains
 }
 
 #[test]
-fn warn_mode_lets_nobody_delete_another_tenants_target() {
+fn warn_mode_hands_over_no_target_that_a_later_write_could_delete() {
     let (team, (name, id)) = (WARN_WORLD.namespace("team-b", &[]), existing_template(&WARN_WORLD));
-    team.create(&adopter("a", &name, &id).with(DELETION, "delete")).refused("tenant");
-    team.create(&adopter("a", &name, &id)).ok().says("[tenant]");
-    team.annotate("Template", "a", DELETION, "delete").ok();
-    team.delete("Template", "a").refused("tenant");
-    WARN_WORLD.admin.delete("Namespace", &team.namespace).refused("would-delete");
+    let foreign = adopter("a", &name, &id);
+    team.create(&foreign).refused("tenant");
+    team.dry_run(&foreign.with(RECONCILE, "observe")).ok().says("[tenant]");
+
+    let team = WARN_WORLD.namespace("team-a", &[]);
+    team.create(&template(&unique("own")).set("metadata/name", "own")).ok();
+    team.set_status("Template", "own", json!({ "id": id })).refused("identity");
 }

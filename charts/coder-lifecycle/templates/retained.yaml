@@ -12,6 +12,12 @@ annotations: {{- include "lifecycle.keep" $root | nindent 2 }}
   {{- end }}
 {{- end }}
 {{- $kinds := include "lifecycle.kinds" . | fromJson }}
+{{- $withSecret := list }}
+{{- $uninheriting := list }}
+{{- range $kinds }}
+  {{- if .secret }}{{ $withSecret = append $withSecret .kind }}{{ end }}
+  {{- if has "false" (list (toString .namespaceDefaults) (toString .retainable)) }}{{ $uninheriting = append $uninheriting .kind }}{{ end }}
+{{- end }}
 {{- /* Every release uses this one name, so that it replaces the policy of the release before it. */}}
 {{- $name := "coder-lifecycle-retained" }}
 # This policy stays when the release is removed. From then on it refuses the DELETEs that the webhook would have made safe.
@@ -30,17 +36,27 @@ spec:
         operations: [DELETE]
       {{- end }}
   matchConditions:
-    # The webhook has this right in every configuration, and loses it with its ClusterRoleBinding.
-    - name: retained-without-the-webhook
+    # A Secret that is not kept counts only when a Namespace sweeps it up, which sends no name. So the garbage collector can
+    # still take it once its object has gone. The webhook loses the right that is checked here with its ClusterRoleBinding.
+    - name: may-be-retained-without-the-webhook
       expression: |-
         (request.resource.group == ""
-          ? oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "CoderOwnership")
-          : oldObject.metadata.?annotations[?"coder.com/deletion-policy"].orValue("") == "retain")
+          ? oldObject.metadata.?ownerReferences.orValue([]).exists(o,
+            o.kind == "CoderOwnership" || request.?name.orValue("") == "" && o.kind in {{ toJson $withSecret }})
+          : oldObject.metadata.?annotations[?"coder.com/deletion-policy"].orValue("retain") == "retain")
         && !authorizer.serviceAccount({{ toJson .Release.Namespace }}, {{ toJson (include "lifecycle.name" .) }})
           .group("lifecycle.coder.com").resource("coderownerships").check("update").allowed()
+  variables:
+    - name: onNamespace
+      expression: 'namespaceObject != null && has(namespaceObject.metadata.annotations) ? namespaceObject.metadata.annotations : {}'
+    # Nothing stamps a new object meanwhile, so one without a policy has its Namespace's.
+    - name: isRetained
+      expression: |-
+        request.resource.group == "" || oldObject.metadata.?annotations[?"coder.com/deletion-policy"].hasValue()
+        || !(request.kind.kind in {{ toJson $uninheriting }}) && variables.onNamespace[?"coder.com/deletion-policy"].orValue("") == "retain"
   validations:
     - expression: |-
-        true
+        !variables.isRetained || true
         {{- range $kinds }}
           {{- if and .finalizer (ne (toString .retainable) "false") (or .cleanupRecord (not (has "retain" (.honors | default list)))) }}
         && !({{ include "cel.isKind" . }} && {{ toJson .finalizer }} in oldObject.metadata.?finalizers.orValue([]))
@@ -54,12 +70,9 @@ spec:
         To remove this policy, run `kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy {{ $name }}`
         [would-delete]
     - expression: |-
-        !(request.resource.group == ""
-        {{- range $kinds }}
-          {{- if .secret }} || {{ include "cel.isKind" . }}{{ end }}
-        {{- end }})
+        !variables.isRetained || request.resource.group != "" && !(request.kind.kind in {{ toJson $withSecret }})
         || namespaceObject == null || !has(namespaceObject.metadata.deletionTimestamp)
-        || has(namespaceObject.metadata.annotations) && "coder.com/allow-loss" in namespaceObject.metadata.annotations
+        || variables.onNamespace[?"coder.com/allow-loss"].orValue("").trim() != ""
       reason: Forbidden
       message: >-
         deleting this Namespace would lose a retained credential. Run `coder-lifecycle backup` to keep a copy, and then

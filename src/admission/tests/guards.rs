@@ -255,3 +255,13 @@ fn twins_that_record_one_url_stay_twins_when_a_namespace_has_no_tenant() {
     sim.store(&key("kept").with(DELETION, "retain").set("metadata/namespace", "offboarded"));
     sim.delete("lax").refused("would-delete");
 }
+
+#[test]
+fn warn_mode_does_not_take_the_wrong_coders_word_that_a_name_is_free() {
+    let staging = json!({ "url": "https://staging.example.com", "tokenFile": "/token" });
+    let sim = &mut Sim::configured(json!({ "mode": "warn", "deployments": { "staging": staging } }));
+    let plane =
+        crate::model::ControlPlane { url: "https://staging.example.com".into(), ..Default::default() };
+    sim.cluster.control_planes.insert(("team-a".into(), "coder".into()), plane);
+    sim.create(provisioner("a")).refused("tenant").says("the wrong Coder");
+}

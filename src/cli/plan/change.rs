@@ -47,7 +47,7 @@ impl Change {
         let subject = effect.subject(old, new);
         Self {
             effect: effect.as_str(),
-            target: subject.has_target().then(|| subject.target_name()),
+            target: subject.has_target().then(|| subject.describe_target()),
             ..Self::named(label(new))
         }
     }

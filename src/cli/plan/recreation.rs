@@ -45,7 +45,7 @@ impl Recreation {
             _ => {
                 let text = format!(
                     "{} stays when its object is deleted, so the object cannot be created again",
-                    old.target_name()
+                    old.describe_target()
                 );
                 return deletion.refused_for(vec![Code::Exists.because(text)]);
             }

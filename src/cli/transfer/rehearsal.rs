@@ -142,7 +142,7 @@ impl Transfer {
                         || dump.secret_name().is_none()
                         || !is_looked_up,
                     "Coder has no {}, or did not answer. If it has gone, its credential is of no use, so apply its manifest instead",
-                    object.target_name()
+                    object.describe_target()
                 );
                 ensure!(
                     created.resumes.is_none() || object.kind.id.is_none() || created.resumes == object.id(),

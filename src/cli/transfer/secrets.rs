@@ -10,7 +10,7 @@ use super::resume::Backup;
 use crate::cluster::{MAX_STEPS, POST};
 use crate::model::{Object, OwnerRef, Quoted, Secret};
 use crate::policy::ClusterFacts;
-use crate::policy::keeping::control;
+use crate::policy::keeping::step_to_own_secret;
 
 impl Transfer {
     /// Creates the backup's Secret, unless the cluster has one of that name.
@@ -47,7 +47,7 @@ impl Transfer {
             match self
                 .own_secret(dump, &owner.object)
                 .await?
-                .and_then(|it| control(&it, &owner.object, &owner.json))
+                .and_then(|it| step_to_own_secret(&it, &owner.object, &owner.json))
             {
                 Some(step) => self.take(step, owner).await?,
                 None => return Ok(()),

@@ -22,14 +22,13 @@ use crate::policy::{Access, Advice, Checked, Facts, Failure, Verdict, Write};
 
 pub async fn is_adopt_request(facts: Facts<'_>, write: Write<'_>, writer: Writer) -> Answer<bool> {
     let new = write.new;
-    let has_id = new.recorded_id.is_some() || new.annotations.has(Key::Adopt);
     Ok((write.changes(Key::Adopt) && new.annotations.has(Key::Adopt))
         || (write.changes_identity() && new.has_pending_adoption())
         || (writer == Writer::Other && (write.records_id() || status::is_restoring(write)))
-        || (write.starts_to_manage() && has_id && !resumes_own_target(facts, write).await?))
+        || (write.starts_to_manage() && new.has_id() && !manages_own_target_again(facts, write).await?))
 }
 
-async fn resumes_own_target(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
+async fn manages_own_target_again(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> {
     let Some(old) = write.old else { return Ok(false) };
     // Here no ownership can exist and nothing can be adopted, so a recorded ID is the controller's own.
     if old.kind.target_type.is_none() || !facts.config.checks_names_of(&old.kind) {
@@ -40,6 +39,7 @@ async fn resumes_own_target(facts: Facts<'_>, write: Write<'_>) -> Answer<bool> 
 }
 
 /// The five checks of an adoption, which end at the first finding: requester, tenant, exists, identity and exclusive.
+/// So an adoption that warn mode admits with a finding claims no ownership.
 pub async fn check_adoption(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     if let Some(finding) = check_adoptable(write.new) {
         return finding.into();
@@ -72,8 +72,8 @@ async fn adopt_in_tenant(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>
         return Ok(names::check_name(facts, write).await);
     }
     // Keys rotate, so a backup's `adopt` may be out of date. The ID that is restored into status will outrank it.
-    let is_created_held = write.old.is_none() && new.is_detached();
-    if target.is_none() && is_created_held && target_type.descriptor().has_one_time_secret {
+    let is_created_detached = write.old.is_none() && new.is_detached();
+    if target.is_none() && is_created_detached && target_type.descriptor().has_one_time_secret {
         let text = format!("{}: the tenant has no such key, so it will not be adopted", Key::Adopt);
         return Ok(Verdict::warning([text]));
     }
@@ -98,7 +98,7 @@ async fn adopt_in_tenant(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>
     let place = (&*lookup.tenancy.deployment, target_type);
     let ownership = Ownership::adopted(new, place, &target, &write.requester.username, facts.now);
     let claim = exclusive::claim(facts, write, ownership, &[By::Name, By::Id]).await?;
-    // A held object owns nothing until it is released.
+    // A restored object owns nothing until its `detach` is removed.
     Ok(if new.owns_target() { verdict.and(claim) } else { verdict })
 }
 
@@ -142,7 +142,7 @@ pub async fn check_requester(facts: Facts<'_>, write: Write<'_>, action: &str) -
 
 /// Whether the write hands a detached object back to its controller with the ID and the identity that it had.
 fn undoes_detach(write: Write<'_>) -> bool {
-    write.old.is_some_and(|old| old.is_detached() && old.recorded_id.is_some())
+    write.old.is_some_and(Object::is_detached_with_id)
         && write.starts_to_manage()
         && !(write.changes_id() || write.changes_identity() || write.changes(Key::Adopt))
 }

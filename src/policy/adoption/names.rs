@@ -83,7 +83,7 @@ pub async fn or_offline_twin<T>(
         && let Ok(Some(twin)) = twins::twin(facts, object, By::Name, |_| object.holds_target()).await
     {
         let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
-        let text = format!("{} is already declared by {twin}; choose another name", object.target_name());
+        let text = format!("{} is already declared by {twin}; choose another name", object.describe_target());
         return Err(code.because(text).into());
     }
     Ok(answer?)

@@ -44,7 +44,7 @@ pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, 
 /// The warning for lifting the hold of a restored object. It does not read the Secret, so it only says what must be in place.
 pub fn release_warning(object: &Object) -> Option<String> {
     object.kind.secret.as_ref()?;
-    let target = object.target_name();
+    let target = object.describe_target();
     Some(match object.missing_mirrors().next() {
         Some(field) => format!("this may replace {target}, because its status lacks {field}"),
         None => format!(

@@ -74,17 +74,17 @@ fn forbidden_fields(write: Write<'_>) -> Option<Finding> {
             "only the controller may change {}, which decides what it does to {}; leave that \
              out of the write, or add a controller's username to `controllers`",
             fields.join(", "),
-            write.new.target_name()
+            write.new.describe_target()
         ))
     })
 }
 
-/// Whether the write gives a held object a status with an ID, or changes what that status records.
+/// Whether the write gives a detached object a status with an ID, or changes what that status records.
 pub fn is_restoring(write: Write<'_>) -> bool {
     let changes_a_field = || changed_recorded_fields(write).any(|change| !change.is_pruning(&write.new.kind));
-    // It is detached before and after the write, so no controller acts on it in between.
-    let is_held = write.new.is_detached() && write.old.is_some_and(Object::is_detached);
-    is_held && write.new.recorded_id.is_some() && (write.changes_id() || changes_a_field())
+    // No controller acts on it meanwhile.
+    let stays_detached = write.new.is_detached() && write.old.is_some_and(Object::is_detached);
+    stays_detached && write.new.recorded_id.is_some() && (write.changes_id() || changes_a_field())
 }
 
 /// Whether the write removes entries from a `prunable` list, which is a repair that an adopter may make.

@@ -1,58 +1,8 @@
 //! Keeps a policy from being a false promise where the kind's controller does not implement it.
 
 use crate::config::Config;
-use crate::model::{
-    AUTO_DETACHED, Code, Deletion, Finalizer, Finding, HELD, Honor, Key, Object, Quoted, Reconcile, Source,
-};
-use crate::policy::keeping::forged_mark;
+use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, Source};
 use crate::policy::{Advice, Verdict, Write};
-
-/// Only the webhook writes its marks, because it acts on them with rights of its own.
-pub fn check_marks(Write { old, new, .. }: Write<'_>) -> Verdict {
-    let is_detached_by_hand = |old: &Object| old.annotations.has_detach() && old.auto_detach.is_none();
-    let auto_detached = (new.auto_detach.is_some() && old.is_none_or(is_detached_by_hand)).then(|| {
-        Code::InvalidKey
-            .because(format!("only the webhook writes {AUTO_DETACHED}; remove it from the manifest"))
-    });
-    let resuming =
-        old.is_some_and(|old| new.resumes.is_some() && new.resumes != old.resumes).then(forged_mark);
-    let held = old.is_some_and(|old| new.wait.is_some() && old.wait.is_none()).then(|| {
-        Code::InvalidKey.because(format!(
-            "only the webhook writes {HELD}; remove it and {} from the manifest",
-            Key::Detach
-        ))
-    });
-    [auto_detached, resuming, held].into_iter().flatten().collect()
-}
-
-/// On a CREATE `detach` holds the object back from its controller, and on an UPDATE it lets the target go.
-pub fn check_detach(Write { old, new, .. }: Write<'_>) -> Option<Finding> {
-    if !new.annotations.has_detach() {
-        return None;
-    }
-    let Some(old) = old else {
-        let why =
-            "this kind has no finalizer by which to hold its controller back; remove it from the manifest";
-        return (!new.is_detached()).then(|| Code::Conflict.at(Key::Detach, why));
-    };
-    let was_in_order = !old.annotations.has_detach() || old.annotations.retains();
-    (was_in_order && !new.annotations.retains() && !new.is_held_by_webhook()).then(|| {
-        let text = format!("detaching keeps the Coder object, so it needs {}: \"retain\" too", Key::Deletion);
-        Code::Conflict.at(Key::Detach, text)
-    })
-}
-
-/// The controller does nothing without its finalizer, so refusing that is what stops it.
-pub fn check_stays_detached(Write { old, new, .. }: Write<'_>) -> Option<Finding> {
-    let has_both = |object: &Object| object.is_detached() && object.has(Finalizer::Controller);
-    let finalizer = new.kind.finalizer.as_ref().filter(|_| has_both(new) && !old.is_some_and(has_both))?;
-    let text = format!(
-        "the finalizer {} would hand the target back to the controller; remove this annotation first, as a \
-         user who may adopt",
-        Quoted(finalizer)
-    );
-    Some(Code::Detached.at(Key::Detach, text))
-}
 
 pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Finding> {
     let kind = &object.kind;
@@ -70,13 +20,13 @@ pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Findin
 }
 
 /// A detached object may say `retain` in any case, since its DELETE passes and so stalls nothing.
-fn needs_keeping(object: &Object) -> bool {
+fn retains_while_attached(object: &Object) -> bool {
     object.annotations.retains() && !object.annotations.has_detach()
 }
 
 pub fn check_retainable(object: &Object) -> Option<Finding> {
     let is_own = object.annotations.source::<Deletion>() == Some(Source::Object);
-    (needs_keeping(object) && is_own && !object.kind.retainable).then(|| {
+    (retains_while_attached(object) && is_own && !object.kind.retainable).then(|| {
         let text = format!(
             "a {} cannot be retained, because its controller deletes it or its dependents as part of its work; write \"delete\"",
             object.kind.name
@@ -86,7 +36,7 @@ pub fn check_retainable(object: &Object) -> Option<Finding> {
 }
 
 pub fn check_secret_in_reach(config: &Config, object: &Object) -> Option<Finding> {
-    (needs_keeping(object) && is_secret_out_of_reach(config, object)).then(|| {
+    (retains_while_attached(object) && is_secret_out_of_reach(config, object)).then(|| {
         let text = format!(
             "the webhook may not read Secrets in namespace {}, so it could not keep this object's credential; ask an \
              administrator to add the namespace to `secretNamespaces`",
@@ -105,9 +55,9 @@ pub fn is_secret_out_of_reach(config: &Config, object: &Object) -> bool {
 pub fn warn_of_adoption(write: Write<'_>) -> Vec<String> {
     let (new, mut warnings) = (write.new, Vec::new());
     // Undoing a detach hands the controller nothing that it did not have.
-    let is_handed_back = write.old.is_some_and(|old| old.is_detached() && old.recorded_id.is_some());
+    let is_handed_back = write.old.is_some_and(Object::is_detached_with_id);
     if !new.kind.honors(Honor::Adopt) && !is_handed_back {
-        let (kind, target) = (&new.kind.name, new.target_name());
+        let (kind, target) = (&new.kind.name, new.describe_target());
         warnings
             .push(format!("the {kind} controller ignores {}: it may refuse or rewrite {target}", Key::Adopt));
     }
@@ -122,9 +72,8 @@ pub fn warn_of_adoption(write: Write<'_>) -> Vec<String> {
 }
 
 pub fn warn_of_nothing_to_observe(write: Write<'_>) -> Option<String> {
-    let has_id = write.new.recorded_id.is_some() || write.new.annotations.has(Key::Adopt);
     let is_pointless = write.new.annotations.observes()
-        && !has_id
+        && !write.new.has_id()
         && (write.changes(Key::Reconcile) || write.changes(Key::Adopt));
     is_pointless.then(|| format!("there is nothing to observe: set {} to the Coder object's ID", Key::Adopt))
 }

@@ -1,12 +1,13 @@
-//! Keys, values and conflicts: everything that the annotations alone decide.
+//! Whether an object's annotations are valid, agree with each other, and make sense for the object and its kind.
 
+mod detach;
 mod honors;
 mod spelling;
 
+pub use detach::{check_detach, check_marks, check_stays_detached};
 pub use honors::{
-    check_detach, check_marks, check_retainable, check_secret_in_reach, check_stays_detached,
-    check_ungoverned, is_secret_out_of_reach, unsupported_observe, warn_of_adoption,
-    warn_of_nothing_to_observe,
+    check_retainable, check_secret_in_reach, check_ungoverned, is_secret_out_of_reach, unsupported_observe,
+    warn_of_adoption, warn_of_nothing_to_observe,
 };
 
 use crate::model::{
@@ -93,20 +94,14 @@ fn wrong_carrier(carrier: Carrier) -> &'static str {
 }
 
 fn near_miss(carrier: Carrier, lookalike: &LookalikeKey) -> Option<Finding> {
+    let starts_like =
+        |key: Key| lookalike.key.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(&key.name()[..3]));
+    let is_ours = |key| starts_like(key) || is_valid(key, &lookalike.value);
     let meant = match lookalike.meaning {
         Lookalike::NearMiss(meant) => meant,
         // Every Namespace in the cluster is reviewed, so there a bare key is never ours to refuse. On a governed
         // object it is, if its first letters or its value show that it is no other tool's `retention-policy`.
-        Lookalike::Bare(meant)
-            if carrier == Carrier::Object
-                && (lookalike
-                    .key
-                    .get(..3)
-                    .is_some_and(|start| start.eq_ignore_ascii_case(&meant.name()[..3]))
-                    || is_valid(meant, &lookalike.value)) =>
-        {
-            meant
-        }
+        Lookalike::Bare(meant) if carrier == Carrier::Object && is_ours(meant) => meant,
         Lookalike::Bare(_) | Lookalike::Foreign => return None,
     };
     let key = Quoted(&lookalike.key);
@@ -130,12 +125,8 @@ fn conflicts(carrier: Carrier, annotations: &Annotations, advice: Advice<'_>, fi
         let from = inherited.map(|source| format!(" (from the {source})")).unwrap_or_default();
         let retain = advice.obstacle(Reconcile::Observe).is_none().then(|| "write \"retain\"".to_owned());
         let manage = advice.offer(Reconcile::Manage).map(|value| format!("set {}: {value}", Key::Reconcile));
-        let fixes: String = retain
-            .into_iter()
-            .chain(manage)
-            .zip(["; ", ", or "])
-            .map(|(fix, joint)| joint.to_owned() + &fix)
-            .collect();
+        let fixes = Vec::from_iter(retain.into_iter().chain(manage)).join(", or ");
+        let fixes = if fixes.is_empty() { fixes } else { format!("; {fixes}") };
         let text = format!(
             "\"delete\" conflicts with {}: \"observe\"{from}, which never deletes{fixes}",
             Key::Reconcile

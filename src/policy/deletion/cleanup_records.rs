@@ -25,7 +25,7 @@ pub async fn guard_unseen_record(facts: Facts<'_>, object: &Object) -> Checked {
         "the webhook does not know where this object's controller runs, so it cannot remove the cleanup record by \
          which that would delete {}; ask an administrator to correct `controllers` and `operatorNamespace`, as \
          `coder-lifecycle doctor` says",
-        object.target_name()
+        object.describe_target()
     );
     Err(Code::WouldDelete.because(text).into())
 }

@@ -76,7 +76,7 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
         if let Some(twin) = keeper {
             let text = format!(
                 "this would delete {}, which {} retains under the same name{}",
-                declarer.target_name(),
+                declarer.describe_target(),
                 object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name),
                 how_to_keep(facts, request, false)
             );
@@ -109,7 +109,7 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
         (_, None) => "deleting the object would delete",
     };
     let (why, target, keep) =
-        (why_unheeded(object), subject.target_name(), how_to_keep(facts, request, false));
+        (why_unheeded(object), subject.describe_target(), how_to_keep(facts, request, false));
     let twin = twin_risk(facts, subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
     let let_go = advice::advice(facts, object).await.let_go().map(|fix| format!(". To let it go, {fix}"));
     let text = format!("{why}, and {harm} {target}{keep}{twin}{}", let_go.unwrap_or_default());
@@ -133,7 +133,7 @@ pub async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Che
     if !cleanup_records::has_record_to_remove(facts, request.object).await? {
         return Ok(());
     }
-    let (target, keep) = (request.subject.target_name(), how_to_keep(facts, request, false));
+    let (target, keep) = (request.subject.describe_target(), how_to_keep(facts, request, false));
     let text = format!("the operator's sweeper would delete {target} once the object is gone{keep}");
     Err(Code::WouldDelete.because(text).into())
 }
@@ -158,18 +158,15 @@ pub async fn guard_lock(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
         "Namespace {} locks \"retain\", so the object for {} may not be {action} while it is not retained{}, or \
          have the lock lifted",
         Quoted(&object.namespace),
-        request.subject.target_name(),
+        request.subject.describe_target(),
         how_to_keep(facts, request, false)
     );
     Err(Code::Locked.at(Key::Deletion, text).into())
 }
 
 /// A sentence, with the full stop before it, on how to reach the request's aim and keep the target.
-fn how_to_keep(
-    facts: Facts<'_>,
-    Guarded { effect, old, object, .. }: Guarded<'_>,
-    must_detach: bool,
-) -> String {
+fn how_to_keep(facts: Facts<'_>, request: Guarded<'_>, must_detach: bool) -> String {
+    let Guarded { effect, old, object, .. } = request;
     let is_leaving = old.is_none() || (object.terminating && !matches!(effect, Effect::Replace(_)));
     let steps = match (effect, is_leaving) {
         (Effect::Replace(Replacement::Adoption), _) => Some("choose another name".to_owned()),
@@ -217,7 +214,7 @@ pub fn announce(
     if !effect.destroys() || facts.config.is_controller(&requester.username) {
         return None;
     }
-    let target = subject.target_name_and_id();
+    let target = subject.describe_target_and_id();
     let why = match effect {
         Effect::Replace(Replacement::Identity) => "its identity changes".to_owned(),
         Effect::Replace(Replacement::Field(field)) => format!("{field} changes"),
@@ -254,7 +251,7 @@ pub fn check_replacing_adoption(object: &Object, old: Option<&Object>) -> Verdic
     if consent.is_none() && object.annotations.says_delete() {
         return Verdict::default();
     }
-    let refusal = Code::WouldDelete.at(Key::Adopt, adoption_replaces(object, &object.target_name()));
+    let refusal = Code::WouldDelete.at(Key::Adopt, adoption_replaces(object, &object.describe_target()));
     Verdict::if_consented(consent, None, refusal)
 }
 

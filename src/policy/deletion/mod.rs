@@ -43,7 +43,7 @@ pub async fn effect_of_delete(facts: Facts<'_>, object: &Object, is_admitted: bo
 pub async fn secret_warning(facts: Facts<'_>, object: &Object) -> Option<String> {
     let is_kept = object.retains_credential() && keeping::can_keep(facts, object).await == Ok(true);
     is_kept.then(|| {
-        let target = object.target_name();
+        let target = object.describe_target();
         format!(
             "{target} stays, and so does its Secret; once the object has gone, creating it again resumes both"
         )

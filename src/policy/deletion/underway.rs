@@ -41,7 +41,7 @@ pub fn check_detachable(object: &Object) -> Option<Finding> {
     let text = format!(
         "its controller is in the middle of replacing {}, and would revoke the new one if it were detached now; try again \
          once {field} is empty. If it stays as it is, a user who may adopt can remove its entries",
-        object.target_name()
+        object.describe_target()
     );
     Some(Code::Unavailable.because(text))
 }

@@ -31,7 +31,8 @@ fn lose_credential(doing: &str, target: &str, consent: Option<&str>, carrier: &s
 /// For an object whose `replacedBy` field differs from what it had `before`.
 pub fn require_consent(before: &Object, new: &Object, field: &Pointer) -> Verdict {
     let consent = new.annotations.fresh_consent(Some(&before.annotations));
-    let harm = format!("changing {field} would replace the credential of the retained {}", new.target_name());
+    let harm =
+        format!("changing {field} would replace the credential of the retained {}", new.describe_target());
     Verdict::if_consented(consent, None, refusal(&harm, IN_THIS_WRITE))
 }
 
@@ -68,7 +69,7 @@ pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }:
     if let Some(old) = old.filter(is_renamed).filter(|_| new.retains()) {
         let text = format!(
             "its Secret holds the credential of the retained {}; leave the name as it is, and create another object for the new one",
-            old.target_name()
+            old.describe_target()
         );
         return Err(Code::WouldDelete.because(text).into());
     }
@@ -135,7 +136,7 @@ async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<(String
             && !object.terminating
             && object.secret().as_ref() == Some(&secret.name)
         {
-            return Ok(Some((format!("the retained {}", object.target_name()), Holder::of(&object))));
+            return Ok(Some((format!("the retained {}", object.describe_target()), Holder::of(&object))));
         }
     }
     Ok(None)
@@ -193,7 +194,7 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
     if !object.retains_credential() || object.terminating {
         return Ok(Verdict::default());
     }
-    let target = object.target_name();
+    let target = object.describe_target();
     // If its Namespace's DELETE was not reviewed, the object stays whole until there is consent, so that it can be backed up.
     if facts.cluster.is_terminating(&object.namespace) {
         let namespace = facts.cluster.namespace(&object.namespace, Freshness::Fresh).await?;

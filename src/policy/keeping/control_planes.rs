@@ -37,7 +37,7 @@ pub async fn validate_control_plane(
     if objects.is_empty() {
         return Verdict::default();
     }
-    let names: Vec<String> = objects.iter().map(|object| object.target_name()).collect();
+    let names: Vec<String> = objects.iter().map(|object| object.describe_target()).collect();
     let targets = format!("{} ({})", count(names.len(), "retained target"), first_few(&names));
     let way_round = "delete those objects, create the control plane at the same URL, and create them again";
     let Some(new) = new else {

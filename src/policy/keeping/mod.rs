@@ -22,7 +22,7 @@ pub use consent::{
 };
 pub use control_planes::validate_control_plane;
 pub use needs::{Handover, obstacle, secret_obstacle};
-pub use remains::{Remains, control, set};
+pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{
     check_resume, forged_mark, guard_unreviewed_delete, hold, last_holder, remains_for, step_of_resuming,
 };

@@ -35,7 +35,9 @@ impl Remains {
         let mut part = json!({ "metadata": metadata, "status": json["status"] });
         let single = [&kind.organization, &kind.owner, &kind.control_plane, &kind.url, &kind.secret];
         for field in single.into_iter().flatten().chain(&kind.target_name).chain(&kind.replaced_by) {
-            json.pointer(field.as_str()).into_iter().for_each(|value| set(&mut part, field, value.clone()));
+            json.pointer(field.as_str())
+                .into_iter()
+                .for_each(|value| set_field(&mut part, field, value.clone()));
         }
         part.to_string()
     }
@@ -54,7 +56,7 @@ impl Remains {
         if self.object.recorded_id.is_some() && (held.recorded_id.is_none() || has_another_url) {
             return Step::WriteStatus(self.status(url, &stored["metadata"]["generation"]));
         }
-        secret.and_then(|secret| control(secret, held, stored)).unwrap_or(Step::Lift)
+        secret.and_then(|secret| step_to_own_secret(secret, held, stored)).unwrap_or(Step::Lift)
     }
 
     /// The status without the fields that only a controller may write.
@@ -65,7 +67,7 @@ impl Remains {
                 (None, _) => {
                     drop(jsonptr::Pointer::parse(field.as_str()).map(|pointer| pointer.delete(&mut json)))
                 }
-                (Some(Mirror::Url), Some(url)) => set(&mut json, field, url),
+                (Some(Mirror::Url), Some(url)) => set_field(&mut json, field, url),
                 (Some(_), _) => {}
             }
         }
@@ -81,7 +83,7 @@ impl Remains {
 }
 
 /// The step that makes an object the controlling owner of its Secret, without which today's controllers refuse to use it.
-pub fn control(secret: &Secret, object: &Object, stored: &Value) -> Option<Step> {
+pub fn step_to_own_secret(secret: &Secret, object: &Object, stored: &Value) -> Option<Step> {
     // Another tool, such as one that seals Secrets, may have taken charge of it.
     if secret.controller().is_some_and(|owner| owner.uid == object.uid || owner.kind != object.kind.name) {
         return None;
@@ -100,7 +102,7 @@ pub fn control(secret: &Secret, object: &Object, stored: &Value) -> Option<Step>
     Some(Step::SetOwners(secret.clone().into(), owners))
 }
 
-pub fn set(json: &mut Value, field: &Pointer, value: impl Into<Value>) {
+pub fn set_field(json: &mut Value, field: &Pointer, value: impl Into<Value>) {
     // This fails only where the object has a scalar in place of a map, and the API server then refuses the object.
     let _ = jsonptr::Pointer::parse(field.as_str()).map(|pointer| pointer.assign(json, value.into()));
 }

@@ -94,8 +94,8 @@ pub async fn check_resume(facts: Facts<'_>, write: Write<'_>) -> Verdict {
 }
 
 async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
-    let is_held = new.is_detached() || new.kind.finalizer.is_none();
-    let current = tenancy::ownership(facts, new).await?.filter(|_| is_held).ok_or_else(forged_mark)?;
+    let is_stopped = new.is_detached() || new.kind.finalizer.is_none();
+    let current = tenancy::ownership(facts, new).await?.filter(|_| is_stopped).ok_or_else(forged_mark)?;
     let last = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?.object;
     if current.spec.origin == Origin::Adopted && !new.annotations.retains() {
         adoption::check_requester(facts, write, "end the \"retain\" of an adopted object").await?;
@@ -109,7 +109,7 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
         }
         outcome => (Verification::Checked, outcome?),
     };
-    let target = new.target_name_and_id();
+    let target = new.describe_target_and_id();
     let effect = match (is_gone, last.replaced_field(new)) {
         (true, _) => Effect::Create.into(),
         (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
@@ -153,14 +153,15 @@ async fn find_resumed_target(
     let text = format!(
         "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \
          the old one back; {or_give_up}",
-        new.target_name_and_id()
+        new.describe_target_and_id()
     );
     Err(Code::NotFound.because(text).into())
 }
 
 /// For a deletion without a review, in which nothing can be stored for resuming.
 pub fn guard_unreviewed_delete(object: &Object) -> Option<Finding> {
-    let text = format!("{} could not be resumed afterwards; delete the object first", object.target_name());
+    let text =
+        format!("{} could not be resumed afterwards; delete the object first", object.describe_target());
     object.retains_credential().then(|| Code::WouldDelete.because(text))
 }
 

@@ -68,10 +68,8 @@ pub async fn all_as_raised(facts: Facts<'_>, mut objects: Vec<Arc<Object>>) -> V
 }
 
 /// The same for the old and the new object of an UPDATE that may replace their target.
-pub async fn raised_for_replacement(
-    facts: Facts<'_>,
-    write @ Write { old, new, .. }: Write<'_>,
-) -> Option<[Object; 2]> {
+pub async fn raised_for_replacement(facts: Facts<'_>, write: Write<'_>) -> Option<[Object; 2]> {
+    let Write { old, new, .. } = write;
     let old = old.filter(|old| write.changes_identity() || old.replaced_field(new).is_some())?;
     let source = due_retain(facts, new, Freshness::Fresh).await?;
     Some([old, new].map(|object| raised(object, source)))

@@ -47,7 +47,7 @@ pub async fn check_tenant<'a>(
     object: &Object,
     declared: Declared,
 ) -> Checked<(Lookup<'a>, Verdict)> {
-    let (tenancy, surely) = check_tenant_offline(facts, object, &declared).await?;
+    let (tenancy, surely) = check_declared_tenant(facts, object, &declared).await?;
     let unknown_url = control_plane::check_control_plane(facts, object, &tenancy.deployment).await?;
     if surely
         || tenancy.covers(declared.target_type, &facts.coder.scope(&tenancy.deployment, &declared).await?)
@@ -61,7 +61,7 @@ pub async fn check_tenant<'a>(
 }
 
 /// As much of the check as the configuration decides, and whether that was all of it.
-pub async fn check_tenant_offline<'a>(
+pub async fn check_declared_tenant<'a>(
     facts: Facts<'a>,
     object: &Object,
     declared: &Declared,

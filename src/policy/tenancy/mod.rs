@@ -6,7 +6,7 @@ mod verification;
 
 use std::sync::Arc;
 
-pub use check::{Lookup, check_assigner, check_tenant, check_tenant_offline};
+pub use check::{Lookup, check_assigner, check_declared_tenant, check_tenant};
 pub use control_plane::{
     UNLESS_ALLOWED, check_control_plane, control_plane, guard_access_fields, why_no_token, with_actual_honors,
 };

@@ -4,17 +4,19 @@ use crate::model::Answer;
 use crate::policy::adoption::{self, Writer};
 use crate::policy::{Effect, Facts, Replacement, Write, keeping, tenancy};
 
+/// A write has the first class that fits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     /// A deleted object is created again, and takes its own target back.
     Resume,
     /// It asks for a target that exists: by `adopt`, by an ID that no controller wrote, or by ending a detach.
     Adopt,
-    /// A controller writes its target's ID.
+    /// A controller writes its target's ID, in an UPDATE or a CREATE.
     RecordId,
     /// Any other CREATE.
     Create,
-    /// Any other UPDATE.
+    /// Any other UPDATE, including a write of status and a finalizer's removal. So a check should refuse only what the write
+    /// brings, or a stored object that breaks the rule could never be reconciled or deleted.
     Edit,
 }
 

@@ -16,7 +16,7 @@ pub async fn namespace_delete(facts: Facts<'_>, name: &str, namespace: &Namespac
         let mut verdicts = Vec::new();
         for object in &objects {
             let mut own = deletes::predict_delete(facts, object, Cascade::Namespace).await;
-            // The object's own DELETE is still reviewed afterwards. That is too late only for its Secret.
+            // The object's own DELETE is still reviewed afterwards. But the Namespace may delete a Secret before that review.
             if own.has(Code::Unavailable) && object.kind.secret.is_none() {
                 own.findings.clear();
             }
@@ -73,7 +73,7 @@ fn sum_up(facts: Facts<'_>, verdicts: Vec<(&Object, String, Verdict)>) -> Verdic
     let mut refusals = BTreeMap::<Code, (Finding, Vec<String>)>::new();
     for (object, name, own) in verdicts {
         sum.needs_steps |= own.needs_steps && !object.terminating;
-        deleted.extend((own.effect == Some(Effect::Delete)).then(|| object.target_name()));
+        deleted.extend((own.effect == Some(Effect::Delete)).then(|| object.describe_target()));
         let is_unanswered = own.has(Code::Unavailable);
         for finding in own.findings {
             let code = match finding.code {

@@ -16,16 +16,16 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
     if detaches {
         let attached = &deletion::without_auto_detach(object);
         match deletion::detaching_suffices(facts, attached).await {
-            Ok(false) => guard_target(&mut checks, Delete { object: attached, ..request }).await,
-            answer => {
-                let effect = if attached.is_detached() { Effect::None } else { Effect::Keep };
-                checks.add(Firm, Verdict::from(answer.map(drop)).and(effect)).await;
+            Ok(false) => guard_cleanup(&mut checks, Delete { object: attached, ..request }).await,
+            Ok(true) => {
+                checks.add(Firm, if attached.is_detached() { Effect::None } else { Effect::Keep }).await;
                 checks.warn(deletion::secret_warning(facts, attached).await);
             }
+            Err(cause) => checks.add(Firm, Verdict::from(Err::<(), _>(cause)).and(Effect::Keep)).await,
         }
         checks.add(Firm, deletion::check_detachable(object)).await;
     } else {
-        guard_target(&mut checks, Delete { object, ..request }).await;
+        guard_cleanup(&mut checks, Delete { object, ..request }).await;
     }
     checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
     // The DELETE of a whole Namespace has a guard of its own for the Secrets in it.
@@ -40,7 +40,7 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
 }
 
 /// The guards against what the controller does if the object goes as it stands, with no step of the webhook before it.
-async fn guard_target(checks: &mut Checklist<'_>, Delete { object, cascade, requester }: Delete<'_>) {
+async fn guard_cleanup(checks: &mut Checklist<'_>, Delete { object, cascade, requester }: Delete<'_>) {
     let facts = checks.facts;
     // Without an answer the controller may well ignore `retain`.
     let actual = tenancy::with_actual_honors(facts, object).await;
@@ -74,6 +74,6 @@ pub async fn predict_delete(facts: Facts<'_>, object: &Object, cascade: Cascade)
 /// Like [`predict_delete`], for a deletion that the webhook gets no chance to prepare.
 pub async fn predict_unreviewed_delete(facts: Facts<'_>, object: &Object) -> Verdict {
     let (mut checks, requester) = (Checklist::new(Facts { coder: &NoCoder, ..facts }), &Requester::default());
-    guard_target(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
+    guard_cleanup(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
     checks.verdict
 }

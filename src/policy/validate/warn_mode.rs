@@ -1,4 +1,5 @@
-//! The one place that decides which findings warn mode turns into warnings. Any other finding refuses the request in every mode.
+//! Only this module softens a finding, so that warn mode turns it into a warning. Each check's line in a list gives its
+//! [`Firmness`], and a finding that nobody has softened refuses the request in every mode.
 
 use crate::config::Mode;
 use crate::model::{
@@ -41,66 +42,34 @@ async fn may_harm(facts: Facts<'_>, write @ Write { old, new, .. }: Write<'_>) -
     // A write that only goes on with what the object had before harms nothing more.
     let had = old.filter(|_| !write.starts_to_manage()).map(aims).unwrap_or_default();
     let mut aims = aims(new);
-    aims.retain(|aim| {
-        !had.iter().any(|earlier| (earlier.id(), &earlier.identity) == (aim.id(), &aim.identity))
-    });
+    aims.retain(|aim| !had.contains(aim));
     if aims.is_empty() || new.observes() {
         return Ok(false);
     }
     for aim in &aims {
-        let is_harmful = match aim.id() {
-            // Without a type, nothing could check the ID again when the object is deleted.
-            Some(_) => {
-                let may_destroy = !new.means_to_keep()
-                    || new.kind.replaces_what_it_finds()
-                    || new.kind.target_type.is_none();
-                may_destroy || twins::twin(facts, aim, By::Id, |_| true).await?.is_some()
-            }
-            None if new.kind.replaces_what_it_finds() => may_be_taken(facts, aim).await?,
-            None => twins::twin(facts, aim, By::Name, Object::means_to_keep).await?.is_some(),
-        };
-        if is_harmful {
+        // Once an object has an ID, later writes that break no rule can delete that target.
+        let Aim::Name(identity) = aim else { return Ok(true) };
+        let named = Object { identity: identity.clone(), recorded: Vec::new(), ..new.clone() };
+        let replaces = new.kind.replaces_what_it_finds();
+        if twins::twin(facts, &named, By::Name, |twin| replaces || twin.means_to_keep()).await?.is_some()
+            || is_left_retained(facts, &named).await?
+            || (replaces && may_be_in_coder(facts, &named).await?)
+        {
             return Ok(true);
         }
     }
-    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
-    let retains_an_aim = |ownership: &Ownership| {
-        let theirs = &ownership.spec.target.deployment;
-        ownership.spec.holder.uid != new.uid
-            && deployment.as_ref().is_none_or(|ours| may_be_one_coder(ours, theirs))
-            && aims.iter().any(|aim| is_for(ownership, aim))
-            && is_left_retained(facts, ownership)
-    };
-    Ok(!facts.cluster.ownerships(&retains_an_aim).await?.is_empty())
+    Ok(false)
 }
 
-/// The command line never asks Coder, and lists that check as not run.
-async fn may_be_taken(facts: Facts<'_>, aim: &Object) -> Answer<bool> {
-    let Some(lookup) = Lookup::of(facts, aim).await? else { return Ok(aim.declared().is_some()) };
-    let is_in_coder = match lookup.by_name().await {
-        Err(Unavailable::Offline(_)) => false,
-        answer => answer?.is_some(),
-    };
-    Ok(is_in_coder || twins::twin(facts, aim, By::Name, |_| true).await?.is_some())
+/// One way by which a controller can reach a target.
+#[derive(PartialEq)]
+enum Aim {
+    Id(TargetId),
+    Name(Identity),
 }
 
-/// The leader releases an ownership only some time after its holder has let go.
-fn is_left_retained(facts: Facts<'_>, ownership: &Ownership) -> bool {
-    let Holder { namespace, uid, .. } = &ownership.spec.holder;
-    let objects = facts.cluster.cached_objects(namespace);
-    let is_in_use = objects.iter().any(|holder| holder.uid == *uid && holder.holds_target());
-    ownership.retains_target()
-        || !(ownership.is_released() || is_in_use || facts.cluster.departure(uid) == Some(Left::Leaked))
-}
-
-/// A configured deployment may be a control plane's Coder, whose ownerships were written before it was configured.
-fn may_be_one_coder(a: &str, b: &str) -> bool {
-    a == b || ControlPlane::of_deployment(a).is_some() != ControlPlane::of_deployment(b).is_some()
-}
-
-/// The targets that a controller could reach for an object: the one that it declares, the one that its status names,
-/// and any whose ID is in `adopt` or in status. Each is a copy of the object that has only that name or that ID.
-fn aims(object: &Object) -> Vec<Object> {
+/// Any ID that is in `adopt` or in status, the name that the object declares, and the name in its status.
+fn aims(object: &Object) -> Vec<Aim> {
     let Identity { name, organization, owner, .. } = &object.identity;
     let recorded = |property, declared: &str| object.mirrored(property).next().unwrap_or(declared).into();
     let in_status = Identity {
@@ -109,28 +78,48 @@ fn aims(object: &Object) -> Vec<Object> {
         owner: recorded(Mirror::Owner, owner),
         ..object.identity.clone()
     };
-    let bare = Object {
-        recorded_id: None,
-        resumes: None,
-        annotations: Default::default(),
-        recorded: Vec::new(),
-        ..object.clone()
-    };
-    let names = [object.identity.clone(), in_status].map(|identity| Object { identity, ..bare.clone() });
     let in_lists =
         object.recorded.iter().flatten().flat_map(|json| json.split('"').filter_map(TargetId::parse));
     let ids = in_lists.chain(object.id()).chain(object.annotations.adopt());
-    ids.map(|id| Object { recorded_id: Some(id.to_string().into()), ..bare.clone() }).chain(names).collect()
+    ids.map(Aim::Id).chain([object.identity.clone(), in_status].map(Aim::Name)).collect()
 }
 
-/// An ownership whose organization is spelt in another way may be for the same target, so it counts.
-fn is_for(ownership: &Ownership, aim: &Object) -> bool {
-    let target = &ownership.spec.target;
-    let has_its_name = aim.declared().is_some_and(|declared| {
-        let organizations =
-            declared.organization.zip(target.organization.as_deref().map(Reference::organization));
-        target.target_type.unique_name(&declared.name) == target.target_type.unique_name(&target.name)
-            && organizations.is_none_or(|(ours, theirs)| ours.same_as(&theirs) != Some(false))
-    });
-    aim.kind.target_type == Some(target.target_type) && aim.id().map_or(has_its_name, |id| id == target.id)
+/// Whether the Coder that its controller calls may have the object's name.
+async fn may_be_in_coder(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    let Some(lookup) = Lookup::of(facts, object).await? else { return Ok(object.declared().is_some()) };
+    let is_wrong_coder =
+        tenancy::check_control_plane(facts, object, &lookup.tenancy.deployment).await.is_err();
+    match lookup.by_name().await {
+        // The command line never asks Coder, and lists that check as not run.
+        Err(Unavailable::Offline(_)) => Ok(is_wrong_coder),
+        answer => Ok(is_wrong_coder || answer?.is_some()),
+    }
+}
+
+/// Whether another object has left a target of this name retained.
+async fn is_left_retained(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    let Some(declared) = object.declared() else { return Ok(false) };
+    let deployment = tenancy::deployment(facts, object, Freshness::Fresh).await?;
+    // A configured deployment may be a control plane's Coder, and an organization may be spelt in another way.
+    let is_control_plane = |deployment: &str| ControlPlane::of_deployment(deployment).is_some();
+    let may_be_its = |ownership: &Ownership| {
+        let (target, of) = (&ownership.spec.target, declared.target_type);
+        let organization = target.organization.as_deref().map(Reference::organization);
+        (target.target_type, of.unique_name(&target.name)) == (of, of.unique_name(&declared.name))
+            && organization
+                .zip(declared.organization.as_ref())
+                .is_none_or(|(theirs, ours)| ours.same_as(&theirs) != Some(false))
+            && deployment.as_ref().is_none_or(|ours| {
+                *ours == target.deployment || is_control_plane(ours) != is_control_plane(&target.deployment)
+            })
+    };
+    Ok(facts.cluster.ownerships(&may_be_its).await?.iter().any(|ownership| {
+        let Holder { namespace, uid, .. } = &ownership.spec.holder;
+        // The leader releases an ownership only some time after its holder has let go.
+        let objects = facts.cluster.cached_objects(namespace);
+        let is_in_use = objects.iter().any(|holder| holder.uid == *uid && holder.holds_target());
+        let has_just_left =
+            !(ownership.is_released() || is_in_use || facts.cluster.departure(uid) == Some(Left::Leaked));
+        *uid != object.uid && (ownership.retains_target() || has_just_left)
+    }))
 }

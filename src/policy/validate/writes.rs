@@ -31,7 +31,11 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
         if write.status_only { None } else { tenancy::with_actual_honors(facts, write.new).await.ok() };
     // A template test deletes its workspace as soon as it finishes, so this is the only chance to warn of that.
     let ignored_retain = (matches!(actual, Some(Cow::Owned(_))) && write.changes(Key::Deletion)).then(|| {
-        format!("{} will be deleted despite \"retain\", {}", write.new.target_name(), tenancy::UNLESS_ALLOWED)
+        format!(
+            "{} will be deleted despite \"retain\", {}",
+            write.new.describe_target(),
+            tenancy::UNLESS_ALLOWED
+        )
     });
     let write = Write { new: actual.as_deref().unwrap_or(write.new), ..write };
 
@@ -50,7 +54,7 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     verdict.and(Verdict::warning(ignored_retain))
 }
 
-/// The checks that every class has. They all run, and need nothing of Coder.
+/// The checks that every class has. A refusal does not stop them, so that one denial names every mistake.
 async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classified: &Classified) {
     let facts = checks.facts;
     if !write.status_only {
@@ -81,7 +85,8 @@ async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classifie
     checks.add(Firm, classified.effect_is_known.clone()).await;
 }
 
-/// The checks of one class. They may ask Coder, and end at the first refusal.
+/// The checks of one class. They may ask Coder, and end at the first refusal. They have a list of their own, because a copy of
+/// a stored object is excused from them, so that the API server can answer it with AlreadyExists.
 async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified) -> Verdict {
     let (mut checks, effect) = (Checklist::new(facts), &classified.effect);
     let (if_harmless, writer) = (SoftIfHarmless(write), classified.writer);
@@ -98,17 +103,18 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified
             checks.then(if_harmless, adoption::check_adoption(facts, write)).await;
             checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
-            guard_target(&mut checks, write, effect).await;
+            // What an adoption would destroy matters only once it has passed its own checks.
+            guard_replacement(&mut checks, write, effect).await;
         }
         Class::RecordId => {
-            guard_target(&mut checks, write, effect).await;
+            guard_replacement(&mut checks, write, effect).await;
             checks.then(if_harmless, adoption::check_undoing(facts, write, writer)).await;
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
             checks.then(if_harmless, adoption::check_recorded_id(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
         }
         Class::Edit => {
-            guard_target(&mut checks, write, effect).await;
+            guard_replacement(&mut checks, write, effect).await;
             checks.then(if_harmless, adoption::check_undoing(facts, write, writer)).await;
             checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
@@ -123,7 +129,7 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified
 }
 
 /// The guards against losing the target that the object has, or the one that it adopts.
-async fn guard_target(checks: &mut Checklist<'_>, write: Write<'_>, effect: &Effect) {
+async fn guard_replacement(checks: &mut Checklist<'_>, write: Write<'_>, effect: &Effect) {
     let (facts, request) = (checks.facts, Guarded::write(effect, write));
     checks.then(Firm, deletion::guard_plain_name(facts, request)).await;
     checks.then(Firm, deletion::guard_destruction(facts, request)).await;

@@ -82,7 +82,23 @@ fn a_namespace_that_is_deleted_after_breaking_glass_loses_nothing_and_is_restore
     admin.kubectl(&format!("delete clusterrolebinding {NAME}")).ok();
     admin.kubectl(&format!("delete mutatingwebhookconfiguration,validatingwebhookconfiguration {NAME}")).ok();
     eventually("writes pass", || site.team.dry_run(&provisioner("any").with(DELETION, "typo")).is_ok());
+
+    // Nothing stamps this key or keeps its Secret. A blank reason is no consent.
+    let mut late = Site::new(world, Generation::February, &[(DELETION, "retain"), (ALLOW_LOSS, " ")]);
+    let manifest = provisioner(&unique("late"));
+    late.run(&manifest);
+    let unstamped = Kept::of(world, &late.team, manifest);
+    let mut lax = Site::new(world, Generation::February, &[]);
+    lax.provision(&provisioner(&unique("lax")));
+    [&late, &lax].iter().for_each(|site| _ = admin.delete("Namespace", &site.team.namespace).ok());
     admin.delete("Namespace", &name).ok();
+    eventually("a Namespace that retains nothing goes", || {
+        lax.operator.settle();
+        admin.get("Namespace", &lax.team.namespace).is_null()
+    });
+    late.operator.settle();
+    unstamped.assert_works();
+    admin.annotate("Namespace", &late.team.namespace, ALLOW_LOSS, "it was a trial").ok();
     eventually("its contents have been tried", || {
         condition(&namespace(), "NamespaceDeletionContentFailure") == "True"
     });
@@ -110,5 +126,5 @@ fn a_namespace_that_is_deleted_after_breaking_glass_loses_nothing_and_is_restore
     let mut site = Site::at(site.team, &world.coder, Generation::February);
     restore(world, &backup).ok();
     all.iter().for_each(|kept| kept.assert_resumed(&mut site));
-    world.cli("audit").ok();
+    world.cli(&format!("audit -n {name}")).ok();
 }

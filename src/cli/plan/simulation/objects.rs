@@ -44,9 +44,9 @@ impl<'a> Simulation<'a> {
         let (base, head, mut moved) = (self.base, self.head, BTreeSet::new());
         let leaving = base.objects.iter().filter(|(id, _)| head.copies(id) == 0);
         let mut leaving: HashMap<_, _> =
-            leaving.map(|(id, it)| ((&id.kind, it.target_name()), (id, it))).collect();
+            leaving.map(|(id, it)| ((&id.kind, it.describe_target()), (id, it))).collect();
         for (id, new) in head.objects.iter().filter(|(id, _)| base.copies(id) == 0) {
-            let Some((old_id, old)) = leaving.remove(&(&id.kind, new.target_name())) else { continue };
+            let Some((old_id, old)) = leaving.remove(&(&id.kind, new.describe_target())) else { continue };
             let Some(old) = self.cluster.objects.get(&old.key()).map(Arc::clone) else { continue };
             if !keeps_credential(&old, new)
                 || !self.write(None, new.clone()).await.0.findings.iter().any(|it| it.code == Code::Exists)

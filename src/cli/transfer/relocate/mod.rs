@@ -122,13 +122,13 @@ impl Move<'_> {
         if let Some(field) = kind.target_name.iter().find(|it| it.is_under("spec"))
             && Dump::new(kind, json.clone(), "")?.object.identity.name != source.object.identity.name
         {
-            keeping::set(&mut json, field, &*source.object.identity.name);
+            keeping::set_field(&mut json, field, &*source.object.identity.name);
         }
         if let Some(secret) = source.secret_name().filter(|_| self.to.name != self.from.name) {
             let field = kind.secret_name_field.as_ref().with_context(|| {
                 format!("its Secret's name may follow its own; have kinds.{}.secretNameField set in the configuration", kind.resource)
             })?;
-            keeping::set(&mut json, field, secret);
+            keeping::set_field(&mut json, field, secret);
         }
         let owners = if self.to.namespace == self.from.namespace {
             json["metadata"]["ownerReferences"].clone()
