@@ -52,7 +52,15 @@ struct Metadata<'a> {
 
 impl<'a> RawObject<'a> {
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(json)
+        serde_json::from_str::<Self>(json).map(|object| object.within(json))
+    }
+
+    /// Completes an object that was deserialized as a part of `input`.
+    pub fn within(mut self, input: &'a str) -> Self {
+        let maps = self.metadata.annotations.iter_mut().chain(&mut self.metadata.labels);
+        maps.chain([&mut self.spec, &mut self.status, &mut self.data])
+            .for_each(|members| members.input = input);
+        self
     }
     /// Whether an UPDATE from `old` leaves everything that a writer can set as it is.
     pub fn repeats(&self, old: &Self) -> bool {
@@ -74,27 +82,27 @@ impl<'a> RawObject<'a> {
 
     pub fn annotations(&self) -> Annotations {
         let mut annotations = Annotations::default();
-        for (key, value) in self.metadata.annotations.iter().flat_map(|members| &members.0) {
-            annotations.read_annotation(&key.0, || text(value));
+        for (key, value) in self.metadata.annotations.iter().flat_map(Members::iter) {
+            annotations.read_annotation(key, || text(value()));
         }
-        for (key, value) in self.metadata.labels.iter().flat_map(|members| &members.0) {
-            annotations.read_label(&key.0, || text(value));
+        for (key, value) in self.metadata.labels.iter().flat_map(Members::iter) {
+            annotations.read_label(key, || text(value()));
         }
         annotations
     }
 
     pub fn as_namespace(&self) -> Namespace {
-        let labels = self.metadata.labels.iter().flat_map(|members| &members.0);
+        let labels = self.metadata.labels.iter().flat_map(Members::iter);
         Namespace {
             uid: self.metadata.uid.clone().unwrap_or_default(),
             annotations: Arc::new(self.annotations()),
-            labels: Arc::new(labels.map(|(key, value)| (key.0.to_string(), text(value))).collect()),
+            labels: Arc::new(labels.map(|(key, value)| (key.to_owned(), text(value()))).collect()),
             terminating: self.is_terminating(),
         }
     }
 
     pub fn as_secret(&self) -> Secret {
-        let values = self.data.0.iter().map(|(key, value)| (key.0.to_string(), text(value)));
+        let values = self.data.iter().map(|(key, value)| (key.to_owned(), text(value())));
         let values = values.filter(|(_, value)| !value.is_empty());
         let read = |members: &Option<Members<'_>>, key| members.as_ref()?.get(key).map(text);
         let has_opted_in = read(&self.metadata.labels, Secret::OPT_IN).as_deref() == Some("true");
@@ -105,7 +113,7 @@ impl<'a> RawObject<'a> {
             namespace: self.metadata.namespace.clone().unwrap_or_default(),
             name: self.name().to_owned(),
             uid: self.metadata.uid.clone().unwrap_or_default(),
-            version: self.metadata.resource_version.map(text).unwrap_or_default(),
+            version: self.metadata.resource_version.map(RawValue::get).map(text).unwrap_or_default(),
             annotations: self.annotations(),
             owners: self.metadata.owner_references.clone().unwrap_or_default(),
             values: values.map(|(key, value)| (key, fingerprint(value))).collect(),
@@ -114,8 +122,8 @@ impl<'a> RawObject<'a> {
 
     pub fn as_control_plane(&self) -> ControlPlane {
         let value = |part: &Members<'_>| -> Value {
-            part.texts()
-                .filter_map(|(key, json)| Some((key, serde_json::from_str::<Value>(json).ok()?)))
+            part.iter()
+                .filter_map(|(key, json)| Some((key, serde_json::from_str::<Value>(json()).ok()?)))
                 .collect()
         };
         let json = json!({ "spec": value(&self.spec), "status": value(&self.status) });
@@ -131,7 +139,11 @@ impl<'a> RawObject<'a> {
             _ => Finalizer::Other,
         };
         let annotation = |key| metadata.annotations.as_ref()?.get(key);
-        let times = [annotation(DETACHED_AT), annotation(RECORD_REMOVED), metadata.deletion_timestamp];
+        let times = [
+            annotation(DETACHED_AT),
+            annotation(RECORD_REMOVED),
+            metadata.deletion_timestamp.map(RawValue::get),
+        ];
         let namespace =
             metadata.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(default_namespace);
         Object {
@@ -171,7 +183,7 @@ impl<'a> RawObject<'a> {
             let value = rest.iter().try_fold(members.get(first)?, |value, segment| child(value, segment))?;
             // Controllers treat an empty map or list like an absent one.
             Some(text(value))
-                .filter(|text| !text.is_empty() && !matches!(value.get(), "{}" | "[]"))
+                .filter(|text| !text.is_empty() && !matches!(value, "{}" | "[]"))
                 .map(String::into_boxed_str)
         };
         let optional = |pointer: &Option<Pointer>| pointer.as_ref().and_then(read);
@@ -207,7 +219,7 @@ impl<'a> RawObject<'a> {
         }
         let lacks_id = object.kind.id.is_some() && object.recorded_id.is_none();
         let created = self.metadata.creation_timestamp.filter(|_| object.is_held_by_webhook() || lacks_id)?;
-        text(created).parse().ok().map(Hold::Since)
+        text(created.get()).parse().ok().map(Hold::Since)
     }
 
     /// Works out what the applied manifest says, from the field managers and the last-applied annotation. Our
@@ -219,16 +231,15 @@ impl<'a> RawObject<'a> {
         let last_applied = last_applied
             .and_then(|json| Some(RawObject::parse(&json).ok()?.annotations()))
             .unwrap_or_default();
-        let managers = self.metadata.managed_fields.and_then(elements).unwrap_or_default();
-        let owns = |manager: &RawValue, key: &str| {
+        let managers = self.metadata.managed_fields.map(RawValue::get).and_then(elements).unwrap_or_default();
+        let owns = |manager: &str, key: &str| {
             ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{key}")]
                 .into_iter()
                 .try_fold(manager, child)
                 .is_some()
         };
-        let says = |manager: &RawValue, field, value| {
-            child(manager, field).is_some_and(|found| text(found) == value)
-        };
+        let says =
+            |manager: &str, field, value| child(manager, field).is_some_and(|found| text(found) == value);
         let sets =
             |key: Key| last_applied.has(key) || managers.iter().any(|manager| owns(manager, key.as_str()));
         // A write that changes a value becomes its only manager, so the managers of a changed key are this write's.

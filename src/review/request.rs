@@ -177,13 +177,15 @@ impl Review {
     }
 
     fn read(config: &Config, hook: Hook, json: &str) -> Result<Self, Malformed> {
-        let Envelope { api_version, kind, request } = serde_json::from_str(json).map_err(unreadable)?;
+        let Envelope { api_version, kind, mut request } = serde_json::from_str(json).map_err(unreadable)?;
         if api_version != "admission.k8s.io/v1" || kind != "AdmissionReview" {
             return Err(Malformed(format!("it is a {} of {}", Quoted(&kind), Quoted(&api_version))));
         }
         if request.uid.is_empty() || request.uid.len() > 256 {
             return Err(Malformed("request.uid must have 1 to 256 bytes".into()));
         }
+        request.object = request.object.map(|object| object.within(json));
+        request.old_object = request.old_object.map(|object| object.within(json));
         let is_strict = request.field_manager() == Some(STRICT_MANAGER);
         let (kind_label, subject) = request.subject(config, hook)?;
         // `deletecollection` sends no name in the request.
