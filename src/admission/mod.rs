@@ -165,16 +165,10 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         Subject::Secret(old, None) => keeping::guard_secret_delete(facts, old).await.into(),
         Subject::ControlPlane(old, new) => {
             let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
-            match tenancy::guard_access_fields(
-                facts,
-                (namespace, &review.name),
-                (old, new),
-                &review.requester,
-            )
-            .await
-            {
-                Ok(()) => keeping::validate_control_plane(facts, (namespace, &review.name), old, new).await,
-                refused => Verdict::from(refused),
+            let name = (namespace, &*review.name);
+            match tenancy::guard_access_fields(facts, name, (old, new), &review.requester).await {
+                Ok(()) => keeping::validate_control_plane(facts, name, old, new).await.into(),
+                refused => refused.into(),
             }
         }
         Subject::NamespaceDelete(namespace) => {

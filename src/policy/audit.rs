@@ -48,10 +48,8 @@ pub fn stuck_ownership(config: &Config, name: &str, ownership: Option<&Ownership
         }
         Some(_) => return None,
     };
-    Some(
-        Code::Unverified
-            .because(format!("{why}, so its target stays owned; {}", advice::free_ownership(name))),
-    )
+    let free = advice::free_ownership(name);
+    Some(Code::Unverified.because(format!("{why}, so its target stays owned; {free}")))
 }
 
 pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {
@@ -135,9 +133,8 @@ pub async fn audit_target(facts: Facts<'_>, object: &Object, lookup: OwnershipLo
         .is_some_and(|ownership| !ownership.is_released() && !ownership.spec.holder.has_name_of(object));
     let release = advice::release(&object.kind);
     if is_anothers || (object.managed_id().is_some() && twins::has_twin(facts, object, By::Id).await) {
-        return Some(
-            Code::AlreadyOwned.because(format!("another object has the same ID; {release} one of them")),
-        );
+        let text = format!("another object has the same ID; {release} one of them");
+        return Some(Code::AlreadyOwned.because(text));
     }
     if twins::has_twin(facts, object, By::Name).await {
         let fix = format!("{release} the one that should not have it, and leave the other as it is");
@@ -170,17 +167,13 @@ pub async fn safer_values(
     object: &Object,
     findings: &[Finding],
 ) -> Vec<(Key, &'static str)> {
-    let is_found = |key| {
-        findings.iter().any(|finding| finding.code == Code::LessSafe && finding.place == Place::Value(key))
-    };
+    let less_safe = findings.iter().filter(|finding| finding.code == Code::LessSafe);
+    let is_found = |key| less_safe.clone().any(|finding| finding.place == Place::Value(key));
     let advice = advice::advice(facts, object).await;
     let observes = is_found(Key::Reconcile) && advice.obstacle(Reconcile::Observe).is_none();
     let retains = (observes || is_found(Key::Deletion)) && advice.obstacle(Deletion::Retain).is_none();
-    let values = [
-        (retains, Key::Deletion, Deletion::Retain.as_str()),
-        (observes, Key::Reconcile, Reconcile::Observe.as_str()),
-    ];
-    values.into_iter().filter(|(is_wanted, ..)| *is_wanted).map(|(_, key, value)| (key, value)).collect()
+    let retain = retains.then(|| (Key::Deletion, Deletion::Retain.as_str()));
+    retain.into_iter().chain(observes.then(|| (Key::Reconcile, Reconcile::Observe.as_str()))).collect()
 }
 
 /// An object that has stayed in a state which should pass within moments.

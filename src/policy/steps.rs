@@ -1,6 +1,6 @@
-//! The steps by which an object is deleted and its target stays, and by which it comes back. The review of a DELETE, every replica's background work,
-//! `move` and the model test all ask [`next_step`], take that step, and ask again. Nothing is remembered between steps, so
-//! anybody can carry on where another stopped. CONTRIBUTING.md draws the state machine.
+//! The steps by which an object is deleted and its target stays, and by which it resumes. The review of a DELETE, every
+//! replica's background work and `move` all ask [`next_step`], take that step, and ask again. Nothing is remembered between
+//! steps, so anybody can carry on where another stopped. CONTRIBUTING.md draws the state machine.
 //!
 //! If a step changes the object during the review of its DELETE, the API server drops our answer and asks again.
 //!
@@ -121,16 +121,13 @@ pub async fn next_step(
     if may_be_due && let Some(source) = precedence::due_retain(facts, object, Freshness::Fresh).await {
         return Ok(Step::Raise(source));
     }
-    let mut around = Surroundings {
-        has_record: deletion::has_record_to_remove(facts, object).await?,
-        ..Default::default()
-    };
+    let has_record = deletion::has_record_to_remove(facts, object).await?;
+    let mut around = Surroundings { has_record, ..Default::default() };
     let is_leaving = occasion == Occasion::Delete;
     let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
     // In a terminating Namespace, the DELETE has had consent to losing the Secret.
-    let can_come_back = object.control() != Control::Held && !facts.cluster.is_terminating(&object.namespace);
-    let is_keeping =
-        if is_leaving { object.retains() && can_come_back } else { is_at_rest && object.manages() };
+    let can_resume = object.control() != Control::Held && !facts.cluster.is_terminating(&object.namespace);
+    let is_keeping = if is_leaving { object.retains() && can_resume } else { is_at_rest && object.manages() };
     if is_at_rest && object.resumes.is_some() && !object.terminating {
         around.due = Some(keeping::step_of_resuming(facts, object, stored).await?);
     } else if is_at_rest && object.is_waiting() && !object.terminating {

@@ -165,8 +165,9 @@ impl Planner<'_> {
         };
         let (old, new) = (stored.as_ref().map(ControlPlane::from_json), ControlPlane::from_json(&sent));
         let facts = Facts::without_coder(self.config, &live);
-        let effect =
-            keeping::validate_control_plane(facts, (namespace, name), old.as_ref(), Some(&new)).await.effect;
+        let verdict =
+            keeping::validate_control_plane(facts, (namespace, name), old.as_ref(), Some(&new)).await;
+        let effect = verdict.ok().and_then(|verdict| verdict.effect);
         let change = Change::named(id.to_string()).with_effect(&effect.unwrap_or(Effect::None));
         Ok(Some(answer.added_to(change)).filter(Change::has_messages))
     }

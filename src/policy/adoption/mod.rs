@@ -178,9 +178,8 @@ fn requested_id(write: Write<'_>) -> Result<TargetId, Finding> {
 pub fn check_identity(declared: &Declared, target: &Target) -> Result<(), Finding> {
     let (target_type, id) = (declared.target_type, target.id);
     if let Some(system) = target.system {
-        return Err(
-            Code::Identity.at(Key::Adopt, format!("{target_type} {id} is {system}, which cannot be adopted"))
-        );
+        let text = format!("{target_type} {id} is {system}, which cannot be adopted");
+        return Err(Code::Identity.at(Key::Adopt, text));
     }
     let differs = |what: &str, ours: &Option<Reference>, actual: &Option<Principal>| match (ours, actual) {
         (Some(ours), Some(actual)) if !ours.names(actual) => {

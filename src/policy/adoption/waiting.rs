@@ -39,9 +39,8 @@ pub async fn step_of_waiting(facts: Facts<'_>, held: &Object) -> Answer<Step> {
         && let Some(deployment) = tenancy::deployment(facts, &new, Freshness::Fresh).await?
         && facts.coder.scope(&deployment, declared).await?.organization.is_none()
     {
-        return Ok(Step::Blocked(format!(
-            "Coder has no organization {name}; create it, or correct the object"
-        )));
+        let why = format!("Coder has no organization {name}; create it, or correct the object");
+        return Ok(Step::Blocked(why));
     }
     Ok(verdict.findings.into_iter().next().map_or(Step::Lift, |finding| Step::Blocked(finding.text)))
 }

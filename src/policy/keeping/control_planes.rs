@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::consent::{IN_THIS_WRITE, refusal};
-use crate::model::{Answer, ControlPlane, Finding, Mirror, Object, count, first_few};
-use crate::policy::{Effect, Facts, Replacement, Verdict, precedence};
+use crate::model::{Answer, ControlPlane, Mirror, Object, count, first_few};
+use crate::policy::{Checked, Effect, Facts, Replacement, Verdict, precedence};
 
 /// A CREATE has no `old`, and a DELETE no `new`.
 pub async fn validate_control_plane(
@@ -13,10 +13,11 @@ pub async fn validate_control_plane(
     (namespace, name): (&str, &str),
     old: Option<&ControlPlane>,
     new: Option<&ControlPlane>,
-) -> Verdict {
+) -> Checked<Verdict> {
     let mut objects = match retained_under(facts, namespace, name).await {
-        Ok(objects) => objects,
-        Err(cause) => return Verdict::from(new.map_or(Ok(()), |_| Err(cause))),
+        // A DELETE only ever gets a warning.
+        Err(_) if new.is_none() => Vec::new(),
+        answer => answer?,
     };
     let host = format!("://{name}.{namespace}.svc.cluster.local:");
     let is_status_write = old.zip(new).is_some_and(|(old, new)| old.url != new.url);
@@ -35,7 +36,7 @@ pub async fn validate_control_plane(
         }
     });
     if objects.is_empty() {
-        return Verdict::default();
+        return Ok(Verdict::default());
     }
     let names: Vec<String> = objects.iter().map(|object| object.describe_target()).collect();
     let targets = format!("{} ({})", count(names.len(), "retained target"), first_few(&names));
@@ -43,16 +44,13 @@ pub async fn validate_control_plane(
     let Some(new) = new else {
         let text =
             format!("a new control plane of this name may replace {targets}; to keep them, {way_round}");
-        return Verdict::warning([text]).and(Effect::Keep);
+        return Ok(Verdict::warning([text]).and(Effect::Keep));
     };
     // The controller's write of the URL follows the write that consented, and cannot bring consent of its own.
     let mut consent =
         new.annotations.fresh_consent(old.filter(|_| !is_status_write).map(|old| &old.annotations));
-    if old.is_none() && consent.is_some() {
-        match has_seen_consent(facts, &objects, consent).await {
-            Ok(has_seen) => consent.take_if(|_| has_seen),
-            Err(cause) => return Finding::from(cause).into(),
-        };
+    if old.is_none() && consent.is_some() && has_seen_consent(facts, &objects, consent).await? {
+        consent = None;
     }
     let mut finding = refusal(
         &format!("with another URL or UID here, the controller would replace the credential of {targets}"),
@@ -60,10 +58,10 @@ pub async fn validate_control_plane(
     );
     finding.text.extend(old.is_none().then(|| format!(". To keep them instead, {way_round}")));
     if is_status_write && consent.is_some() {
-        return Verdict::default();
+        return Ok(Verdict::default());
     }
     let verdict = Verdict::if_consented(consent, Some(format!("this replaces {targets}")), finding);
-    verdict.and(Effect::Replace(Replacement::ControlPlane))
+    Ok(verdict.and(Effect::Replace(Replacement::ControlPlane)))
 }
 
 /// Whether an earlier control plane of theirs had this consent too.

@@ -7,7 +7,7 @@ use super::needs::{self, Handover, secret_obstacle};
 use super::remains::Remains;
 use super::{consent, secrets};
 use crate::model::{
-    Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, Unavailable,
+    Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, TargetId, Unavailable,
     Verification,
 };
 use crate::policy::adoption::{self, check_identity};
@@ -27,9 +27,7 @@ pub async fn hold(facts: Facts<'_>, old: Option<&Object>, new: &Object) -> Mutat
     let (id, adopted) = match old {
         Some(old) => (old.resumes.filter(|_| !old.terminating), None),
         None => match resumable(facts, new).await {
-            Ok(Some((ownership, remains))) => {
-                (Some(ownership.spec.target.id), remains.object.annotations.adopt())
-            }
+            Ok(Some((id, remains))) => (Some(id), remains.object.annotations.adopt()),
             Ok(None) => return adoption::hold_until_checked(facts, new).await,
             // Without an answer it is not held, and the validator refuses it.
             Err(_) => (None, None),
@@ -42,8 +40,8 @@ pub async fn hold(facts: Facts<'_>, old: Option<&Object>, new: &Object) -> Mutat
     Mutation { annotations, resumes: id.filter(|_| id != new.resumes), ..Mutation::default() }
 }
 
-/// The ownership whose target this CREATE resumes, and its last holder.
-async fn resumable(facts: Facts<'_>, new: &Object) -> Answer<Option<(Ownership, Remains)>> {
+/// The target that this CREATE resumes, and its last holder.
+async fn resumable(facts: Facts<'_>, new: &Object) -> Answer<Option<(TargetId, Remains)>> {
     if new.annotations.has_detach() {
         return Ok(None);
     }
@@ -51,7 +49,7 @@ async fn resumable(facts: Facts<'_>, new: &Object) -> Answer<Option<(Ownership, 
         if let Some(ownership) = facts.cluster.ownership(&cached.name()).await?
             && let Ok(remains) = remains_for(facts, new, &ownership).await?
         {
-            return Ok(Some((ownership, remains)));
+            return Ok(Some((ownership.spec.target.id, remains)));
         }
     }
     Ok(None)

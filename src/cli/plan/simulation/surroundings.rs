@@ -61,7 +61,8 @@ impl Simulation<'_> {
                     Some(&old),
                     new.as_ref(),
                 )
-                .await;
+                .await
+                .into();
                 self.add_if_noteworthy(id, verdict, mode);
             }
         }
