@@ -1,5 +1,5 @@
 //! Brings one object back from a backup. It removes the old cleanup record, creates the object held, puts its Secret in
-//! place, and then takes the steps of [`resumption`](crate::policy::resumption).
+//! place, and then takes the steps of [`Remains`](crate::policy::keeping::Remains).
 
 use std::fmt::{self, Display};
 

@@ -20,8 +20,8 @@ use crate::model::{Answer, AutoDetach, Cascade, Control, Finalizer, Key, Object}
 use crate::policy::twins::{self, By};
 use crate::policy::{Effect, Facts, keeping, plain_names, precedence, steps, tenancy};
 
-/// Whether detaching keeps the target. It does not if the controller could delete another target by a name that is not plain, or if a twin would be
-/// free to delete this one once the object has gone.
+/// Whether detaching keeps the target. It does not if the controller could delete another target by a name that is not
+/// plain, or if a twin would be free to delete this one once the object has gone.
 pub async fn detaching_suffices(facts: Facts<'_>, object: &Object) -> Answer<bool> {
     Ok(object.is_detached()
         || (plain_names::offenders(object).next().is_none()

@@ -62,9 +62,8 @@ async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classifie
         checks.add(Firm, annotations::check_marks(write)).await;
         checks.add(Soft, annotations::check_detach(write)).await;
         checks.add(Firm, annotations::check_stays_detached(write)).await;
-        checks
-            .add(Firm, write.old.filter(|_| write.new.is_detached()).and_then(deletion::check_detachable))
-            .await;
+        let stopped = write.old.filter(|_| write.new.is_detached());
+        checks.add(Firm, stopped.and_then(deletion::check_detachable)).await;
         if write.changes(Key::Deletion) || write.starts_to_manage() {
             checks.add(Soft, annotations::check_retainable(write.new)).await;
             checks.add(Firm, annotations::check_secret_in_reach(facts.config, write.new)).await;
@@ -73,7 +72,6 @@ async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classifie
         if write.takes_a_name() || write.changes(Key::Adopt) {
             checks.add(Soft, versions::check_scope(facts, write.new).await).await;
         }
-
         checks.add(Soft, precedence::check_precedence(facts, write).await).await;
         checks.warn(annotations::warn_of_nothing_to_observe(write));
     }
