@@ -76,10 +76,13 @@ pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }:
     if !facts.config.may_read_secrets_in(&new.namespace) {
         return Ok(());
     }
-    let secret = facts.cluster.secret(&new.namespace, &name).await?.filter(|secret| !secret.is_owned_by(new));
-    let Some(secret) = secret else { return Ok(()) };
-    let ownership = keeper(facts, &secret).await?.filter(|keeper| new.id() != Some(keeper.spec.target.id));
-    let Some(ownership) = ownership else { return Ok(()) };
+    let Some(secret) = facts.cluster.secret(&new.namespace, &name).await? else { return Ok(()) };
+    // Owning the Secret is not enough: a move that stops half-way leaves it to a copy that does not have the target.
+    let is_anothers = |keeper: &Ownership| {
+        new.id() != Some(keeper.spec.target.id)
+            && !(secret.is_owned_by(new) && keeper.spec.holder.uid == new.uid)
+    };
+    let Some(ownership) = keeper(facts, &secret).await?.filter(is_anothers) else { return Ok(()) };
     let field = new.kind.secret_name_field.as_ref().map_or("the object".into(), Pointer::to_string);
     let fix = match ownership.status.missing_since {
         Some(_) => "that target has gone from Coder, so delete the Secret first".to_owned(),

@@ -20,7 +20,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use stage::{CODER_URL, Stage};
 
-use super::operator::{Environment, Operator, cleanup_record_name, is_terminating};
+use super::operator::{Environment, Generation, Operator, cleanup_record_name, is_terminating};
 use super::properties::seeded;
 use super::*;
 
@@ -398,18 +398,33 @@ proptest! {
     }
 }
 
-#[test]
-fn a_namespace_needs_consent_while_a_resumed_proxy_has_no_status_yet() {
-    let actions = [
-        Action::Create { name: "a", policy: Some((DELETION, "retain")), adopts: false },
-        Action::ComeBack("Background", vec![Edit::Adopt("a")]),
-        Action::DeleteNamespace(false),
-    ];
-    let step = |action| Step { object: "a", user: ADOPTER, action, is_lost: false, pace: Pace::Settles };
-    let (steps, generation) = (actions.map(step).into(), super::operator::Generation::Today);
-    let history =
-        History { kind: "CoderWorkspaceProxy", generation, mode: "enforce", allows_retain: false, steps };
+/// Plays one history that only a long run of the model would come across. Each step asserts that nothing was lost.
+fn play(kind: &'static str, generation: Generation, actions: Vec<(&'static str, Action)>) {
+    let step = |(object, action)| Step { object, user: ADOPTER, action, is_lost: false, pace: Pace::Settles };
+    let steps = actions.into_iter().map(step).collect();
+    let history = History { kind, generation, mode: "enforce", allows_retain: false, steps };
     let mut model = Model::new(&history);
     history.steps.iter().for_each(|step| model.play(step));
-    assert!(!model.stage.is_namespace_terminating());
+    assert!(!model.credentials.is_empty(), "no credential was at stake");
+}
+
+const CREATE_RETAINED: Action =
+    Action::Create { name: "a", policy: Some((DELETION, "retain")), adopts: false };
+
+#[test]
+fn a_namespace_needs_consent_while_a_resumed_proxy_has_no_status_yet() {
+    let resume = Action::ComeBack("Background", vec![Edit::Adopt("a")]);
+    let actions = vec![("a", CREATE_RETAINED), ("a", resume), ("a", Action::DeleteNamespace(false))];
+    play("CoderWorkspaceProxy", Generation::Today, actions);
+}
+
+#[test]
+fn the_copy_of_an_unfinished_move_does_not_overwrite_the_secret_with_another_key() {
+    let unfinished = Action::Move(histories::Move { from: "a", skipped: None, forgery: None });
+    let redirect = Action::Edit(vec![Edit::Replace, Edit::Organization("")]);
+    play(
+        "CoderProvisioner",
+        Generation::February,
+        vec![("a", CREATE_RETAINED), ("b", unfinished), ("b", redirect)],
+    );
 }
