@@ -97,16 +97,14 @@ pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }:
 async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Ownership>> {
     for OwnerRef { name, .. } in secret.keepers() {
         let Some(ownership) = facts.cluster.ownership(name).await? else { continue };
+        let names_it = ownership.status.kept_secret.as_ref().is_none_or(|kept| kept.uid == secret.uid);
+        if !secret.is_kept_by(&ownership) || ownership.is_leak() || !names_it {
+            continue;
+        }
+        // The reference goes a moment after its holder says `delete`.
         let holder = &ownership.spec.holder;
         let stored = read(facts, (&holder.group, &holder.kind), &holder.namespace, &holder.name).await?;
-        // The reference goes a moment after its holder says `delete` or has another Secret.
-        let has_let_go = |object: Arc<Object>| object.uid == holder.uid && !object.means_to_keep();
-        let names_it = ownership.status.kept_secret.as_ref().is_none_or(|kept| kept.uid == secret.uid);
-        if secret.is_kept_by(&ownership)
-            && !ownership.is_leak()
-            && names_it
-            && !stored.is_some_and(has_let_go)
-        {
+        if !stored.is_some_and(|object| object.uid == holder.uid && !object.means_to_keep()) {
             return Ok(Some(ownership));
         }
     }
@@ -225,10 +223,11 @@ pub async fn guard_kept_secrets(
     let retained = objects.iter().filter(|object| object.retains_credential());
     let mut names = Vec::from_iter(retained.filter_map(|object| object.secret()));
     let keeps_one_here = |ownership: &Ownership| {
-        let has_let_go =
-            objects.iter().any(|holder| holder.uid == ownership.spec.holder.uid && !holder.means_to_keep());
+        let has_let_go = || {
+            objects.iter().any(|holder| holder.uid == ownership.spec.holder.uid && !holder.means_to_keep())
+        };
         ownership.status.kept_secret.as_ref().is_some_and(|kept| kept.namespace == namespace)
-            && (ownership.retains_target() || !(ownership.is_released() || has_let_go))
+            && (ownership.retains_target() || !(ownership.is_released() || has_let_go()))
     };
     for ownership in facts.cluster.ownerships(&keeps_one_here).await.unwrap_or_default() {
         let Some(kept) = &ownership.status.kept_secret else { continue };

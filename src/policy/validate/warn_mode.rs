@@ -87,12 +87,13 @@ fn aims(object: &Object) -> Vec<Aim> {
 /// Whether the Coder that its controller calls may have the object's name.
 async fn may_be_in_coder(facts: Facts<'_>, object: &Object) -> Answer<bool> {
     let Some(lookup) = Lookup::of(facts, object).await? else { return Ok(object.declared().is_some()) };
-    let is_wrong_coder =
-        tenancy::check_control_plane(facts, object, &lookup.tenancy.deployment).await.is_err();
+    if tenancy::check_control_plane(facts, object, &lookup.tenancy.deployment).await.is_err() {
+        return Ok(true);
+    }
     match lookup.by_name().await {
         // The command line never asks Coder, and lists that check as not run.
-        Err(Unavailable::Offline(_)) => Ok(is_wrong_coder),
-        answer => Ok(is_wrong_coder || answer?.is_some()),
+        Err(Unavailable::Offline(_)) => Ok(false),
+        answer => Ok(answer?.is_some()),
     }
 }
 
