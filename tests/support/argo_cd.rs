@@ -50,6 +50,8 @@ impl ArgoCd {
             let mut command = Command::new(tool("argocd"));
             command.env("ARGOCD_BINARY_NAME", name).env("KUBECONFIG", &kubeconfig);
             command.env("ARGOCD_FAKE_IN_CLUSTER", "true").env("ARGOCD_GPG_ENABLED", "false");
+            // By default, every repository server on a machine binds one socket in /tmp.
+            command.env("ARGOCD_ASK_PASS_SOCK", folder.join("ask-pass.sock"));
             let tools = tool("helm").parent().unwrap().display().to_string();
             command.env("PATH", format!("{tools}:{}", std::env::var("PATH").unwrap()));
             for variable in [
