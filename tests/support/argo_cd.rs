@@ -13,6 +13,7 @@ use super::run::Run;
 use super::{eventually, project, tool};
 
 const CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
+const REFRESH: &str = "argocd.argoproj.io/refresh";
 
 pub struct ArgoCd {
     /// The administrator, in Argo CD's namespace.
@@ -107,7 +108,12 @@ impl ArgoCd {
     /// Waits for the end of the sync. Its `err` is the message that the user sees.
     pub fn await_sync(&self, application: &str) -> Run {
         eventually("the sync has ended", || {
-            self.admin.get("Application", application)["operation"].is_null()
+            let stored = self.admin.get("Application", application);
+            // Argo CD can miss an operation that is requested while it writes the status, until its next refresh.
+            if stored["status"]["operationState"].is_null() {
+                self.admin.annotate("Application", application, REFRESH, "normal").ok();
+            }
+            stored["operation"].is_null()
         });
         let state = self.status(application)["operationState"].take();
         Run {
@@ -125,11 +131,10 @@ impl ArgoCd {
     /// Has Argo CD compare afresh, until it finds no drift and this health.
     #[track_caller]
     pub fn await_health(&self, application: &str, health: &str) -> Value {
-        let refresh = "argocd.argoproj.io/refresh";
         eventually(&format!("{application} is Synced and {health}"), || {
-            self.admin.annotate("Application", application, refresh, "normal").ok();
+            self.admin.annotate("Application", application, REFRESH, "normal").ok();
             eventually("it is refreshed", || {
-                self.admin.get("Application", application).annotation(refresh) == "-"
+                self.admin.get("Application", application).annotation(REFRESH) == "-"
             });
             let status = self.status(application);
             (status.text("sync/status"), status.text("health/status")) == ("Synced", health)
