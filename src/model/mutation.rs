@@ -23,7 +23,7 @@ impl Applied {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Mutation {
     pub annotations: Vec<(Key, String)>,
     /// The positions in `metadata.finalizers` from which the controller's finalizer is removed.

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use json_patch::jsonptr::PointerBuf;
+use json_patch::jsonptr::Pointer;
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -104,7 +104,8 @@ pub fn patch(
     Mutation { annotations, finalizers, removed, resumes, wait, .. }: Mutation,
     has_annotations: bool,
 ) -> Option<Patch> {
-    let path = |tokens: &[&str]| PointerBuf::from_tokens(["metadata"].iter().chain(tokens).copied());
+    const ANNOTATIONS: &Pointer = Pointer::from_static("/metadata/annotations");
+    const FINALIZERS: &Pointer = Pointer::from_static("/metadata/finalizers");
     let add = |path, value| PatchOperation::Add(AddOperation { path, value });
     let annotations = annotations.into_iter().map(|(key, value)| (key.as_str(), value));
     let marks =
@@ -112,13 +113,14 @@ pub fn patch(
     let mut annotations = annotations.chain(marks.into_iter().flatten()).peekable();
     let mut operations = Vec::new();
     if has_annotations {
-        operations.extend(annotations.map(|(key, value)| add(path(&["annotations", key]), value.into())));
+        operations
+            .extend(annotations.map(|(key, value)| add(ANNOTATIONS.with_trailing_token(key), value.into())));
     } else if annotations.peek().is_some() {
-        operations.push(add(path(&["annotations"]), annotations.collect()));
+        operations.push(add(ANNOTATIONS.to_buf(), annotations.collect()));
     }
     // From the back, so that one removal does not move the next.
-    let removals = finalizers.iter().rev().map(|position| path(&["finalizers", &position.to_string()]));
-    let removals = removals.chain(removed.into_iter().map(|key| path(&["annotations", key])));
+    let removals = finalizers.iter().rev().map(|position| FINALIZERS.with_trailing_token(*position));
+    let removals = removals.chain(removed.into_iter().map(|key| ANNOTATIONS.with_trailing_token(key)));
     operations.extend(removals.map(|path| PatchOperation::Remove(RemoveOperation { path })));
     (!operations.is_empty()).then_some(Patch(operations))
 }

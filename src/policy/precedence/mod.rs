@@ -21,7 +21,11 @@ pub async fn mutate(facts: Facts<'_>, old: Option<&Object>, new: &Object, applie
     if let Some(source) = applied.raises {
         return raising::raise(new, source, applied);
     }
-    let mut hold = keeping::hold(facts, old, new).await;
+    // The future is boxed because it is much larger than the rest, and each caller would copy it.
+    let mut hold = Box::pin(keeping::hold(facts, old, new)).await;
+    if hold == Mutation::default() {
+        return stamp_policies(facts, old, new, applied).await;
+    }
     let mut held = new.clone();
     hold.apply(&mut held);
     let mut mutation = stamp_policies(facts, old, &held, applied).await;
