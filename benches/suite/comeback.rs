@@ -1,4 +1,4 @@
-//! A thousand retained keys are pruned and brought back, on two replicas.
+//! A thousand retained keys are created, pruned and brought back, on two replicas. Then some wait for their control plane.
 
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use crate::support::objects::{LOCKED, Manifest, RESUMING, provisioner, recorded_
 use crate::support::operator::{Environment, Generation};
 use crate::support::stand_ins::{OPERATOR_SECRET, add_control_plane, crd};
 use crate::support::world::World;
-use crate::support::{at_once, within};
+use crate::support::{at_once, eventually, within};
 use crate::table;
 
 const KEYS: usize = 1000;
+const HELD_KEYS: usize = 300;
 const CLIENTS: usize = 8;
 const KIND: &str = "CoderProvisioner";
 
@@ -25,8 +26,8 @@ pub fn run() {
     world.wait_until_enforced();
     let team = world.namespace("team-a", LOCKED);
     add_control_plane(&team, &world.coder);
-    let each = |work: &(dyn Fn(&str) + Sync)| {
-        at_once(CLIENTS, |client| (client..KEYS).step_by(CLIENTS).for_each(|n| work(&format!("key-{n}"))));
+    let each = |keys: usize, work: &(dyn Fn(&str) + Sync)| {
+        at_once(CLIENTS, |client| (client..keys).step_by(CLIENTS).for_each(|n| work(&format!("key-{n}"))));
     };
     let list = |kind| {
         let mut all = team.by_admin().list(kind, &team.namespace);
@@ -40,20 +41,12 @@ pub fn run() {
         let ids = list(KIND).into_iter().map(|it| json!(recorded_id(&it)));
         ids.chain(list("Secret").iter().map(|it| it["data"].clone())).collect::<Vec<_>>()
     };
-    let mut operator = Manager::new(Generation::February, &[&team]);
-    each(&|name| _ = team.create(&provisioner(name)).ok());
-    let limit = world.coder.state().rate_limit.take();
-    operator.settle();
-    await_all("Secret", &|it| it.to_string().contains("CoderOwnership"));
-    let before = credentials();
-    world.coder.state().rate_limit = limit;
-
     table("Step | Time | API calls for each | Coder calls for each | Peak memory");
     let calls = || {
         let to_coder = world.coder.state().calls.iter().filter(|it| it.token == WEBHOOK_TOKEN).count();
-        (api_calls(world), to_coder as f64)
+        (world.api_calls(), to_coder as f64)
     };
-    let measure = |step: &str, work: &dyn Fn()| {
+    let measure = |step: &str, work: &mut dyn FnMut()| {
         let (earlier, began) = (calls(), Instant::now());
         work();
         let (seconds, now) = (began.elapsed().as_secs_f64(), calls());
@@ -61,23 +54,53 @@ pub fn run() {
         let [api, coder] = [now.0 - earlier.0, now.1 - earlier.1].map(|it| it / KEYS as f64);
         println!("| {step} | {seconds:.0} s | {api:.1} | {coder:.2} | {peak:.0} MiB |");
     };
-    measure("Prune", &|| each(&|name| _ = team.delete(KIND, name).ok()));
-    measure("Bring back", &|| {
-        each(&|name| _ = team.create(&provisioner(name)).ok());
-        await_all(KIND, &|it| it.annotation(RESUMING) == "-");
+    let mut operator = Manager::new(Generation::February, &[&team]);
+    let (create, delete) = (
+        |name: &str| _ = team.create(&provisioner(name)).ok(),
+        |name: &str| _ = team.delete(KIND, name).ok(),
+    );
+    // The controller double does not wait for its turn under Coder's rate limit.
+    let limit = world.coder.state().rate_limit.take();
+    measure("Create", &mut || {
+        each(KEYS, &create);
+        operator.settle();
+        await_all("Secret", &is_kept);
     });
+    world.coder.state().rate_limit = limit;
+    let before = credentials();
+    let await_resuming = || await_all(KIND, &|key| key.annotation(RESUMING) == "-");
+    measure("Prune", &mut || each(KEYS, &delete));
+    measure("Revert", &mut || {
+        each(KEYS, &create);
+        await_resuming();
+    });
+
+    each(HELD_KEYS, &delete);
+    team.by_admin().kubectl("delete CoderControlPlane --all").ok();
+    each(HELD_KEYS, &create);
+    measure_waiting(world);
+    add_control_plane(&team, &world.coder);
+    await_resuming();
     operator.settle();
     assert!(before.len() == 2 * KEYS && credentials() == before, "a credential has changed");
 }
 
-/// The requests that the API server has had from service accounts. Only the webhook's calls as one while this measures.
-fn api_calls(world: &World) -> f64 {
-    let page = world.admin.call(reqwest::Method::GET, "/metrics", None).out;
-    let is_ours = |line: &&str| {
-        line.starts_with("apiserver_flowcontrol_dispatched_requests_total")
-            && ["service-accounts", crate::support::world::NAME]
-                .iter()
-                .any(|it| line.contains(&format!("flow_schema=\"{it}\"")))
-    };
-    page.lines().filter(is_ours).filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+fn is_kept(secret: &Value) -> bool {
+    secret["metadata"]["ownerReferences"].to_string().contains("CoderOwnership")
+}
+
+/// It begins as soon as the last key is held.
+fn measure_waiting(world: &World) {
+    let (before, began) = (world.api_calls(), Instant::now());
+    std::thread::sleep(Duration::from_secs(60));
+    let rate = (world.api_calls() - before) / began.elapsed().as_secs_f64();
+
+    let other = world.namespace("team-b", LOCKED);
+    add_control_plane(&other, &world.coder);
+    other.create(&provisioner("new")).ok();
+    let began = Instant::now();
+    Manager::new(Generation::February, &[&other]).settle();
+    eventually("its Secret is kept", || is_kept(&other.by_admin().get("Secret", "new-provisioner-key")));
+    table("Held keys | API calls a second | Time to make and keep another namespace's Secret");
+    println!("| {HELD_KEYS} | {rate:.1} | {:.1} s |", began.elapsed().as_secs_f64());
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::support::objects::{CONTROLLER, template};
-use crate::support::world::{NAME, World};
+use crate::support::world::World;
 use crate::support::{at_once, unique};
 use crate::table;
 
@@ -34,18 +34,12 @@ pub fn burst() {
 pub fn idle() {
     const MINUTES: u32 = 2;
     let world = &World::start(json!({}), 1);
-    let requests = || -> f64 {
-        let metrics = world.admin.call(reqwest::Method::GET, "/metrics", None).out;
-        let ours = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{NAME}\"");
-        let line = metrics.lines().find(|it| it.starts_with(&ours)).unwrap();
-        line.rsplit(' ').next().unwrap().parse().unwrap()
-    };
     table("Idle replicas | Requests to the API server in a minute");
     for replicas in 1..=2 {
         std::thread::sleep(Duration::from_secs(10));
-        let before = requests();
+        let before = world.api_calls();
         std::thread::sleep(Duration::from_secs(60) * MINUTES);
-        println!("| {replicas} | {:.0} |", (requests() - before) / f64::from(MINUTES));
+        println!("| {replicas} | {:.0} |", (world.api_calls() - before) / f64::from(MINUTES));
         world.add_replicas(1);
     }
 }

@@ -23,7 +23,7 @@ coderprovisioners.coder.com:
     /status/organizationName: organization
     /status/organizationID: organization
     /status/controlPlaneURL: url
-    /status/controlPlaneRefName: any
+    /status/controlPlaneRefName: controlPlane
     /status/tagsHash: tags
   prunable: [/status/pendingKeys]
   replacedBy: [/spec/tags, /spec/key/secretName, /spec/key/secretKey]

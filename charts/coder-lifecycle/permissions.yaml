@@ -24,7 +24,12 @@
   name: "{resource}"
   verbs: [get, list, watch]
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [get, list, watch]}
-- {scope: Cluster, group: coder.com, resources: [codercontrolplanes], verbs: [get, list]}
+- {scope: Cluster, group: coder.com, resources: [codercontrolplanes], verbs: [get, list, watch]}
+- scope: Cluster
+  group: apiextensions.k8s.io
+  resources: [customresourcedefinitions]
+  name: codercontrolplanes.coder.com
+  verbs: [get, list, watch]
 # These show which Namespace's deletion would delete every template and workspace.
 - {scope: Cluster, group: aggregation.coder.com, resources: [codertemplates], verbs: [list]}
 - {scope: Cluster, group: aggregation.coder.com, resources: [codertemplates], name: coder-lifecycle.probe, verbs: [get]}
@@ -32,14 +37,15 @@
 - {scope: Operator, group: "", resources: [configmaps], verbs: [get, delete]}
 # Undoing a detach is an adopt request. The same policy limits what these patches may change.
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}"], verbs: [patch, adopt]}
-# It holds these patches to a Secret's owners, and to the status of an object that is being resumed.
-- {scope: Secrets, group: "", resources: [secrets], verbs: [get, patch]}
+# It holds these patches to a Secret's owners, and to the status of an object that is being resumed. It lists and watches
+# only the Secrets' metadata.
+- {scope: Secrets, group: "", resources: [secrets], verbs: [get, list, watch, patch]}
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}/status"], verbs: [patch]}
 # The operator's token is in such a Secret too. Before the webhook sends it to a control plane, it reads that one's Service.
 - {scope: Secrets, group: "", resources: [services], verbs: [get]}
+# One Lease elects the leader, and the others are claims on names.
+- {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [get, list, create, update, delete]}
 # RBAC cannot limit `create` to one name, so it has a rule of its own.
-- {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [create]}
-- {scope: Namespace, group: coordination.k8s.io, resources: [leases], name: "{release}", verbs: [get, update]}
 - {scope: Namespace, when: selfManagedCA, group: "", resources: [secrets], verbs: [create]}
 - scope: Namespace
   when: selfManagedCA

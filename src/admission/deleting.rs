@@ -2,27 +2,35 @@
 
 use futures::future::join_all;
 
-use crate::cluster::Live;
-use crate::model::{Finding, Object, Requester, Unavailable};
+use crate::cluster::{Live, MAX_STEPS, WriteOutcome};
+use crate::model::{Answer, Finding, Unavailable};
 use crate::policy::steps::{Occasion, gets_grace};
-use crate::policy::{ClusterFacts, Facts, tenancy};
+use crate::policy::{ClusterFacts, Delete, Facts, Freshness, keeping};
 
-/// Stores who is deleting an object whose target stays, for `audit`. No failure of this holds the DELETE up.
-pub async fn note_deleter(facts: Facts<'_>, live: &Live<'_>, object: &Object, by: &Requester) {
-    let is_first_review = object.auto_detach.is_none() && !object.terminating;
-    if object.means_to_keep()
-        && is_first_review
-        && let Ok(Some(ownership)) = tenancy::own_ownership(facts, object).await
-    {
-        let _ = live.put_ownership(&ownership.deleted_by(&by.username, facts.now)).await;
-    }
-}
-
-/// Returns the reason to refuse the DELETE if the object could not be prepared. If a step has changed the object, the API
+/// Fails, which refuses the DELETE, if the object could not be prepared. If a step has changed the object, the API
 /// server drops our answer, whatever it is, and reviews the DELETE again.
-pub async fn prepare(facts: Facts<'_>, live: &Live<'_>, object: &Object) -> Option<Finding> {
-    let cause = live.take_all_steps(facts, object, Occasion::Delete).await.err()?;
-    Some(Finding::from(cause))
+pub async fn prepare(
+    facts: Facts<'_>,
+    live: &Live<'_>,
+    request: Delete<'_>,
+    needs_steps: bool,
+) -> Answer<()> {
+    let (object, mut prepared) = (request.object, None);
+    if needs_steps || keeping::was_retained(facts, object).await {
+        live.take_all_steps(facts, object, Occasion::Delete).await?;
+        prepared = live.object(&object.kind, &object.namespace, &object.name, Freshness::Fresh).await?;
+    }
+    let object = prepared.as_deref().filter(|prepared| prepared.uid == object.uid).unwrap_or(object);
+    // No failure of this holds the DELETE up, since a target counts as retained unless its ownership says otherwise.
+    for _ in 0..MAX_STEPS {
+        let Ok(Some(ownership)) = keeping::record_of_departure(facts, object, request.requester).await else {
+            break;
+        };
+        if live.put_ownership(&ownership).await != Ok(WriteOutcome::Conflict) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// A Namespace's objects are detached only after its DELETE, which cannot be taken back. So that DELETE is refused if a

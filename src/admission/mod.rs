@@ -1,5 +1,6 @@
-//! Turns a review into a reply: sets the deadline, takes the ownership that a verdict asks for, and applies `mode`.
+//! Turns a review into a reply: sets the deadline, stores the claims that a verdict asks for, and applies `mode`.
 
+mod claiming;
 mod deleting;
 mod diagnosis;
 pub mod probe;
@@ -16,17 +17,14 @@ pub use diagnosis::Diagnosis;
 pub use status_guard::{report_status_guard, unguarded_namespace};
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, InMemoryCluster, Live, WriteOutcome};
+use crate::cluster::{Cluster, InMemoryCluster, Live};
 use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
-use crate::model::{Code, Unavailable};
+use crate::model::{Code, Finding};
 use crate::policy::{
     ClusterFacts, Delete, Effect, Facts, Verdict, Write, keeping, precedence, tenancy, validate,
 };
 use crate::review::{self, Hook, Reply, Review, Subject};
-
-/// How often a write may lose the race for an ownership before it is told to try again.
-const MAX_ATTEMPTS: usize = 5;
 
 pub enum Backend {
     Cluster(Arc<Cluster>),
@@ -62,7 +60,7 @@ impl Admission {
         let (cluster, live): (&dyn ClusterFacts, _) = match &self.backend {
             Backend::Standalone(memory) => (&**memory, None),
             Backend::Cluster(cluster) => {
-                live = cluster.live_for(arrived, arrived + budget);
+                live = cluster.live_for(arrived, arrived + budget).remembering();
                 (&live, Some(&live))
             }
         };
@@ -134,27 +132,23 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         Subject::Write { old, new, status_only } => {
             let (requester, dry_run) = (&review.requester, review.dry_run);
             let write = Write { old: old.as_ref(), new, requester, dry_run, status_only: *status_only };
-            let verdict = validate_and_claim(facts, live.filter(|_| !dry_run), &review.version, write).await;
+            let verdict = match live.filter(|_| !dry_run) {
+                Some(live) => claiming::validate_and_claim(facts, live, &review.version, write).await,
+                None => validate::write_in(facts, &review.version, write).await,
+            };
             if verdict.unguarded_status {
                 report_status_guard(&new.kind, &new.namespace, false);
             }
             verdict
         }
         Subject::Delete(object, cascade) => {
-            let verdict = validate::delete_in(
-                facts,
-                &review.version,
-                Delete { object, cascade: *cascade, requester: &review.requester },
-            )
-            .await;
+            let request = Delete { object, cascade: *cascade, requester: &review.requester };
+            let verdict = validate::delete_in(facts, &review.version, request).await;
             let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(facts.mode)) else {
                 return verdict;
             };
-            deleting::note_deleter(facts, live, object, &review.requester).await;
-            match verdict.needs_steps {
-                true => verdict.and(deleting::prepare(facts, live, object).await),
-                false => verdict,
-            }
+            let prepared = deleting::prepare(facts, live, request, verdict.needs_steps).await;
+            verdict.and(prepared.err().map(Finding::from))
         }
         Subject::NamespaceWrite { old, new } => {
             validate::namespace_write(facts, &review.name, old.as_ref(), new, &review.requester).await
@@ -180,35 +174,6 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         }
         Subject::CrdDelete(kind) => validate::crd_delete(facts, kind).await,
         Subject::Stamp { .. } | Subject::Other => Verdict::default(),
-    }
-}
-
-/// The ownership is written only if it is still the version that the rules read. A write that loses that race is
-/// validated again, against the winner's ownership.
-async fn validate_and_claim(
-    facts: Facts<'_>,
-    live: Option<&Live<'_>>,
-    version: &str,
-    write: Write<'_>,
-) -> Verdict {
-    let mut attempts = 0;
-    loop {
-        let mut verdict = validate::write_in(facts, version, write).await;
-        let claim = verdict.claim.take().filter(|_| !verdict.denies(facts.mode));
-        let (Some(claim), Some(live)) = (claim, live) else { return verdict };
-        attempts += 1;
-        let cause = match live.put_ownership(&claim.ownership).await {
-            Ok(WriteOutcome::Written) => return verdict,
-            Ok(WriteOutcome::Conflict) if attempts < MAX_ATTEMPTS => continue,
-            Ok(WriteOutcome::Conflict) => {
-                Unavailable::Failed("other writes keep changing the target's ownership".into())
-            }
-            Err(cause) => cause,
-        };
-        if claim.required {
-            verdict.findings.push(cause.into());
-        }
-        return verdict;
     }
 }
 

@@ -16,7 +16,6 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, ResourceExt};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::Background;
@@ -70,7 +69,6 @@ pub struct Election<'a> {
     progress: &'a Progress,
     leases: Api<Lease>,
     identity: String,
-    leading: watch::Sender<bool>,
     last_write: Option<Instant>,
     /// The latest heartbeat, and when this replica first saw it.
     observed: (Option<String>, Instant),
@@ -78,12 +76,12 @@ pub struct Election<'a> {
 }
 
 impl<'a> Election<'a> {
-    pub fn new(background: &'a Background, progress: &'a Progress, leading: watch::Sender<bool>) -> Self {
+    pub fn new(background: &'a Background, progress: &'a Progress) -> Self {
         let leases = Api::namespaced(background.cluster.client.clone(), &background.installation.namespace);
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{host}_{}_{}", std::process::id(), uuid::Uuid::new_v4().simple());
         let observed = (None, Instant::now());
-        Self { background, progress, leases, identity, leading, last_write: None, observed, last_probe: None }
+        Self { background, progress, leases, identity, last_write: None, observed, last_probe: None }
     }
 
     pub async fn run(&mut self) {
@@ -92,9 +90,10 @@ impl<'a> Election<'a> {
                 tracing::warn!(%cause, "could not read or write the Lease");
             }
             let leading = self.last_write.is_some_and(|at| at.elapsed() < TERM);
-            self.leading.send_if_modified(|was| std::mem::replace(was, leading) != leading);
+            self.background.leading.send_if_modified(|was| std::mem::replace(was, leading) != leading);
             let until_renewal = self.last_write.and_then(|at| RENEWAL.checked_sub(at.elapsed()));
-            tokio::time::sleep(until_renewal.map_or(POLL, |left| left.min(POLL))).await;
+            let poll = if self.last_probe == Some(Ok(())) { RENEWAL / 2 } else { POLL };
+            tokio::time::sleep(until_renewal.map_or(POLL, |left| left.min(poll))).await;
         }
     }
 

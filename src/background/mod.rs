@@ -1,13 +1,12 @@
-//! Work outside the admission path, done by one elected replica: renewing the Lease, reconciling and verifying
-//! ownerships, and publishing LifecycleStatus objects. Every update is conditional on the `resourceVersion` that was
-//! read, so it does no harm if two replicas briefly both lead. `steps` and `self_checks` run on every replica.
+//! Work outside the admission path, most of which one elected replica does: renewing the Lease, reconciling objects, verifying
+//! targets, and publishing LifecycleStatus objects. Every update is conditional on the `resourceVersion` that was read, so
+//! it does no harm if two replicas briefly both lead.
 
 mod lease;
 mod queue;
-mod reconciler;
+pub mod reconciler;
 mod self_checks;
 mod statuses;
-pub mod steps;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -17,14 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{join3, pending};
+use futures::future::{join4, pending};
 use lease::Progress;
 pub use lease::{LEASE_DURATION, is_fresh};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::cluster::{Cluster, Installation};
+use crate::cluster::{Cluster, Installation, NameClaims};
 use crate::coder::Coder;
 use crate::config::Config;
 use crate::metrics::METRICS;
@@ -34,15 +33,17 @@ pub struct Background {
     pub cluster: Arc<Cluster>,
     pub coder: Arc<Coder>,
     pub installation: Installation,
+    /// Whether this replica is the leader.
+    pub leading: watch::Sender<bool>,
 }
 
 impl Background {
     /// Takes part in the leader election and does the background work while this replica leads. When `stop` is
     /// cancelled, it resigns so that another replica can take over at once.
-    pub async fn run(self, stop: CancellationToken) {
-        let (background, progress) = (Arc::new(self), Arc::new(Progress::default()));
-        let (leading, mut is_leading) = watch::channel(false);
-        let mut election = lease::Election::new(&background, &progress, leading);
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let (background, progress, mut is_leading) =
+            (&self, Arc::new(Progress::default()), self.leading.subscribe());
+        let mut election = lease::Election::new(background, &progress);
         let terms = async {
             loop {
                 let _ = is_leading.wait_for(|leading| *leading).await;
@@ -50,7 +51,7 @@ impl Background {
                 METRICS.leader.set(1);
                 // The work has a task of its own, so that however much of it there is, the Lease is written on time.
                 let work =
-                    AbortOnDropHandle::new(tokio::spawn(Arc::clone(&background).lead(Arc::clone(&progress))));
+                    AbortOnDropHandle::new(tokio::spawn(Arc::clone(background).lead(Arc::clone(&progress))));
                 tokio::select! {
                     _ = work => return,
                     _ = is_leading.wait_for(|leading| !leading) => {}
@@ -64,7 +65,7 @@ impl Background {
             () = election.run() => {}
             () = terms => {}
             () = background.cluster.follow_aggregated_api() => {}
-            () = self_checks::run(&background).then(|()| pending()) => {}
+            () = self_checks::run(background).then(|()| pending()) => {}
         }
         election.resign().await;
     }
@@ -72,10 +73,19 @@ impl Background {
     async fn lead(self: Arc<Self>, progress: Arc<Progress>) {
         let Self { config, cluster, coder, .. } = &*self;
         let connect = || coder.session(config.adoption_tolerance.min(Duration::from_secs(10)));
-        join3(
-            reconciler::run(config, cluster),
+        let tidy = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(60)).await;
+                if let Err(cause) = NameClaims::of(&cluster.live(), config).remove_expired().await {
+                    tracing::warn!(%cause, "could not remove the expired claims on names");
+                }
+            }
+        };
+        join4(
+            cluster.watch_secrets(config),
             verifier::run(config, cluster, &progress, connect),
             statuses::run(&self),
+            tidy,
         )
         .await;
     }

@@ -1,7 +1,7 @@
 //! A work queue on kube's scheduler, and the runner that works one off. A key that is queued twice is due once, at the
 //! earlier of its times.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::pin::Pin;
 use std::time::Duration;
@@ -12,6 +12,11 @@ use kube::runtime::scheduler::{ScheduleRequest, Scheduler, scheduler};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::time::Instant;
+
+use crate::model::ObjectKey;
+
+const AT_ONCE: usize = 32;
+const AT_ONCE_IN_A_NAMESPACE: usize = 8;
 
 pub struct Queue<K>(UnboundedSender<ScheduleRequest<K>>);
 
@@ -36,25 +41,30 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
         (Self(sender), Box::pin(scheduler(requests)))
     }
 
-    pub fn add(&self, key: K) {
-        self.add_after(key, Duration::ZERO);
-    }
-
     pub fn add_after(&self, key: K, delay: Duration) {
         let _ = self.0.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + delay });
     }
+}
 
-    /// Works on up to `concurrency` keys at once, so that a slow one delays no other, but never twice at once on the
-    /// same key. `work` returns how soon its key is due again, if it is.
-    pub async fn run<F>(&self, mut due: Due<K>, concurrency: usize, work: impl Fn(K) -> F)
-    where
-        F: Future<Output = Option<Duration>>,
-    {
-        let (mut busy, mut running) = (HashSet::new(), FuturesUnordered::new());
+impl Queue<ObjectKey> {
+    /// Works on several objects at once, but never twice at once on the same one, and never on so many of one namespace that
+    /// it delays another. `work` returns how soon its object is due again, if it is.
+    pub async fn run<F: Future<Output = Option<Duration>>>(
+        &self,
+        mut due: Due<ObjectKey>,
+        work: impl Fn(ObjectKey) -> F,
+    ) {
+        let (mut busy, mut running) = (BTreeSet::new(), FuturesUnordered::new());
         loop {
-            let mut idle = due.as_mut().hold_unless(|key| !busy.contains(key));
+            let has_room = |key: &ObjectKey| {
+                busy.range(ObjectKey::range_of(&key.namespace)).count() < AT_ONCE_IN_A_NAMESPACE
+            };
+            let full =
+                Vec::from_iter(busy.iter().filter(|key| !has_room(key)).map(|key| key.namespace.clone()));
+            let mut idle =
+                due.as_mut().hold_unless(|key| !full.contains(&key.namespace) && !busy.contains(key));
             tokio::select! {
-                Some(key) = idle.next(), if running.len() < concurrency => {
+                Some(key) = idle.next(), if running.len() < AT_ONCE => {
                     busy.insert(key.clone());
                     let work = work(key.clone());
                     running.push(async move { (key, work.await) });
@@ -64,7 +74,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
                     again.into_iter().for_each(|delay| self.add_after(key.clone(), delay));
                 }
             }
-            // Most keys need no I/O, and admission requests share this thread.
+            // Many objects need no I/O, and admission requests share this thread.
             tokio::task::coop::consume_budget().await;
         }
     }

@@ -1,148 +1,159 @@
-//! Keeps each ownership consistent with its holder, the Kubernetes object that owns the target. The reconciler binds a
-//! claim once its write is seen, undoes a claim whose write never lands, releases an ownership whose holder has let go,
-//! and creates the missing ownership for an ID that a controller has recorded.
+//! The one loop that keeps each object's record, the guard on its Secret and its hold as they should be. It remembers nothing
+//! about what changed: any change to an object, its ownerships, its Secret, its Namespace or its control plane only
+//! wakes it, and it works out the rest from what is stored.
+//!
+//! The leader does this work. A deletion that is under way cannot wait for an election, so every replica carries those on.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join3;
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
+use super::Background;
 use super::queue::Queue;
-use crate::cluster::{Change, Cluster, OwnershipKey, WriteOutcome};
-use crate::config::Config;
-use crate::model::{Answer, Object, Ownership, TargetKey};
-use crate::policy::tenancy::Tenancy;
-use crate::policy::{ClusterFacts, Freshness};
+use crate::cluster::Occurrence;
+use crate::model::{Holder, Object, ObjectKey, Unavailable};
+use crate::policy::Facts;
+use crate::policy::steps::{self, Step, Surroundings};
 
-/// How soon a failed reconcile is tried again, and how often a claim is looked at. A claim whose write never lands
-/// causes no event.
-const REQUEUE: Duration = Duration::from_secs(3);
-const CONCURRENCY: usize = 4;
+/// The caches get this long to catch up with each other, so that one write wakes a reconcile once.
+const DEBOUNCE: Duration = Duration::from_millis(100);
+/// The pace at which a rescan queues objects, so that a backlog of thousands does not get ahead of a new one.
+const RESCAN_PACE: Duration = Duration::from_millis(10);
+const SECOND: Duration = Duration::from_secs(1);
+const SLOW_RECHECK: Duration = Duration::from_secs(300);
 
 struct Reconciler<'a> {
-    config: &'a Config,
-    cluster: &'a Cluster,
+    background: &'a Background,
+    /// Terminating objects have a queue of their own, because the others may wait for Coder.
+    leaving: Queue<ObjectKey>,
+    staying: Queue<ObjectKey>,
+    /// Since when each object's reconcile has been failing. A held object's fails until it is released.
+    failing: Mutex<BTreeMap<ObjectKey, Instant>>,
 }
 
-pub async fn run(config: &Config, cluster: &Cluster) {
-    let (reconciler, ownership_cache) = (Reconciler { config, cluster }, &cluster.ownership_cache);
-    let (mut objects, mut ownerships) = (cluster.cache.changes(), ownership_cache.changes());
-    // Rescans and retries have a queue of their own, so that neither a backfill of thousands nor keys that keep failing
-    // delay a new ownership.
-    let ((changed, due_changed), (backlog, due_backlog)) = (Queue::new(), Queue::new());
-    let (reconciler, backlog) = (&reconciler, &backlog);
-    let work = |key| async move {
-        ownership_cache.wait_until_synced().await;
-        if let Err(cause) = reconciler.reconcile(key).await {
-            tracing::warn!(%cause, "could not reconcile a CoderOwnership");
-            backlog.add_after(key, REQUEUE);
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
-        ownership_cache.get(key).is_some_and(|it| it.status.claim.is_some()).then_some(REQUEUE)
-    };
-    let watch = async {
-        loop {
-            ownership_cache.wait_until_synced().await;
-            let recorded = reconciler.keys_of(cluster.cache.all_objects());
-            recorded.chain(ownership_cache.keys(|_, _| true)).for_each(|key| backlog.add(key));
-            // A subscriber that has lagged starts again with the whole cache.
-            while let Ok(()) = tokio::select! {
-                change = objects.recv() => change.map(|change| match change {
-                    Change::Object { old, new } => reconciler.changed_keys(old, new).for_each(|key| changed.add(key)),
-                    // A label may have put its objects into a tenant.
-                    Change::Namespace(name) => {
-                        reconciler.keys_of(cluster.cache.objects_in(&name)).for_each(|key| backlog.add(key));
-                    }
-                }),
-                ownership = ownerships.recv() => ownership.map(|it| changed.add(OwnershipKey::of(&it))),
-            } {}
-        }
-    };
-    join3(watch, changed.run(due_changed, CONCURRENCY, work), backlog.run(due_backlog, 1, work)).await;
+pub async fn run(background: &Background) {
+    let ((leaving, due_leaving), (staying, due_staying)) = (Queue::new(), Queue::new());
+    let reconciler = Reconciler { background, leaving, staying, failing: Mutex::default() };
+    let work = |key| reconciler.work(key);
+    join3(
+        reconciler.watch(),
+        reconciler.leaving.run(due_leaving, work),
+        reconciler.staying.run(due_staying, work),
+    )
+    .await;
 }
 
 impl Reconciler<'_> {
-    /// The keys of the ownerships that name the object, in any deployment, and of the one that it should have.
-    fn changed_keys(
-        &self,
-        old: Option<Arc<Object>>,
-        new: Option<Arc<Object>>,
-    ) -> impl Iterator<Item = OwnershipKey> {
-        let named =
-            old.iter().chain(&new).take(1).flat_map(|object| self.cluster.ownership_cache.of_holder(object));
-        let named: Vec<_> = named.map(|ownership| OwnershipKey::of(&ownership)).collect();
-        named.into_iter().chain(self.keys_of(old.into_iter().chain(new)))
-    }
-
-    fn keys_of(&self, objects: impl IntoIterator<Item = Arc<Object>>) -> impl Iterator<Item = OwnershipKey> {
-        objects.into_iter().filter_map(|object| OwnershipKey::of_object(&self.deployment(&object)?, &object))
-    }
-
-    fn deployment(&self, object: &Object) -> Option<String> {
-        Some(Tenancy::of(self.config, object, &self.cluster.cache.labels(&object.namespace))?.deployment)
-    }
-
-    /// Reconciles one target. The caches show whether there is anything to do, and a fresh read of the holder decides
-    /// what to write. A write that conflicts is not retried, because the winning write's event queues the key again.
-    async fn reconcile(&self, key: OwnershipKey) -> Answer<()> {
-        match self.cluster.ownership_cache.get(key) {
-            Some(ownership) if !ownership.is_released() => self.settle(&ownership).await,
-            released => self.backfill(key, released.as_deref()).await,
-        }
-    }
-
-    /// Binds, releases or undoes an ownership according to the current state of its holder.
-    async fn settle(&self, ownership: &Ownership) -> Answer<()> {
-        let Self { config, cluster, .. } = self;
-        let (live, holder) = (cluster.live(), &ownership.spec.holder);
-        let Some(kind) = config.kind_by_name(&holder.group, &holder.kind) else { return Ok(()) };
-        let settled = |stored: Option<Arc<Object>>| {
-            let is_gone = stored.as_ref().is_none_or(|it| it.uid != holder.uid);
-            let left = is_gone.then(|| cluster.cache.departure(&holder.uid)).flatten();
-            ownership.clone().settled(stored.as_deref(), left, Timestamp::now())
-        };
-        if settled(cluster.cache.object(&holder.key(kind))).as_ref() == Some(ownership) {
-            return Ok(());
-        }
-        let outcome =
-            match settled(live.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?) {
-                Some(next) if next == *ownership => return Ok(()),
-                Some(next) => live.put_ownership(&next).await?,
-                None => live.remove_ownership(ownership).await?,
-            };
-        if outcome == WriteOutcome::Written {
-            tracing::debug!(ownership = ownership.name(), "settled");
-        }
-        Ok(())
-    }
-
-    /// Creates the ownership for a target whose ID a managing object has recorded, if there is such an object.
-    /// `replaces` is the target's released ownership, if it has one.
-    async fn backfill(&self, key: OwnershipKey, replaces: Option<&Ownership>) -> Answer<()> {
-        let (cluster, target) = (self.cluster, TargetKey::of_id(key.target_type, key.id));
-        let owns = |object: &Arc<Object>| {
-            // A rescue releases the ownership of a terminating object just before that object goes. A held object
-            // resumes from the ownership that it has, which may still be under its former deployment's name.
-            !object.terminating
-                && !object.is_held_by_webhook()
-                && object.managed_id().is_some()
-                && self.keys_of([Arc::clone(object)]).eq([key])
-        };
-        let Some(cached) = cluster.cache.candidates(target..=target).into_iter().find(owns) else {
-            return Ok(());
-        };
-        let live = cluster.live();
-        let stored = live.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh).await?;
-        let now = Timestamp::now();
-        let ownership = stored.filter(owns).and_then(|holder| {
-            Some(Ownership::recorded(&holder, &self.deployment(&holder)?, "", now)?.bound_to(&holder, now))
-        });
-        match ownership {
-            Some(new) => {
-                live.put_ownership(&replaces.into_iter().fold(new, Ownership::replacing)).await.map(drop)
+    async fn watch(&self) {
+        let Background { config, cluster, leading, .. } = self.background;
+        let (mut changes, mut leading) = (cluster.changes(config), leading.subscribe());
+        loop {
+            let mut delay = DEBOUNCE;
+            for key in cluster.all_keys(config) {
+                delay += if self.wake(key, delay) { RESCAN_PACE } else { Duration::ZERO };
+                tokio::task::coop::consume_budget().await;
             }
-            None => Ok(()),
+            // A new leader starts again with everything, and so does a subscriber that has missed some changes.
+            while let Some(keys) =
+                tokio::select! { keys = changes.next() => keys, _ = leading.changed() => None }
+            {
+                keys.into_iter().for_each(|key| _ = self.wake(key, DEBOUNCE));
+            }
         }
+    }
+
+    /// Queues the object, unless the caches show that there is nothing to do. Returns whether it did.
+    fn wake(&self, key: ObjectKey, delay: Duration) -> bool {
+        let cluster = &self.background.cluster;
+        let is_leaving = cluster.cache.object(&key).is_some_and(|object| cluster.is_leaving(&object));
+        match self.step_of_deletion(&key) {
+            Step::Done if !self.is_due(&key) && !self.failing.lock().contains_key(&key) => return false,
+            Step::Done => self.staying.add_after(key, delay),
+            _ if is_leaving => self.leaving.add_after(key, Duration::ZERO),
+            // Most DELETEs go through, and then their detach needs no undoing.
+            Step::Wait(wait) => self.staying.add_after(key, wait),
+            _ => self.staying.add_after(key, Duration::ZERO),
+        }
+        true
+    }
+
+    /// What a deletion that is under way needs next, as far as the cached object shows.
+    fn step_of_deletion(&self, key: &ObjectKey) -> Step {
+        let cluster = &self.background.cluster;
+        cluster.cache.object(key).map_or(Step::Done, |object| {
+            steps::choose(&object, cluster.occasion(&object), Surroundings::default(), Timestamp::now())
+        })
+    }
+
+    fn is_due(&self, key: &ObjectKey) -> bool {
+        let Background { config, cluster, leading, .. } = self.background;
+        *leading.borrow() && !cluster.is_settled(config, key)
+    }
+
+    /// Returns how soon the object is due again if nothing wakes it.
+    async fn work(&self, key: ObjectKey) -> Option<Duration> {
+        let Background { config, cluster, coder, .. } = self.background;
+        let (live, coder) = (cluster.live().remembering(), coder.session(Duration::from_secs(10)));
+        let (facts, object) =
+            (Facts { coder: &coder, ..Facts::without_coder(config, &live) }, cluster.cache.object(&key));
+        let outcome = match &object {
+            Some(object) if self.step_of_deletion(&key) != Step::Done => {
+                live.take_steps(facts, object, cluster.occasion(object)).await
+            }
+            _ if self.is_due(&key) => live.reconcile(facts, &key).await,
+            _ => Ok(None),
+        };
+        let cause = match outcome {
+            Ok(wait) => {
+                self.note_success(&key);
+                return wait;
+            }
+            Err(cause) => cause,
+        };
+        tracing::warn!(namespace = key.namespace, name = key.name, %cause, "a reconcile will be tried again");
+        let held = object.as_deref().filter(|object| object.is_held_by_webhook());
+        held.inspect(|held| self.report_hold(held, &cause));
+        Some(self.back_off(key, held))
+    }
+
+    /// Its neighbours have probably waited for the same thing. Each success wakes two of them, and a failure wakes none.
+    fn note_success(&self, key: &ObjectKey) {
+        let mut failing = self.failing.lock();
+        if failing.remove(key).is_some() {
+            let namespace = ObjectKey::range_of(&key.namespace);
+            let neighbours =
+                failing.range(key.clone()..namespace.end).chain(failing.range(namespace.start..key.clone()));
+            neighbours.take(2).for_each(|(next, _)| self.staying.add_after(next.clone(), Duration::ZERO));
+        }
+    }
+
+    /// The longer an object has been failing, the less often it is tried. However many are held, they come to about one
+    /// try a second in each namespace, and in the long run in the whole cluster.
+    fn back_off(&self, key: ObjectKey, held: Option<&Object>) -> Duration {
+        let (Background { config, cluster, .. }, mut failing) = (self.background, self.failing.lock());
+        let neighbours = failing.range(ObjectKey::range_of(&key.namespace)).count();
+        let failing_for = failing.entry(key).or_insert_with(Instant::now).elapsed();
+        let (least, most) = match held {
+            Some(held) if cluster.awaits_control_plane(config, held) => return SLOW_RECHECK,
+            Some(_) => (neighbours, failing.len()),
+            None => (1, failing.len()),
+        };
+        let seconds = |count: usize| Duration::from_secs(count as u64);
+        (failing_for / 3).min(seconds(most.max(30))).max(seconds(least)).clamp(SECOND, SLOW_RECHECK)
+    }
+
+    fn report_hold(&self, held: &Object, cause: &Unavailable) {
+        let outcome = if held.is_waiting() { "released" } else { "resumed" };
+        let note = format!("{} is not {outcome} yet, because {cause}", held.describe_target_and_id());
+        self.background.cluster.events.record(Occurrence::warning(
+            &held.kind,
+            Holder::of(held),
+            "Held",
+            note,
+        ));
     }
 }

@@ -12,16 +12,13 @@ use super::{Background, summary};
 use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec, STATUS_NAME as NAME};
 use crate::cluster::{Change, Health, Index, Scope, Stored};
 use crate::metrics::METRICS;
-use crate::model::{Answer, Code, ControlPlanes, Key, fingerprint};
+use crate::model::{Answer, Code, Key, fingerprint};
 
 /// The pause between passes, which turns a burst of changes into one write.
 const PAUSE: Duration = Duration::from_secs(2);
 /// How often every namespace is recomputed. A finding can depend on an object in another namespace, and a change to
 /// that object marks only the object's own namespace as dirty.
 const FULL_PASS: Duration = Duration::from_secs(60);
-
-/// Up to this many namespaces have their control planes listed one by one.
-const FEW: usize = 10;
 
 #[derive(Default)]
 struct State {
@@ -88,7 +85,6 @@ impl Index for &Mutex<State> {
 async fn publish_changes(background: &Background, state: &Mutex<State>) {
     let (cache, ownership_cache) = (&background.cluster.cache, &background.cluster.ownership_cache);
     let (mut objects, mut ownerships) = (cache.changes(), ownership_cache.changes());
-    let mut control_planes = ControlPlanes::new();
     let mut counted = Counted::default();
     let mut next_full_pass = Instant::now();
     loop {
@@ -101,7 +97,7 @@ async fn publish_changes(background: &Background, state: &Mutex<State>) {
         let mut dirty = std::mem::take(&mut state.lock().dirty);
         let missed_objects = drain(&mut objects, |change| match change {
             Change::Object { old, new } => dirty.extend(new.or(old).map(|object| object.namespace.clone())),
-            Change::Namespace(name) => dirty.extend([name]),
+            Change::Namespace(namespace) | Change::Secret { namespace, .. } => dirty.extend([namespace]),
         });
         let missed_ownerships =
             drain(&mut ownerships, |ownership| dirty.extend([ownership.spec.holder.namespace.clone()]));
@@ -109,22 +105,8 @@ async fn publish_changes(background: &Background, state: &Mutex<State>) {
             dirty.extend(cache.namespace_names());
             next_full_pass = Instant::now() + FULL_PASS;
         }
-        // A few changed namespaces must not cost a list of the whole cluster's control planes.
-        let scopes =
-            if dirty.len() > FEW { vec![None] } else { dirty.iter().map(|it| Some(it.as_str())).collect() };
-        for scope in scopes {
-            match background.cluster.live().control_planes(scope).await {
-                Ok(current) => {
-                    control_planes.retain(|(namespace, _), _| scope.is_some_and(|it| it != namespace));
-                    control_planes.extend(current);
-                }
-                Err(cause) => {
-                    tracing::warn!(%cause, "LifecycleStatus uses the control planes as they last were")
-                }
-            }
-        }
         for namespace in dirty {
-            let published = publish(background, &control_planes, &namespace, state, &mut counted);
+            let published = publish(background, &namespace, state, &mut counted);
             if let Err(cause) = published.await {
                 tracing::warn!(namespace, %cause, "could not publish the LifecycleStatus");
                 state.lock().dirty.insert(namespace);
@@ -137,7 +119,6 @@ async fn publish_changes(background: &Background, state: &Mutex<State>) {
 /// Writes a namespace's LifecycleStatus if it has changed, or deletes it if the namespace has nothing to report.
 async fn publish(
     background: &Background,
-    control_planes: &ControlPlanes,
     namespace: &str,
     state: &Mutex<State>,
     counted: &mut Counted,
@@ -150,7 +131,7 @@ async fn publish(
     let (live, api) = (cluster.live(), Api::namespaced(cluster.client.clone(), namespace));
     let objects = cluster.cache.objects_in(namespace);
     let stored = state.lock().stored.get(namespace).cloned();
-    let (mut summary, codes) = summary::of(background, namespace, &known, &objects, control_planes).await;
+    let (mut summary, codes) = summary::of(background, namespace, &known, &objects).await;
     counted.set(namespace, codes);
     // A replica that starts while the aggregated API is down must not erase what an earlier one has seen.
     let is_pinned = cluster.last_listing.lock().as_ref().map(|it| it.pinned.contains(namespace));

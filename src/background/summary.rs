@@ -8,11 +8,9 @@ use super::Background;
 use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
 use crate::cluster::{InMemoryCluster, OwnershipKey};
 use crate::config::Tenant;
-use crate::model::{
-    Code, ControlPlanes, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile, Reference,
-};
+use crate::model::{Code, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile, Reference};
 use crate::policy::precedence::{self, Stamp};
-use crate::policy::{Facts, Freshness, audit, tenancy};
+use crate::policy::{ClusterFacts, Facts, Freshness, audit, tenancy};
 
 const MAX_FINDINGS: usize = 100;
 
@@ -22,7 +20,6 @@ pub async fn of(
     namespace: &str,
     known: &Namespace,
     objects: &[Arc<Object>],
-    control_planes: &ControlPlanes,
 ) -> (Summary, Vec<Code>) {
     let (Background { config, cluster, .. }, Namespace { annotations, labels, .. }) = (background, known);
     let mut memory = InMemoryCluster { has_every_control_plane: true, ..InMemoryCluster::default() };
@@ -32,10 +29,7 @@ pub async fn of(
     let cluster_scoped_owners = cluster_scoped_owners
         .filter_map(|key| cluster.cache.object(&ObjectKey { namespace: String::new(), ..key }));
     memory.owners.extend(cluster_scoped_owners.map(|owner| (owner.key(), owner)));
-    let here = control_planes
-        .range((namespace.to_owned(), String::new())..)
-        .take_while(|((its, _), _)| its == namespace);
-    memory.control_planes.extend(here.map(|(key, control_plane)| (key.clone(), control_plane.clone())));
+    memory.control_planes = cluster.cache.control_planes_in(namespace);
     let facts = Facts::without_coder(config, &memory);
     let reported = |kind: &str, name: &str, finding: Finding| Reported {
         kind: kind.to_owned(),
@@ -62,8 +56,14 @@ pub async fn of(
         let shared =
             audit::audit_target(Facts::without_coder(config, &live), object, ownership.as_deref().into())
                 .await;
-        let found = audit::audit(facts, object).await.into_iter().chain(shared);
-        findings.extend(found.map(|it| reported(&object.kind.name, &object.name, it)));
+        let mut found = Vec::from_iter(audit::audit(facts, object).await.into_iter().chain(shared));
+        if let Some(name) = audit::secret_to_guard(config, object)
+            && cluster.cache.guarded_secret(namespace, name) == Some(None)
+            && let Ok(secret) = live.secret(namespace, name).await
+        {
+            found.extend(audit::unguarded(object, secret.as_ref()));
+        }
+        findings.extend(found.into_iter().map(|it| reported(&object.kind.name, &object.name, it)));
     }
     let codes = findings.iter().filter_map(|it| Code::parse(&it.code)).collect();
     let (defaults, locks) =

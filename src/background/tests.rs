@@ -20,20 +20,23 @@ const OWNERSHIPS: &str = "coderownerships";
 
 async fn start_background(changes: Value) -> FakeApi {
     let (api, config, cluster) = start(changes).await;
-    let (coder, installation) = (
-        Arc::new(Coder::new(&config, None).unwrap()),
-        Installation { name: "release".into(), namespace: "ours".into() },
-    );
-    spawn_steps(&config, &cluster);
-    tokio::spawn(Background { config, cluster, coder, installation }.run(CancellationToken::new()));
+    tokio::spawn(spawn_reconciler(&config, &cluster).run(CancellationToken::new()));
     seconds(1).await;
     api
 }
 
-fn spawn_steps(config: &Arc<crate::config::Config>, cluster: &Arc<crate::cluster::Cluster>) {
-    let (coder, config, cluster) =
-        (Coder::new(config, None).unwrap(), Arc::clone(config), Arc::clone(cluster));
-    tokio::spawn(async move { steps::run(&config, &cluster, &coder).await });
+/// A replica that does not lead.
+fn spawn_reconciler(config: &Arc<Config>, cluster: &Arc<Cluster>) -> Arc<Background> {
+    let background = Arc::new(Background {
+        config: Arc::clone(config),
+        cluster: Arc::clone(cluster),
+        coder: Arc::new(Coder::new(config, None).unwrap()),
+        installation: Installation { name: "release".into(), namespace: "ours".into() },
+        leading: Default::default(),
+    });
+    let shared = Arc::clone(&background);
+    tokio::spawn(async move { reconciler::run(&shared).await });
+    background
 }
 
 /// A configuration whose client needs no CA certificates. It has no token, so it calls nothing.
@@ -203,7 +206,7 @@ async fn a_record_that_is_written_back_makes_every_replica_linger_again() {
     api.lock().put("templates", object);
     // The second replica is one second behind the first.
     for _ in 0..2 {
-        spawn_steps(&config, &cluster);
+        spawn_reconciler(&config, &cluster);
         seconds(1).await;
     }
     seconds(1).await;

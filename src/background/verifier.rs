@@ -13,7 +13,7 @@ use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::{join, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -31,7 +31,6 @@ use crate::policy::{CoderFacts, Facts, tenancy};
 /// round never requests a URL twice, so each URL gets at most 30 requests a minute, well under Coder's limit of 512.
 const BATCH: usize = 8;
 const PAUSE: Duration = Duration::from_secs(2);
-const KEEP_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 const RETRY: Duration = Duration::from_secs(30);
 
 /// When an adopted or released ownership was last checked. This is kept in memory, because storing the time of every
@@ -82,17 +81,6 @@ pub async fn run<C: CoderFacts>(
 
 fn is_created(ownership: &Ownership) -> bool {
     ownership.spec.origin == Origin::Created && !ownership.is_released()
-}
-
-fn is_old_leak(ownership: &Ownership, now: Timestamp) -> bool {
-    ownership.is_leak() && ownership.released_at().is_some_and(|at| now.duration_since(at) > KEEP_FOR)
-}
-
-/// Whether deleting the ownership would delete a Secret, or may.
-async fn is_sole_owner(facts: Facts<'_>, ownership: &Ownership) -> bool {
-    let Some(kept) = &ownership.status.kept_secret else { return false };
-    let secret = facts.cluster.secret(&kept.namespace, &kept.name).await;
-    secret.map_or(true, |it| it.is_some_and(|it| it.is_kept_by(ownership) && it.owners.len() == 1))
 }
 
 fn subject(ownership: &Ownership) -> u64 {
@@ -269,33 +257,13 @@ impl Verifier<'_> {
                 || (ownership.is_released() && matches!(outcome, Err(Unavailable::Starting(_))));
             self.enqueue(ownership, if is_recorded { self.interval() } else { self.interval().min(RETRY) });
         }
-        let (mut checked, now) = (ownership.clone(), Timestamp::now());
-        if outcome == Ok(Verification::Checked) {
-            checked = tenancy::with_deployment_id(facts, checked).await;
-        }
         if outcome == Ok(Verification::Missing) && ownership.status.missing_since.is_none() {
             self.report_missing(ownership);
         }
-        let next = match outcome {
-            Ok(Verification::Missing) if ownership.is_released() => {
-                let is_recent =
-                    ownership.status.missing_since.is_none_or(|it| now.duration_since(it) < KEEP_FOR);
-                let stays = is_recent && !ownership.is_leak() && is_sole_owner(facts, ownership).await;
-                stays.then(|| checked.looked_for(Verification::Missing, now))
-            }
-            Ok(outcome) if ownership.is_released() => {
-                Some(checked.looked_for(outcome, now).outlived_by_target(now))
-            }
-            Ok(outcome) if is_created(ownership) => Some(checked.looked_for(outcome, now)),
-            Ok(outcome) => Some(checked.verified(outcome, now)),
-            // Nobody wanted its target, and a namespace that is made anew under another name every night would pile these up.
-            Err(Unavailable::Starting(_)) if is_old_leak(ownership, now) => None,
-            Err(Unavailable::Starting(_)) => return,
-            Err(cause) => {
-                return tracing::warn!(ownership = ownership.name(), %cause, "could not check a target");
-            }
-        };
-        self.store(ownership, next).await;
+        match tenancy::after_check(facts, ownership, outcome).await {
+            Ok(next) => _ = self.store(ownership, next).await,
+            Err(cause) => tracing::warn!(ownership = ownership.name(), %cause, "could not check a target"),
+        }
     }
 
     async fn verify(&self, facts: Facts<'_>, ownership: &Ownership) -> Answer<Verification> {

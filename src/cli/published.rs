@@ -3,9 +3,9 @@
 use crate::cluster::crds::Summary;
 use crate::model::{Code, Finding, Object};
 
-/// These depend on ownerships, on objects in other namespaces, or on whether other namespaces have tenants.
-const NEED_THE_WHOLE_CLUSTER: [Code; 5] =
-    [Code::AlreadyOwned, Code::Exists, Code::NotFound, Code::Tenant, Code::Unverified];
+/// These depend on ownerships, on Secrets, on objects in other namespaces, or on whether other namespaces have tenants.
+const NEED_THE_WHOLE_CLUSTER: [Code; 6] =
+    [Code::AlreadyOwned, Code::Exists, Code::NotFound, Code::Stuck, Code::Tenant, Code::Unverified];
 
 pub fn add_published(status: Option<&Summary>, object: &Object, findings: &mut Vec<Finding>) {
     let published = status.iter().flat_map(|it| &it.findings);

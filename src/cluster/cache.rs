@@ -1,29 +1,37 @@
-//! What the watches have seen: every governed object and Namespace, reduced to the fields that rules read.
+//! What the watches have seen: every governed object, Namespace and control plane, and the guarded Secrets, reduced to the fields that rules read.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
-use super::Health;
+use super::{GuardedSecret, Health};
 use crate::metrics::METRICS;
 use crate::model::{
-    Annotations, Labels, Left, Namespace, Object, ObjectKey, TargetKey, TargetKeys, TargetType, fingerprint,
+    Annotations, ControlPlane, ControlPlanes, Labels, Namespace, Object, ObjectKey, TargetKey, TargetKeys,
+    TargetType, fingerprint,
 };
 
 /// The resource under which the health of the Namespaces' watch is kept.
 pub(super) const NAMESPACES: &str = "namespaces";
 
-/// How many UIDs of deleted objects are remembered. A UID is needed only from a holder's deletion until the reconciler
-/// releases its ownership.
+/// How many UIDs of deleted objects are remembered. A UID is needed only while a claim of its object lasts.
 const MAX_DELETED: usize = 2048;
 
 #[derive(Clone)]
 pub enum Change {
-    Object { old: Option<Arc<Object>>, new: Option<Arc<Object>> },
+    Object {
+        old: Option<Arc<Object>>,
+        new: Option<Arc<Object>>,
+    },
+    /// A Namespace, or something in it on which all of its objects may depend.
     Namespace(String),
+    Secret {
+        namespace: String,
+        name: String,
+    },
 }
 
 /// The state of one resource's watch.
@@ -48,10 +56,15 @@ struct Content {
     objects: BTreeMap<String, BTreeMap<LocalKey, Arc<Object>>>,
     /// The objects that hold a target, by each of their target keys and their address in memory.
     by_target: BTreeMap<(TargetKey, usize), Arc<Object>>,
-    deleted_uids: VecDeque<(String, Left)>,
+    deleted_uids: VecDeque<String>,
     /// The last few distinct sets of annotations, which further objects can share.
     recent_annotations: VecDeque<Annotations>,
     namespaces: BTreeMap<String, Namespace>,
+    control_planes: ControlPlanes,
+    /// By namespace and name. Only the leader watches them.
+    secrets: BTreeMap<(String, String), GuardedSecret>,
+    /// The namespaces whose Secrets have been listed. `None` stands for all.
+    listed_secrets: BTreeSet<Option<String>>,
 }
 
 impl Content {
@@ -107,9 +120,31 @@ impl Cache {
         self.health.borrow().is_empty()
     }
 
-    /// How the object with this UID went, if a watch recently saw it being deleted.
-    pub fn departure(&self, uid: &str) -> Option<Left> {
-        self.index.read().deleted_uids.iter().find(|(deleted, _)| deleted == uid).map(|(_, left)| *left)
+    pub fn was_deleted(&self, uid: &str) -> bool {
+        self.index.read().deleted_uids.iter().any(|deleted| deleted == uid)
+    }
+
+    pub fn control_plane(&self, namespace: &str, name: &str) -> Option<ControlPlane> {
+        self.index.read().control_planes.get(&(namespace.to_owned(), name.to_owned())).cloned()
+    }
+
+    pub fn control_planes_in(&self, namespace: &str) -> ControlPlanes {
+        let index = self.index.read();
+        let from_here = index.control_planes.range((namespace.to_owned(), String::new())..);
+        from_here
+            .take_while(|((its, _), _)| its == namespace)
+            .map(|(key, plane)| (key.clone(), plane.clone()))
+            .collect()
+    }
+
+    /// The outer `None` means that the namespace's Secrets have not been listed.
+    pub fn guarded_secret(&self, namespace: &str, name: &str) -> Option<Option<GuardedSecret>> {
+        let index = self.index.read();
+        let is_listed = index
+            .listed_secrets
+            .iter()
+            .any(|listed| listed.as_ref().is_none_or(|listed| listed == namespace));
+        is_listed.then(|| index.secrets.get(&(namespace.to_owned(), name.to_owned())).copied())
     }
 
     pub fn namespace(&self, name: &str) -> Option<Namespace> {
@@ -179,19 +214,14 @@ impl Cache {
         }
     }
 
-    /// Only a watch that saw the deletion knows the object's last policy. After a gap its target counts as retained.
-    pub(super) fn remove(&self, key: &ObjectKey, saw_deletion: bool) {
+    pub(super) fn remove(&self, key: &ObjectKey) {
         let mut index = self.index.write();
         let Some(neighbours) = index.objects.get_mut(&key.namespace) else { return };
         let Some(old) = neighbours.remove(&local_key(key)) else { return };
         if neighbours.is_empty() {
             index.objects.remove(&key.namespace);
         }
-        let is_deleting_target = saw_deletion && !old.means_to_keep();
         self.changed(&mut index, Some(old), None);
-        if let Some((_, left)) = index.deleted_uids.front_mut().filter(|_| is_deleting_target) {
-            *left = Left::Leaked;
-        }
     }
 
     /// Updates `by_target` and `deleted_uids` after an object has changed, and notifies the subscribers.
@@ -204,13 +234,50 @@ impl Cache {
             entries(old).for_each(|entry| drop(index.by_target.remove(&entry)));
             if new.as_ref().is_none_or(|new| new.uid != old.uid) {
                 index.deleted_uids.truncate(MAX_DELETED - 1);
-                index.deleted_uids.push_front((old.uid.clone(), Left::Retained));
+                index.deleted_uids.push_front(old.uid.clone());
             }
         }
         if let Some(new) = &new {
             index.by_target.extend(entries(new).map(|entry| (entry, Arc::clone(new))));
         }
         let _ = self.changes.send(Change::Object { old, new });
+    }
+
+    pub(super) fn put_control_plane(&self, key: (String, String), plane: Option<ControlPlane>) {
+        let (planes, change) = (&mut self.index.write().control_planes, Change::Namespace(key.0.clone()));
+        let old = match plane.clone() {
+            Some(plane) => planes.insert(key, plane),
+            None => planes.remove(&key),
+        };
+        if old != plane {
+            let _ = self.changes.send(change);
+        }
+    }
+
+    pub(super) fn control_plane_keys(&self) -> Vec<(String, String)> {
+        self.index.read().control_planes.keys().cloned().collect()
+    }
+
+    pub(super) fn put_secret(&self, namespace: String, name: String, guarded: Option<GuardedSecret>) {
+        let (mut index, key) = (self.index.write(), (namespace.clone(), name.clone()));
+        match guarded {
+            Some(guarded) => index.secrets.insert(key, guarded),
+            None => index.secrets.remove(&key),
+        };
+        if index.objects.contains_key(&namespace) {
+            let _ = self.changes.send(Change::Secret { namespace, name });
+        }
+    }
+
+    /// Ends a list of the Secrets in one namespace, or in all.
+    pub(super) fn retain_secrets(&self, only: Option<&str>, exists: impl Fn(&str, &str) -> bool) {
+        let (mut index, is_listed) =
+            (self.index.write(), |namespace: &str| only.is_none_or(|only| only == namespace));
+        index.secrets.retain(|(namespace, name), _| !is_listed(namespace) || exists(namespace, name));
+        index.listed_secrets.insert(only.map(str::to_owned));
+        for namespace in index.objects.keys().filter(|namespace| is_listed(namespace)) {
+            let _ = self.changes.send(Change::Namespace(namespace.clone()));
+        }
     }
 
     pub(super) fn put_namespace(&self, name: &str, known: Option<Namespace>) {

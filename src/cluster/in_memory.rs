@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, ControlPlane, ControlPlanes, Crd, Kind, Labels, Left, Namespace, Object, ObjectKey, Ownership,
+    Answer, ControlPlane, ControlPlanes, Crd, Kind, Labels, Namespace, Object, ObjectKey, Ownership,
     Requester, Secret, TargetKey, TargetKeys, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter, WHICH_CONTROL_PLANE};
@@ -119,8 +119,8 @@ impl ClusterFacts for InMemoryCluster {
         self.objects.range(ObjectKey::range_of(namespace)).map(|(_, object)| Arc::clone(object)).collect()
     }
 
-    fn departure(&self, _: &str) -> Option<Left> {
-        None
+    fn was_deleted(&self, _: &str) -> bool {
+        false
     }
 
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {

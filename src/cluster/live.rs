@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::api::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ use super::cache::NAMESPACES;
 use super::{Cluster, POST, Stored, discovery, explain, findings_of, has_status, unless};
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, ControlPlane, ControlPlanes, Crd, Kind, Left, Namespace, Object, ObjectKey, Ownership, Quoted,
+    Answer, ControlPlane, ControlPlanes, Crd, Kind, Namespace, Object, ObjectKey, Ownership, Quoted,
     Requester, Secret, TargetKey, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter};
@@ -41,9 +42,44 @@ pub struct Live<'a> {
     pub(super) control_plane_lists: Mutex<HashMap<String, Answer<ControlPlanes>>>,
     /// The kinds that this request has found not to be installed.
     pub(super) absent: Mutex<HashSet<String>>,
+    /// By path, each object as this request last read or wrote it, if it is [`Self::remembering`].
+    pub(super) reads: Option<Mutex<HashMap<String, Option<Stored>>>>,
+    /// The API server's time, and when that was.
+    pub(super) clock: Mutex<Option<(Timestamp, Instant)>>,
 }
 
 impl Live<'_> {
+    /// Reads each object once. That suits one review or one reconcile, whose writes are conditional on what it has read. A
+    /// write that does not go through makes it forget everything.
+    pub fn remembering(self) -> Self {
+        Self { reads: Some(Mutex::default()), ..self }
+    }
+
+    pub fn forget(&self) {
+        self.reads.iter().for_each(|reads| reads.lock().clear());
+    }
+
+    pub(super) fn recall(&self, api: &Api<Stored>, name: &str) -> Option<Option<Stored>> {
+        self.reads.as_ref()?.lock().get(&format!("{}/{name}", api.resource_url())).cloned()
+    }
+
+    pub(super) fn remember(&self, api: &Api<Stored>, name: &str, stored: &Option<Stored>) {
+        if let Some(reads) = &self.reads {
+            reads.lock().insert(format!("{}/{name}", api.resource_url()), stored.clone());
+        }
+    }
+
+    async fn read_once(
+        &self,
+        api: &Api<Stored>,
+        name: &str,
+        read: impl Future<Output = Answer<Option<Stored>>>,
+    ) -> Answer<Option<Stored>> {
+        match self.recall(api, name) {
+            Some(known) => Ok(known),
+            None => read.await.inspect(|stored| self.remember(api, name, stored)),
+        }
+    }
     /// `doing` completes "could not ...".
     pub async fn call<T>(&self, doing: &str, call: impl Future<Output = kube::Result<T>>) -> Answer<T> {
         self.in_time(doing, call).await?.map_err(|error| {
@@ -79,14 +115,17 @@ impl Live<'_> {
         if !is_name(name) {
             return Ok(None);
         }
-        match self.in_time(doing, api.get(name)).await? {
-            Ok(stored) => Ok(Some(stored)),
-            Err(error) if is_missing_object(&error) => Ok(None),
-            Err(kube::Error::Api(status)) => {
-                Err(could_not(doing, &format!("HTTP {} {}", status.code, Quoted(&status.reason))))
+        let read = async {
+            match self.in_time(doing, api.get(name)).await? {
+                Ok(stored) => Ok(Some(stored)),
+                Err(error) if is_missing_object(&error) => Ok(None),
+                Err(kube::Error::Api(status)) => {
+                    Err(could_not(doing, &format!("HTTP {} {}", status.code, Quoted(&status.reason))))
+                }
+                Err(other) => Err(could_not(doing, &explain(&other))),
             }
-            Err(other) => Err(could_not(doing, &explain(&other))),
-        }
+        };
+        self.read_once(api, name, read).await
     }
 
     async fn in_time<T>(&self, doing: &str, work: impl Future<Output = T>) -> Answer<T> {
@@ -111,15 +150,41 @@ impl Live<'_> {
         doing: &str,
         write: impl Future<Output = kube::Result<T>>,
     ) -> Answer<WriteOutcome> {
-        let write = async {
-            match write.await {
-                Err(error) if has_status(&error, &[409]) || is_missing_object(&error) => {
-                    Ok(WriteOutcome::Conflict)
-                }
-                outcome => outcome.map(|_| WriteOutcome::Written),
+        let written = self.try_write(doing, write).await;
+        self.forget();
+        Ok(if written?.is_some() { WriteOutcome::Written } else { WriteOutcome::Conflict })
+    }
+
+    /// Like [`Self::write`], for a write whose reply is the object as it is stored afterwards.
+    pub(super) async fn write_object(
+        &self,
+        doing: &str,
+        (api, name): (&Api<Stored>, &str),
+        write: impl Future<Output = kube::Result<Stored>>,
+    ) -> Answer<WriteOutcome> {
+        match self.try_write(doing, write).await {
+            Ok(written @ Some(_)) => {
+                self.remember(api, name, &written);
+                Ok(WriteOutcome::Written)
             }
-        };
-        self.call(doing, write).await
+            unwritten => {
+                self.forget();
+                unwritten.map(|_| WriteOutcome::Conflict)
+            }
+        }
+    }
+
+    /// `None` is a conflict.
+    async fn try_write<T>(
+        &self,
+        doing: &str,
+        write: impl Future<Output = kube::Result<T>>,
+    ) -> Answer<Option<T>> {
+        let is_conflict = |error: &kube::Error| has_status(error, &[409]) || is_missing_object(error);
+        self.call(doing, async {
+            write.await.map(Some).or_else(|error| is_conflict(&error).then_some(None).ok_or(error))
+        })
+        .await
     }
 }
 
@@ -190,12 +255,14 @@ impl ClusterFacts for Live<'_> {
         self.cluster.cache.objects_in(namespace)
     }
 
-    fn departure(&self, uid: &str) -> Option<Left> {
-        self.cluster.cache.departure(uid)
+    fn was_deleted(&self, uid: &str) -> bool {
+        self.cluster.cache.was_deleted(uid)
     }
 
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>> {
-        let stored = self.call("read the CoderOwnership", self.cluster.ownerships().get_opt(name)).await?;
+        let api = self.cluster.ownerships();
+        let stored =
+            self.read_once(&api, name, self.call("read the CoderOwnership", api.get_opt(name))).await?;
         stored.as_ref().map(Stored::as_ownership).transpose()
     }
 
@@ -235,8 +302,8 @@ impl ClusterFacts for Live<'_> {
             return Ok(None);
         }
         let api = self.control_plane_api(Some(namespace));
-        let stored = self.call("read the CoderControlPlane", unless(404, api.get(name))).await?;
-        Ok(stored.map(|it| ControlPlane::from_json(&it.value())))
+        let read = self.call("read the CoderControlPlane", unless(404, api.get(name)));
+        Ok(self.read_once(&api, name, read).await?.map(|stored| ControlPlane::from_json(&stored.value())))
     }
 
     async fn control_planes_in(&self, namespace: &str) -> Answer<ControlPlanes> {

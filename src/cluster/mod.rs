@@ -3,6 +3,7 @@
 mod access;
 mod aggregated;
 mod cache;
+mod changes;
 mod control_planes;
 pub mod crds;
 mod discovery;
@@ -11,9 +12,12 @@ mod grants;
 mod in_memory;
 mod index;
 mod live;
+mod name_claims;
 mod ownership_cache;
 mod ownerships;
 mod pages;
+mod reconcile;
+mod secrets;
 mod steps;
 mod stored;
 #[cfg(test)]
@@ -34,9 +38,11 @@ use kube::Client;
 use kube::api::{PatchParams, PostParams};
 use kube::core::response::{Status, StatusCause};
 pub use live::{Live, WriteOutcome, is_name};
+pub use name_claims::NameClaims;
 use ownership_cache::OwnershipCache;
 pub use ownership_cache::OwnershipKey;
 use parking_lot::Mutex;
+pub use secrets::GuardedSecret;
 pub use steps::MAX_STEPS;
 pub use stored::Stored;
 use tokio::time::Instant;
@@ -101,6 +107,8 @@ impl Cluster {
             namespaces: Mutex::default(),
             control_plane_lists: Mutex::default(),
             absent: Mutex::default(),
+            reads: None,
+            clock: Mutex::default(),
         }
     }
 

@@ -5,7 +5,7 @@ use kube::api::{Api, DeleteParams, Preconditions, ResourceExt};
 
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
 use super::pages::Pages;
-use super::{Cluster, Live, Stored, WriteOutcome};
+use super::{Cluster, Live, POST, Stored, WriteOutcome};
 use crate::model::{Answer, Ownership, Unavailable};
 
 impl Cluster {
@@ -35,7 +35,15 @@ impl Live<'_> {
         let mut stored = CoderOwnership::new(&ownership.name(), CoderOwnershipSpec(ownership.spec.clone()));
         stored.metadata.resource_version.clone_from(&ownership.version);
         stored.status = Some(ownership.status.clone());
-        self.put("write the CoderOwnership", &Api::all(self.cluster.client.clone()), &stored).await
+        let (api, name, stored) = (self.cluster.ownerships(), ownership.name(), Stored::encode(&stored)?);
+        let write = async {
+            if ownership.version.is_some() {
+                api.replace(&name, &POST, &stored).await
+            } else {
+                api.create(&POST, &stored).await
+            }
+        };
+        self.write_object("write the CoderOwnership", (&api, &name), write).await
     }
 
     pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {

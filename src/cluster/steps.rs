@@ -16,7 +16,6 @@ use crate::config::Config;
 use crate::model::{Answer, Code, Object, Unavailable};
 use crate::policy::Facts;
 use crate::policy::steps::{self, Occasion, Step};
-use crate::reader::RawObject;
 
 /// A busy controller can win about this many races for the object before we give up.
 pub const MAX_STEPS: usize = 16;
@@ -26,8 +25,13 @@ impl Live<'_> {
     pub async fn take_all_steps(&self, facts: Facts<'_>, object: &Object, occasion: Occasion) -> Answer<()> {
         while let Some(wait) = self.take_steps(facts, object, occasion).await? {
             // The API server may drop a denial and ask again, so even a wait that cannot end in time is served.
-            let slow = |_| Unavailable::Failed("its controller needs a few more seconds to stop".into());
+            let slow = |_| {
+                Unavailable::Failed(
+                    "its controller needs up to half a minute more to finish and to stop".into(),
+                )
+            };
             timeout_at(self.deadline, sleep(wait)).await.map_err(slow)?;
+            self.forget();
         }
         Ok(())
     }
@@ -48,12 +52,11 @@ impl Live<'_> {
         object: &Object,
         occasion: Occasion,
     ) -> Answer<Option<Duration>> {
-        let Some(api) = self.api(&object.kind, Some(&object.namespace)).await? else { return Ok(None) };
         // A time is chosen before the write that stores it, but the controller learns of that write only when it lands.
         let mut last_write = Duration::ZERO;
         let mut raised_version = None;
         for _ in 0..MAX_STEPS {
-            let stored = self.call("read the object", read(self, &api, object)).await?;
+            let stored = self.read_object(object).await?;
             let Some((stored, json, now)) = stored.filter(|(stored, ..)| stored.uid == object.uid) else {
                 return Ok(None);
             };
@@ -113,20 +116,17 @@ impl Live<'_> {
                     json!({ "metadata": { "resourceVersion": secret.version, "ownerReferences": owners } }),
                 );
                 let secrets = self.cluster.api_of::<Secret>(Some(&secret.namespace));
+                let write = secrets.patch(&secret.name, &self.cluster.patch, &patch);
                 return self
-                    .write(
-                        "set the owners of its Secret",
-                        secrets.patch(&secret.name, &self.cluster.patch, &patch),
-                    )
+                    .write_object("set the owners of its Secret", (&secrets, &secret.name), write)
                     .await;
             }
             Step::WriteStatus(status) => {
                 let version = &stored["metadata"]["resourceVersion"];
                 let patch =
                     Patch::Merge(json!({ "metadata": { "resourceVersion": version }, "status": status }));
-                return self
-                    .write("write its status", api.patch_status(&object.name, &self.cluster.patch, &patch))
-                    .await;
+                let write = api.patch_status(&object.name, &self.cluster.patch, &patch);
+                return self.write_object("write its status", (&api, &object.name), write).await;
             }
             Step::Raise(source) => {
                 parameters.field_manager = Some(source.raising_manager());
@@ -138,11 +138,25 @@ impl Live<'_> {
             Step::Release => "remove the webhook's finalizer",
             _ => "detach the object",
         };
-        self.write(
-            doing,
-            api.patch(&object.name, &parameters, &Patch::Merge(step.patch(object, stored, now))),
-        )
-        .await
+        let patch = Patch::Merge(step.patch(object, stored, now));
+        self.write_object(doing, (&api, &object.name), api.patch(&object.name, &parameters, &patch)).await
+    }
+
+    /// The stored object that has this one's name, its JSON, and the API server's time.
+    pub(super) async fn read_object(&self, like: &Object) -> Answer<Option<(Object, Value, Timestamp)>> {
+        let Some(api) = self.api(&like.kind, Some(&like.namespace)).await? else { return Ok(None) };
+        let known = self.recall(&api, &like.name).zip(*self.clock.lock());
+        let (stored, (time, at)) = match known {
+            Some(known) => known,
+            None => {
+                let (stored, time) = self.call("read the object", read(self, &api, &like.name)).await?;
+                self.remember(&api, &like.name, &stored);
+                (stored, *self.clock.lock().insert((time, Instant::now())))
+            }
+        };
+        stored
+            .map(|stored| Ok((stored.raw()?.reduce(&like.kind, ""), stored.value(), time + at.elapsed())))
+            .transpose()
     }
 
     pub async fn remove_cleanup_record(&self, config: &Config, object: &Object) -> Answer<()> {
@@ -161,14 +175,9 @@ fn is_final(cause: &Unavailable) -> bool {
     [Code::AlreadyOwned, Code::Exists, Code::Tenant].into_iter().any(|code| cause.finding(code).is_some())
 }
 
-/// The stored object, its JSON and the time. Those who take steps compare each other's times, so each clock is held to
-/// the second that the API server gives in its reply.
-async fn read(
-    live: &Live<'_>,
-    api: &Api<Stored>,
-    like: &Object,
-) -> kube::Result<Option<(Object, Value, Timestamp)>> {
-    let request = Request::new(api.resource_url()).get(&like.name, &GetParams::default());
+/// Those who take steps compare each other's times, so each clock is held to the second that the API server gives in its reply.
+async fn read(live: &Live<'_>, api: &Api<Stored>, name: &str) -> kube::Result<(Option<Stored>, Timestamp)> {
+    let request = Request::new(api.resource_url()).get(name, &GetParams::default());
     let request = request.map_err(kube::Error::BuildRequest)?.map(Into::into);
     let (head, body) = live.cluster.client.send(request).await?.into_parts();
     let date = head
@@ -179,12 +188,10 @@ async fn read(
     let now = date.map_or(now, |date| {
         date + now.duration_since(date).clamp(SignedDuration::ZERO, SignedDuration::from_secs(1))
     });
-    let json: Value =
-        serde_json::from_slice(&body.collect_bytes().await?).map_err(kube::Error::SerdeError)?;
-    if !head.status.is_success() {
-        let error = kube::Error::Api(serde_json::from_value(json).map_err(kube::Error::SerdeError)?);
-        return if is_missing_object(&error) { Ok(None) } else { Err(error) };
+    let body = body.collect_bytes().await?;
+    if head.status.is_success() {
+        return Ok((Some(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?), now));
     }
-    let object = RawObject::parse(&json.to_string()).map_err(kube::Error::SerdeError)?.reduce(&like.kind, "");
-    Ok(Some((object, json, now)))
+    let error = kube::Error::Api(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?);
+    if is_missing_object(&error) { Ok((None, now)) } else { Err(error) }
 }

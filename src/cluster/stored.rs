@@ -25,6 +25,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub fn encode(object: &impl Serialize) -> Answer<Self> {
+        let stored = serde_json::to_string(object).and_then(|json| serde_json::from_str(&json));
+        stored.map_err(|error| Unavailable::Failed(format!("an object cannot be encoded: {error}")))
+    }
+
     pub fn decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(self.json.get())
     }

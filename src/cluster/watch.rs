@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use futures::future::{join, join_all, join3, pending};
+use futures::future::{join, join_all, join4, pending};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, ResourceExt};
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::cache::NAMESPACES;
 use super::crds::CoderOwnership;
 use super::{Cache, Cluster, Health, Index, Scope, Stored, discovery};
-use crate::model::{Answer, Crd, Kind, Object, ObjectKey};
+use crate::model::{Answer, ControlPlane, Crd, Kind, Object, ObjectKey};
 use crate::policy::ClusterFacts;
 use crate::reader::RawObject;
 
@@ -31,12 +31,17 @@ impl Cluster {
     pub async fn watch(&self, kinds: &[Arc<Kind>]) {
         self.cache.set_health(NAMESPACES, None, Health::Behind);
         kinds.iter().for_each(|kind| self.cache.set_health(&kind.resource, kind.target_type, Health::Behind));
-        let kinds: Vec<_> = kinds.iter().map(|kind| self.watch_kind(kind)).collect();
+        self.cache.set_health(ControlPlane::PLURAL, None, Health::Behind);
+        let kinds: Vec<_> =
+            kinds.iter().map(|kind| self.watch_kind(kind, Objects(&self.cache, kind))).collect();
+        let control_planes =
+            Kind::unconfigured(ControlPlane::GROUP, ControlPlane::PLURAL, ControlPlane::KIND);
         let ownerships = self.watch_forever(Scope::all::<CoderOwnership>(), &self.ownership_cache);
-        join3(
+        join4(
             self.watch_forever(Scope::all::<Namespace>(), Namespaces(&self.cache)),
             ownerships,
             join_all(kinds),
+            self.watch_kind(&control_planes, ControlPlanes(&self.cache)),
         )
         .await;
     }
@@ -50,13 +55,13 @@ impl Cluster {
         Ok(())
     }
 
-    async fn watch_kind(&self, kind: &Arc<Kind>) {
+    async fn watch_kind(&self, kind: &Kind, index: impl Index + Copy) {
         let (presence, mut changes) = watch::channel(Presence::Absent(Health::Behind));
         let objects = async {
             loop {
                 let now = changes.borrow_and_update().clone();
                 tokio::select! {
-                    () = self.watch_objects(Objects(&self.cache, kind), now) => {}
+                    () = self.watch_objects(index, now) => {}
                     _ = changes.changed() => {}
                 }
             }
@@ -66,7 +71,7 @@ impl Cluster {
             .await;
     }
 
-    async fn watch_objects(&self, mut objects: Objects<'_>, presence: Presence) {
+    async fn watch_objects(&self, mut objects: impl Index, presence: Presence) {
         match presence {
             Presence::Absent(health) => {
                 objects.retain(|_, _| false);
@@ -75,7 +80,7 @@ impl Cluster {
             Presence::Unreadable => objects.set_health(Health::Synced),
             Presence::Served(resource) => {
                 objects.set_health(Health::Behind);
-                self.watch_forever(Scope { resource, namespace: None, name: None }, objects).await;
+                self.watch_forever(Scope::of(resource), objects).await;
             }
         }
         pending().await
@@ -104,6 +109,31 @@ impl Index for Namespaces<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct ControlPlanes<'a>(&'a Cache);
+
+impl Index for ControlPlanes<'_> {
+    fn apply(&mut self, object: &Stored) {
+        let key = (object.namespace().unwrap_or_default(), object.name_any());
+        self.0.put_control_plane(key, Some(ControlPlane::from_json(&object.value())));
+    }
+
+    fn delete(&mut self, object: &Stored) {
+        self.0.put_control_plane((object.namespace().unwrap_or_default(), object.name_any()), None);
+    }
+
+    fn retain(&mut self, exists: impl Fn(&str, &str) -> bool) {
+        let gone =
+            self.0.control_plane_keys().into_iter().filter(|(namespace, name)| !exists(namespace, name));
+        gone.for_each(|key| self.0.put_control_plane(key, None));
+    }
+
+    fn set_health(&mut self, health: Health) {
+        self.0.set_health(ControlPlane::PLURAL, None, health);
+    }
+}
+
+#[derive(Clone, Copy)]
 struct Objects<'a>(&'a Cache, &'a Arc<Kind>);
 
 impl Index for Objects<'_> {
@@ -113,13 +143,13 @@ impl Index for Objects<'_> {
 
     fn delete(&mut self, object: &Stored) {
         let key = ObjectKey::new(self.1, &object.namespace().unwrap_or_default(), &object.name_any());
-        self.0.remove(&key, true);
+        self.0.remove(&key);
     }
 
     fn retain(&mut self, exists: impl Fn(&str, &str) -> bool) {
         let is_gone =
             |it: &Arc<Object>| it.kind.resource == self.1.resource && !exists(&it.namespace, &it.name);
-        self.0.all_objects().into_iter().filter(is_gone).for_each(|it| self.0.remove(&it.key(), false));
+        self.0.all_objects().into_iter().filter(is_gone).for_each(|it| self.0.remove(&it.key()));
     }
 
     fn set_health(&mut self, health: Health) {

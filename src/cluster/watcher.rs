@@ -25,7 +25,11 @@ use crate::model::describe;
 
 /// The API server ends each watch request after this many seconds, and the next one resumes where it ended.
 const WATCH_SECONDS: u32 = 10;
-pub const SILENT_AFTER: Duration = Duration::from_secs(20);
+/// The same for a watch on one name, or on metadata. Those change rarely, or no review waits for them.
+const QUIET_WATCH_SECONDS: u32 = 60;
+/// A watch counts as silent once the end of its request is this late.
+const OVERDUE: Duration = Duration::from_secs(10);
+pub const SILENT_AFTER: Duration = Duration::from_secs(WATCH_SECONDS as u64 + OVERDUE.as_secs());
 const WATCH_START_TIMEOUT: Duration = Duration::from_secs(4);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A resumed watch gets this long to deliver what it missed, or to report that it is too late for that.
@@ -47,11 +51,16 @@ pub struct Scope<'a> {
     pub resource: ApiResource,
     pub namespace: Option<&'a str>,
     pub name: Option<&'a str>,
+    pub is_metadata_only: bool,
 }
 
 impl<'a> Scope<'a> {
+    pub fn of(resource: ApiResource) -> Self {
+        Self { resource, namespace: None, name: None, is_metadata_only: false }
+    }
+
     pub fn all<K: Resource<DynamicType = ()>>() -> Self {
-        Self { resource: ApiResource::erase::<K>(&()), namespace: None, name: None }
+        Self::of(ApiResource::erase::<K>(&()))
     }
 
     pub fn named<K: Resource<DynamicType = ()>>(name: &'a str) -> Self {
@@ -72,14 +81,18 @@ enum Pulse {
 impl Cluster {
     pub async fn watch_forever(&self, scope: Scope<'_>, mut index: impl Index) {
         let (pulse, mut pulses) = unbounded_channel();
-        let client = self.watch_client.clone();
-        let service = tower::service_fn(move |request| send(client.clone(), request, pulse.clone()));
-        let (client, Scope { resource, namespace, name }) = (Client::new(service, ""), scope);
+        let (client, Scope { resource, namespace, name, is_metadata_only }) =
+            (self.watch_client.clone(), scope);
+        let service =
+            tower::service_fn(move |request| send(client.clone(), request, is_metadata_only, pulse.clone()));
+        let client = Client::new(service, "");
+        let seconds = if name.is_some() || is_metadata_only { QUIET_WATCH_SECONDS } else { WATCH_SECONDS };
+        let silent_after = Duration::from_secs(seconds.into()) + OVERDUE;
         let api = match namespace {
             Some(namespace) => Api::<Stored>::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
         };
-        let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+        let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(seconds);
         config.field_selector = name.map(|name| format!("metadata.name={name}"));
 
         let (mut events, mut listed) = (pin!(watcher(api.clone(), config.clone())), Listed::default());
@@ -112,7 +125,7 @@ impl Cluster {
                     Err(cause) => error = Some(cause),
                 },
                 () = sleep_until(caught_up.unwrap_or(last_pulse)), if caught_up.is_some() => (next, caught_up) = (Health::Synced, None),
-                () = sleep_until(last_pulse + SILENT_AFTER), if health != Health::Silent => {
+                () = sleep_until(last_pulse + silent_after), if health != Health::Silent => {
                     tracing::warn!(watch = api.resource_url(), name, "a watch has gone silent");
                     (next, caught_up) = (Health::Silent, None);
                 }
@@ -157,10 +170,16 @@ fn cannot_resume(error: &Error) -> bool {
 /// Sends one of a watch's requests. kube's client would wait for ever on a silent connection.
 async fn send(
     client: Client,
-    request: Request<kube::client::Body>,
+    mut request: Request<kube::client::Body>,
+    is_metadata_only: bool,
     pulses: UnboundedSender<Pulse>,
 ) -> Result<Response<Body>, BoxError> {
     let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+    if is_metadata_only {
+        let list = if is_watch { "" } else { "List" };
+        let form = format!("application/json;as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1");
+        request.headers_mut().insert(hyper::header::ACCEPT, form.try_into()?);
+    }
     let page = async |request| {
         let (head, body) = client.send(request).await?.into_parts();
         Ok(Response::from_parts(head, body.collect_bytes().await?.into()))

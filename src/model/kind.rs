@@ -18,13 +18,15 @@ pub enum Honor {
 
 /// The property of a target that a status field repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "camelCase")]
 pub enum Mirror {
     Name,
     Organization,
     Owner,
     /// A URL of the target's deployment.
     Url,
+    /// The name of its control plane.
+    ControlPlane,
     /// coder-k8s's hash of `/spec/tags`.
     Tags,
     /// Nothing that could point the controller at another target.

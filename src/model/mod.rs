@@ -10,6 +10,7 @@ mod finding;
 mod key;
 mod kind;
 mod mutation;
+mod name_claim;
 mod object;
 mod ownership;
 mod ownership_spec;
@@ -29,6 +30,7 @@ pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, desc
 pub use key::{Key, Lookalike};
 pub use kind::{Honor, Kind, Mirror, Pointer};
 pub use mutation::{Applied, Mutation};
+pub use name_claim::NameClaim;
 pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester, account_namespace};
 pub use ownership::{Ownership, Phase, Verification};
 pub use ownership_spec::{Holder, KeptSecret, LastHolder, Left, Origin, OwnershipSpec, OwnershipStatus};
@@ -49,4 +51,10 @@ pub const GROUP: &str = "lifecycle.coder.com";
 /// A few bytes that stand for a value within this process, where keeping the value would cost too much.
 pub fn fingerprint(value: impl std::hash::Hash) -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(), value)
+}
+
+/// Like a fingerprint, but the same in every process and release, so that it can be stored. It has 32 hexadecimal digits.
+pub fn digest(text: &str) -> String {
+    let sum = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
+    sum.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -75,6 +75,7 @@ pub struct Object {
     pub resumes: Option<TargetId>,
     pub wait: Option<Wait>,
     pub hold: Option<Hold>,
+    pub created: Option<Timestamp>,
     pub terminating: bool,
     pub identity: Identity,
     pub recorded_id: Option<Box<str>>,
@@ -104,6 +105,7 @@ impl Object {
             resumes: None,
             wait: None,
             hold: None,
+            created: None,
             terminating: false,
             identity: Identity::default(),
             recorded_id: None,
@@ -139,6 +141,29 @@ impl Object {
         self.recorded().filter_map(move |(field, value)| {
             value.filter(|_| self.kind.mirrors.get(field) == Some(&property))
         })
+    }
+
+    /// The object with the identity that its status repeats, if that is not the one that it declares, as in the middle of a
+    /// rename. Its controller deletes by that identity.
+    pub fn as_recorded(&self) -> Option<Self> {
+        self.kind.mirrors.keys().next()?;
+        let recorded = |property, declared: &str| self.mirrored(property).next().unwrap_or(declared).into();
+        let is_declared = |spelling: &str| {
+            Reference::organization(spelling) == Reference::organization(&self.identity.organization)
+        };
+        let Identity { name, organization, owner, control_plane, url } = &self.identity;
+        let identity = Identity {
+            name: recorded(Mirror::Name, name),
+            // A status may repeat the organization both by its name and by its ID.
+            organization: match self.mirrored(Mirror::Organization).any(is_declared) {
+                true => organization.clone(),
+                false => recorded(Mirror::Organization, organization),
+            },
+            owner: recorded(Mirror::Owner, owner),
+            control_plane: recorded(Mirror::ControlPlane, control_plane),
+            url: url.clone(),
+        };
+        (identity != self.identity).then(|| Self { identity, ..self.clone() })
     }
 
     /// The UID that its controller has recorded of its control plane.
@@ -216,6 +241,11 @@ impl Object {
             .map(str::to_owned)
             .or_else(by_default)
             .or(self.recorded_secret.as_deref().map(Into::into))
+    }
+
+    /// Whether its controller writes to the Secret of this name, or will.
+    pub fn has_secret_name(&self, name: &str) -> bool {
+        self.holds_target() && [self.secret(), self.wanted_secret()].iter().flatten().any(|own| own == name)
     }
 
     /// The first of its `replacedBy` fields that has another value in `other`.

@@ -10,6 +10,8 @@
 //!                     └─────────────────────────────── undo ─────────────────────────────┘
 //! ```
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::ownership_spec::{
@@ -19,7 +21,7 @@ use super::{Control, GROUP, Object, OwnerRef, Target, TargetId, TargetType};
 
 /// How long a claim may stay pending. The API server gives up on a write after 60 s, so a write that has not been
 /// stored by this time never will be.
-const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
+pub(super) const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
 const MAX_EARLIER_UIDS: usize = 32;
 const BOUND: &str = "Bound";
 const VERIFIED: &str = "Verified";
@@ -35,7 +37,7 @@ pub struct Ownership {
 }
 
 /// The actual state of an ownership, computed from its holder as currently stored. The `Bound` condition lags behind it
-/// until the reconciler has run.
+/// until the leader has reconciled the holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The ownership is a claim: the write that took it has not been seen yet.
@@ -191,7 +193,7 @@ impl Ownership {
                     (false, false) => Phase::Pending,
                 }
             }
-            (Some(_), None) if deleted => Phase::Released,
+            (Some(_), None) if deleted || self.status.deleted.is_some() => Phase::Released,
             (Some(_), None) => Phase::Pending,
         }
     }
@@ -207,9 +209,16 @@ impl Ownership {
     }
 
     /// Returns the ownership as it should be stored now, or `None` if it should be deleted. An expired claim is undone.
-    /// `stored` is as for [`Self::phase`]. `left` says how the holder went, if a watch saw it being deleted.
-    pub fn settled(mut self, stored: Option<&Object>, left: Option<Left>, now: Timestamp) -> Option<Self> {
-        match (self.phase(stored, left.is_some()), stored) {
+    /// `stored` and `deleted` are as for [`Self::phase`].
+    pub fn settled(mut self, stored: Option<&Object>, deleted: bool, now: Timestamp) -> Option<Self> {
+        // The holder may have been detached or retained since a DELETE that did not go through.
+        if stored.is_some_and(|holder| self.is_for(&holder.uid) && holder.leaves() == Left::Retained)
+            && let Some(noted) = self.status.deleted.as_mut().filter(|noted| noted.left == Some(Left::Leaked))
+        {
+            noted.left = Some(Left::Retained);
+        }
+        let left = self.left();
+        match (self.phase(stored, deleted), stored) {
             (Phase::Bound, Some(holder)) => Some(self.bound_to(holder, now)),
             (Phase::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {
                 Some(claim) => {
@@ -221,7 +230,7 @@ impl Ownership {
                 None => Some(self),
             },
             _ if self.is_released() => Some(self),
-            _ => Some(self.released(left.unwrap_or(Left::Retained), now)),
+            _ => Some(self.released(left, now)),
         }
     }
 
@@ -297,9 +306,32 @@ impl Ownership {
         self.released_at().is_some()
     }
 
-    pub fn deleted_by(mut self, username: &str, now: Timestamp) -> Self {
-        self.status.deleted = Some(Deleted { by: username.into(), at: whole_seconds(now) }.into());
+    /// Notes who is deleting its holder, and under which policy. The same note is not written twice within a minute.
+    pub fn departing(mut self, holder: &Object, username: &str, now: Timestamp) -> Self {
+        let left = Some(holder.leaves());
+        let is_noted = self.status.deleted.as_ref().is_some_and(|noted| {
+            let is_same_delete =
+                noted.by == username && now.duration_since(noted.at) < SignedDuration::from_mins(1);
+            noted.left == left && (is_same_delete || holder.terminating)
+        });
+        if !is_noted {
+            self.status.deleted = Some(Deleted { by: username.into(), at: whole_seconds(now), left }.into());
+        }
         self
+    }
+
+    /// How its holder went, or goes if the DELETE that was last admitted goes through.
+    pub fn left(&self) -> Left {
+        let noted = self.status.deleted.as_ref().and_then(|deleted| deleted.left);
+        if self.is_released() { self.status.left } else { noted }.unwrap_or(Left::Retained)
+    }
+
+    /// The ownership as it will be once it has been released, if its holder has let go or is none of `stored`, which are UIDs.
+    /// The leader releases an ownership only some time after its holder has gone.
+    pub fn left_behind(self, stored: &BTreeSet<String>) -> Option<Self> {
+        let has_landed = self.status.claim.is_none() || self.status.deleted.is_some();
+        let (has_gone, left) = (has_landed && !stored.contains(&self.spec.holder.uid), self.left());
+        if self.is_released() { Some(self) } else { has_gone.then(|| self.released(left, Timestamp::now())) }
     }
 
     /// Who deleted its holder. A DELETE long before the release is one that something else refused.

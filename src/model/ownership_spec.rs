@@ -22,7 +22,7 @@ pub struct OwnershipSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LastHolder {
-    /// Its status, its identity and replacedBy fields, and its adopt and allow-loss annotations, as JSON.
+    /// Its status, its identity and replacedBy fields, a digest of its spec, and its adopt and allow-loss annotations, as JSON.
     pub object: String,
     #[serde(rename = "namespaceUID")]
     pub namespace_uid: String,
@@ -46,6 +46,9 @@ pub struct Deleted {
     pub by: String,
     #[schemars(with = "String")]
     pub at: Timestamp,
+    /// What the holder's policy makes of the target once the holder has gone. An absent value means Retained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left: Option<Left>,
 }
 
 /// The Coder object.

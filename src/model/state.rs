@@ -1,7 +1,7 @@
 //! The state of a governed object, as far as it decides what a deletion does: who controls the object, whether it is
 //! retained, and what keeps it once it is terminating.
 
-use super::{Deletion, Honor, Key, Object};
+use super::{Deletion, Honor, Key, Left, Object};
 
 /// Keeps a deleted object for a few seconds, so that its controller sees the detach before the object has gone.
 pub const LINGER_FINALIZER: &str = "lifecycle.coder.com/linger";
@@ -66,8 +66,8 @@ pub enum Finalizer {
 pub enum Hold {
     /// `restore` or `move` has given it the mark [`HELD`], or has taken it over from the webhook.
     ByCommand,
-    /// It was created at this time, and has come back or has no ID yet.
-    Since(jiff::Timestamp),
+    /// It was created so, and has come back or has no ID yet.
+    SinceCreation,
 }
 
 /// Why the webhook holds a new object that was created before its control plane was ready.
@@ -183,6 +183,13 @@ impl Object {
     /// Whether anything asks for the target to outlive it: `retain`, but also `observe`, `detach` or a misspelt policy.
     pub fn means_to_keep(&self) -> bool {
         !self.manages() || self.retention() != Retention::Off
+    }
+
+    /// What its target counts as if it is still in Coder once the object has gone.
+    pub fn leaves(&self) -> Left {
+        let has_the_target =
+            matches!(self.control(), Control::Manages | Control::Held) || self.resumes.is_some();
+        if has_the_target && self.retention() == Retention::Off { Left::Leaked } else { Left::Retained }
     }
 }
 

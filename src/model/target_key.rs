@@ -24,6 +24,8 @@ pub struct TargetKeys {
     pub id: Option<TargetKey>,
     /// By the name that it declares.
     pub name: Option<TargetKey>,
+    /// By the name in its status, if that is another.
+    recorded_name: Option<TargetKey>,
 }
 
 impl TargetKey {
@@ -72,13 +74,16 @@ impl TargetKey {
 impl TargetKeys {
     /// An object that does not hold its target has no keys, so it is nobody's twin.
     pub fn of(object: &Object) -> Self {
+        let name =
+            |view: &Object| view.declared().filter(|_| view.holds_target()).as_ref().map(TargetKey::of_name);
         Self {
             id: object.kind.target_type.zip(object.managed_id()).map(|(it, id)| TargetKey::of_id(it, id)),
-            name: object.declared().filter(|_| object.holds_target()).as_ref().map(TargetKey::of_name),
+            name: name(object),
+            recorded_name: object.as_recorded().as_ref().and_then(name),
         }
     }
 
     pub fn iter(self) -> impl Iterator<Item = TargetKey> {
-        self.id.into_iter().chain(self.name)
+        self.id.into_iter().chain(self.name).chain(self.recorded_name)
     }
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::config::Config;
 use crate::model::{
     Annotations, Carrier, Code, Deletion, Finalizer, Finding, Hold, Key, Namespace, Object, Ownership, Place,
-    Policy, Quoted, Reconcile, Source, Wait,
+    Policy, Quoted, Reconcile, Secret, Source, Wait,
 };
 
 /// The result of looking for the CoderOwnership of an object's ID.
@@ -177,8 +177,9 @@ pub async fn safer_values(
 }
 
 /// An object that has stayed in a state which should pass within moments.
-fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
+pub fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
     let is_long_ago = |time: Timestamp| now.duration_since(time) > SignedDuration::from_mins(2);
+    let is_old = object.created.is_some_and(is_long_ago);
     let is_being_deleted = object.auto_detach.is_some() || object.has(Finalizer::Linger);
     if object.is_waiting() && object.wait == Some(Wait::NameTaken) {
         let text = format!(
@@ -193,18 +194,53 @@ fn stuck(object: &Object, now: Timestamp) -> Option<Finding> {
     }
     Some(Code::Stuck.because(match object.hold.filter(|_| !object.terminating) {
         Some(Hold::ByCommand) => "`restore` or `move` has left it held, so no controller manages it; run that again to see why",
-        Some(Hold::Since(time)) if is_long_ago(time) && object.resumes.is_some() => {
+        Some(Hold::SinceCreation) if is_old && object.resumes.is_some() => {
             "it is held until it can be resumed; `kubectl describe` shows why"
         }
-        Some(Hold::Since(time)) if is_long_ago(time) && object.is_waiting() => {
+        Some(Hold::SinceCreation) if is_old && object.is_waiting() => {
             "it is held until its control plane is ready, its organization exists and its name has been checked; \
              `kubectl describe` shows which is missing"
         }
-        Some(Hold::Since(time)) if is_long_ago(time) => {
+        Some(Hold::SinceCreation) if is_old => {
             "it is held and has no status, so no controller manages it; run `coder-lifecycle restore`, or delete it"
+        }
+        None if is_old && lacks_credential(object) => {
+            "its controller has recorded no credential for it, and may be making one after another in Coder; read the \
+             controller's log, and see that no ResourceQuota refuses the Secret"
         }
         _ => return None,
     }))
+}
+
+fn lacks_credential(object: &Object) -> bool {
+    let should_have_one = object.kind.secret.is_some() && object.declared().is_some() && object.manages();
+    should_have_one && !object.terminating && object.recorded_secret.is_none()
+}
+
+/// The name of the Secret that has to be guarded for the object, if there is one.
+pub fn secret_to_guard<'a>(config: &Config, object: &'a Object) -> Option<&'a str> {
+    let is_due = object.retains_credential() && object.manages() && !object.terminating;
+    object.recorded_secret.as_deref().filter(|_| is_due && config.may_read_secrets_in(&object.namespace))
+}
+
+/// The webhook is asked about a Secret only if an ownership or a governed object owns it. `secret` is [`secret_to_guard`].
+pub fn unguarded(object: &Object, secret: Option<&Secret>) -> Option<Finding> {
+    if secret.is_some_and(|secret| secret.is_owned_by(object) || secret.keepers().next().is_some()) {
+        return None;
+    }
+    let why = match secret.map(Secret::controller) {
+        None => "it is missing; put it back with `coder-lifecycle restore`, or its controller makes another credential".to_owned(),
+        Some(Some(tool)) => format!(
+            "the {} {} controls it; remove that owner reference, and have that tool leave the Secret alone",
+            Quoted(&tool.kind),
+            Quoted(&tool.name)
+        ),
+        Some(None) => "it has no owner, and no ownership keeps it yet; see that a tenant entry or a control plane covers the \
+                       object, and run `coder-lifecycle doctor`"
+            .to_owned(),
+    };
+    let name = Quoted(object.recorded_secret.as_deref()?);
+    Some(Code::Stuck.because(format!("it is retained, but its Secret {name} is not guarded, because {why}")))
 }
 
 fn missing_target(object: &Object, ownership: &Ownership) -> Option<Finding> {

@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, BuildInfo, ControlPlane, ControlPlanes, Crd, Declared, Kind, Labels, Left, Namespace, Object,
+    Answer, BuildInfo, ControlPlane, ControlPlanes, Crd, Declared, Kind, Labels, Namespace, Object,
     Ownership, Reference, Requester, Scope, Secret, Target, TargetId, TargetKey, TargetType, Unavailable,
 };
 
@@ -72,8 +72,8 @@ pub trait ClusterFacts: Sync {
         keys: RangeInclusive<TargetKey>,
     ) -> Answer<Vec<Arc<Object>>>;
 
-    /// How the object with this UID went, if it is known to have been stored and then deleted.
-    fn departure(&self, uid: &str) -> Option<Left>;
+    /// Whether a watch has recently seen the object with this UID being deleted.
+    fn was_deleted(&self, uid: &str) -> bool;
 
     /// Read fresh.
     async fn ownership(&self, name: &str) -> Answer<Option<Ownership>>;

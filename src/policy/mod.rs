@@ -22,6 +22,7 @@ pub mod deletion;
 mod effect;
 mod facts;
 pub mod keeping;
+pub mod name_claims;
 mod plain_names;
 pub mod precedence;
 pub mod steps;

@@ -1,5 +1,5 @@
-//! The steps by which an object is deleted and its target stays, and by which it resumes. The review of a DELETE, every
-//! replica's background work and `move` all ask [`next_step`], take that step, and ask again. Nothing is remembered between
+//! The steps by which an object is deleted and its target stays, and by which it resumes. The review of a DELETE, the
+//! reconciler and `move` all ask [`next_step`], take that step, and ask again. Nothing is remembered between
 //! steps, so anybody can carry on where another stopped. CONTRIBUTING.md draws the state machine.
 //!
 //! If a step changes the object during the review of its DELETE, the API server drops our answer and asks again.
@@ -26,6 +26,8 @@ const UNDO_AFTER: SignedDuration = SignedDuration::from_secs(20);
 /// A grace that is younger than this is not started again. A review that cannot remove the record then leaves the object
 /// unchanged, so that its denial counts.
 const RECENT: SignedDuration = SignedDuration::from_secs(1);
+/// How often the review of a DELETE looks whether the controller has finished.
+const POLL: Duration = Duration::from_millis(400);
 
 /// Who is asking for the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,27 +123,69 @@ pub async fn next_step(
     if may_be_due && let Some(source) = precedence::due_retain(facts, object, Freshness::Fresh).await {
         return Ok(Step::Raise(source));
     }
-    let has_record = deletion::has_record_to_remove(facts, object).await?;
-    let mut around = Surroundings { has_record, ..Default::default() };
-    let is_leaving = occasion == Occasion::Delete;
-    let is_at_rest = occasion == Occasion::Stored { namespace_is_terminating: false };
+    if occasion == Occasion::Delete && keeping::awaits_controller(facts, object, stored).await? {
+        return Ok(Step::Wait(POLL));
+    }
+    let mut around = Surroundings {
+        has_record: deletion::has_record_to_remove(facts, object).await?,
+        ..Default::default()
+    };
+    match occasion {
+        _ if object.terminating => {}
+        Occasion::Stored { namespace_is_terminating: false } => {
+            around.due = step_at_rest(facts, object, stored).await?
+        }
+        Occasion::Delete => (around.due, around.secret) = step_before_leaving(facts, object, stored).await?,
+        _ => {}
+    }
+    let step = choose(object, occasion, around, facts.now);
+    // By now its controller has stopped, so whatever that has made without recording it is in Coder.
+    if step == Step::Release
+        && object.terminating
+        && keeping::is_unfinished(facts, object, stored).await == Ok(true)
+        && let Ok(Some(leak)) = keeping::unrecorded_leak(facts, object).await
+    {
+        return Ok(Step::Store(leak.into()));
+    }
+    Ok(step)
+}
+
+/// What the hold, the ownership or the Secret of an object that is staying needs next.
+async fn step_at_rest(facts: Facts<'_>, object: &Object, stored: &Value) -> Answer<Option<Step>> {
+    if object.resumes.is_some() {
+        keeping::step_of_resuming(facts, object, stored).await.map(Some)
+    } else if object.is_waiting() {
+        adoption::step_of_waiting(facts, object).await.map(Some)
+    } else if object.manages() && object.declared().is_some() {
+        Ok(keeping::read_keeping(facts, object, None).await?.due_step(object))
+    } else {
+        Ok(None)
+    }
+}
+
+/// The same before a DELETE, and what becomes of the Secret.
+async fn step_before_leaving(
+    facts: Facts<'_>,
+    object: &Object,
+    stored: &Value,
+) -> Answer<(Option<Step>, SecretFate)> {
     // In a terminating Namespace, the DELETE has had consent to losing the Secret.
     let can_resume = object.control() != Control::Held && !facts.cluster.is_terminating(&object.namespace);
-    let is_keeping = if is_leaving { object.retains() && can_resume } else { is_at_rest && object.manages() };
-    if is_at_rest && object.resumes.is_some() && !object.terminating {
-        around.due = Some(keeping::step_of_resuming(facts, object, stored).await?);
-    } else if is_at_rest && object.is_waiting() && !object.terminating {
-        around.due = Some(adoption::step_of_waiting(facts, object).await?);
-    } else if is_keeping
-        && !object.terminating
-        && keeping::can_keep(facts, object)
-            .await
-            .or_else(|cause| object.annotations.consent().map(|_| false).ok_or(cause))?
+    let with_consent = |cause| object.annotations.consent().map(|_| false).ok_or(cause);
+    if !(can_resume
+        && (object.retains() || object.manages())
+        && keeping::can_keep(facts, object).await.or_else(with_consent)?)
     {
-        let keeping = keeping::read_keeping(facts, object, is_leaving.then_some(stored)).await?;
-        (around.due, around.secret) = (keeping.due_step(object), keeping.secret_fate(object));
+        return Ok((None, SecretFate::Unknown));
     }
-    Ok(choose(object, occasion, around, facts.now))
+    let keeping = keeping::read_keeping(facts, object, object.retains().then_some(stored)).await?;
+    let fate = match keeping.secret_fate(object) {
+        _ if !object.retains() => SecretFate::Unknown,
+        // Its controller may yet put another credential there.
+        SecretFate::Kept if keeping::is_unfinished(facts, object, stored).await? => SecretFate::Unknown,
+        fate => fate,
+    };
+    Ok((keeping.due_step(object), fate))
 }
 
 pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Timestamp) -> Step {

@@ -1,5 +1,6 @@
 //! "The same target", for the webhook, `audit` and LifecycleStatus alike. A twin of an object is another object that
-//! holds the same target, by its ID or by its name. Controllers delete by name, so each can destroy the other's.
+//! holds the same target, by its ID, by the name that it declares or by the name in its status. Controllers delete by name,
+//! so each can destroy the other's.
 
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ pub async fn twin(
             facts.cluster.object(&cached.kind, &cached.namespace, &cached.name, Freshness::Fresh).await?;
         let is_still_twin = |other: &Arc<Object>| match by {
             By::Id => other.managed_id() == cached.managed_id(),
-            By::Name => other.holds_target() && other.identity == cached.identity,
+            By::Name => other.holds_target() && views(other).any(|view| view.identity == cached.identity),
         };
         if let Some(twin) = stored.filter(|other| is_still_twin(other) && is_wanted(other)) {
             return Ok(Some(twin));
@@ -58,6 +59,11 @@ pub async fn has_twin(facts: Facts<'_>, object: &Object, by: By) -> bool {
     false
 }
 
+/// The object as it is declared, and as its status has it if that differs.
+fn views(object: &Arc<Object>) -> impl Iterator<Item = Arc<Object>> {
+    [Arc::clone(object)].into_iter().chain(object.as_recorded().map(Arc::new))
+}
+
 /// The other objects that have the same ID, or the same name in an organization that may be the same.
 async fn candidates(facts: Facts<'_>, object: &Object, by: By) -> Answer<Vec<Arc<Object>>> {
     let mut candidates = Vec::new();
@@ -67,7 +73,13 @@ async fn candidates(facts: Facts<'_>, object: &Object, by: By) -> Answer<Vec<Arc
         By::Name => object.declared().as_ref().map(TargetKey::of_name),
     };
     for keys in key.into_iter().flat_map(TargetKey::possible_aliases) {
-        candidates.extend(facts.cluster.candidates(target_type, keys).await?);
+        let found = facts.cluster.candidates(target_type, keys.clone()).await?;
+        let has_name =
+            |view: &Arc<Object>| TargetKeys::of(view).name.is_some_and(|name| keys.contains(&name));
+        match by {
+            By::Id => candidates.extend(found),
+            By::Name => candidates.extend(found.iter().flat_map(views).filter(has_name)),
+        }
     }
     candidates.retain(|other| !other.has_same_key(object));
     // A control plane is a deployment for its own namespace alone, and thousands of namespaces may use one name.

@@ -1,6 +1,7 @@
 //! What the rules conclude about a request. Each check returns a verdict of its own, and the verdicts are added up.
 
 use super::Effect;
+use super::name_claims::WantedName;
 use crate::config::Mode;
 use crate::model::{Code, Finding, Ownership, Unavailable};
 
@@ -21,6 +22,8 @@ pub struct Verdict {
     pub consent: Option<String>,
     /// The ownership to take if the write is admitted.
     pub claim: Option<Claim>,
+    /// The names to claim if the write is admitted.
+    pub names: Vec<WantedName>,
 }
 
 #[derive(Debug)]
@@ -71,6 +74,7 @@ impl Verdict {
         }
         self.warnings.extend(other.warnings);
         self.not_run.extend(other.not_run);
+        self.names.extend(other.names);
         Self {
             effect: other.effect.or(self.effect),
             unguarded_status: self.unguarded_status || other.unguarded_status,

@@ -161,6 +161,7 @@ impl<'a> RawObject<'a> {
             grace_from: times.into_iter().filter_map(|time| text(time?).parse().ok()).max(),
             resumes: annotation(RESUMING).and_then(|id| TargetId::parse(&text(id))),
             wait: annotation(HELD).and_then(|mark| Wait::parse(&text(mark))),
+            created: metadata.creation_timestamp.and_then(|time| text(time.get()).parse().ok()),
             terminating: self.is_terminating(),
             ..Object::blank(Arc::clone(kind), namespace)
         }
@@ -195,7 +196,7 @@ impl<'a> RawObject<'a> {
                     .unwrap_or_default(),
                 owner: optional(&kind.owner).unwrap_or_default(),
                 control_plane: optional(&kind.control_plane).unwrap_or_default(),
-                url: optional(&kind.url).unwrap_or_default(),
+                url: optional(&kind.url).map(|url| url.trim_end_matches('/').into()).unwrap_or_default(),
             },
             recorded_id: optional(&kind.id),
             attempt: optional(&kind.create_attempt),
@@ -218,8 +219,7 @@ impl<'a> RawObject<'a> {
             return Some(Hold::ByCommand);
         }
         let lacks_id = object.kind.id.is_some() && object.recorded_id.is_none();
-        let created = self.metadata.creation_timestamp.filter(|_| object.is_held_by_webhook() || lacks_id)?;
-        text(created.get()).parse().ok().map(Hold::Since)
+        (object.created.is_some() && (object.is_held_by_webhook() || lacks_id)).then_some(Hold::SinceCreation)
     }
 
     /// Works out what the applied manifest says, from the field managers and the last-applied annotation. Our

@@ -129,11 +129,11 @@ fn every_option_renders_objects_that_the_api_server_takes() {
 }
 
 #[test]
-fn the_webhook_may_neither_list_secrets_nor_delete_or_replace_what_it_guards() {
+fn the_webhook_may_neither_delete_nor_replace_what_it_guards() {
     let account = WORLD.admin.by("system:serviceaccount:coder-lifecycle:coder-lifecycle");
     let forbidden = [
-        "list secrets -A",
-        "list secrets",
+        "update secrets -A",
+        "update leases -A",
         "delete secrets -A",
         "delete templates.example.com -A",
         "update templates.example.com",

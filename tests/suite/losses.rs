@@ -85,22 +85,24 @@ fn a_stored_object_whose_name_is_not_plain_must_be_detached_before_it_goes() {
 
 #[test]
 fn deleting_one_twin_does_not_take_the_key_that_the_other_retains() {
-    let site = &mut Site::new(&WORLD, Generation::February, &[]);
-    let mut name = String::new();
-    eventually("two creates of one name pass at once", || {
-        name = unique("twin");
-        let twin = |n: usize| provisioner(&format!("{name}-{n}")).set("spec/key/name", name.as_str());
-        at_once(2, |n| site.team.create(&twin(n).with(DELETION, ["retain", "delete"][n])))
-            .iter()
-            .all(Run::is_ok)
-    });
-    site.operator.settle();
-    let (id, lax) = (WORLD.coder.find("provisioner-key", &name).unwrap(), format!("{name}-1"));
+    // Twins can only be older than the webhook.
+    let world = &World::prepare(json!({}));
+    install_operator_crds(world);
+    let (site, name) = (&mut Site::new(world, Generation::February, &[]), unique("twin"));
+    for (n, policy) in ["retain", "delete"].into_iter().enumerate() {
+        site.run(
+            &provisioner(&format!("{name}-{n}")).set("spec/key/name", name.as_str()).with(DELETION, policy),
+        );
+    }
+    world.install();
+    world.add_replicas(1);
+    world.wait_until_enforced();
+    let (id, lax) = (world.coder.find("provisioner-key", &name).unwrap(), format!("{name}-1"));
     let attempts = [
         site.team.patch(KEY, &lax, json!({ "spec": { "tags": { "a": "b" } } })),
         site.team.delete(KEY, &lax),
     ];
-    survives(site, &WORLD, &id);
+    survives(site, world, &id);
     attempts.iter().for_each(|attempt| _ = attempt.refused("would-delete").says(&format!("{name}-0")));
 }
 

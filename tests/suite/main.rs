@@ -40,6 +40,7 @@ mod outage;
 mod ownership;
 mod plan;
 mod provisioner;
+mod records;
 mod recovery;
 mod refusals;
 mod restore;

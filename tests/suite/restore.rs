@@ -217,7 +217,7 @@ fn a_kind_whose_controller_honors_adopt_comes_back_too() {
 
 /// What Velero does to each item: it drops the UID, the owners and the status, keeps the finalizers, applies the
 /// resource modifier, and then writes the status. It ignores a failure of that write, and never tries again.
-fn restore_as_velero(team: &Api, item: &Value) {
+pub fn restore_as_velero(team: &Api, item: &Value) {
     let mut manifest = item.clone();
     json_patch::merge(
         &mut manifest,

@@ -35,3 +35,29 @@ pub fn age_claim(world: &World, id: &str, seconds: i64) {
         world.admin.patch("CoderOwnership", &format!("prod.template.{id}"), patch).ok();
     }
 }
+
+/// Makes a namespace's claims on names this much older.
+pub fn age_name_claims(team: &Api, seconds: i64) {
+    let admin = team.by_admin().within(NAME);
+    let leases = admin.call(reqwest::Method::GET, &admin.path("Lease"), None).json();
+    let is_ours =
+        |lease: &&Value| lease.text("spec/holderIdentity").contains(&format!("\"{}\"", team.namespace));
+    for lease in leases["items"].as_array().unwrap().iter().filter(is_ours).filter(|_| !is_soak()) {
+        let time = earlier(lease.text("spec/acquireTime"), seconds);
+        let _ = admin.patch("Lease", lease.text("metadata/name"), json!({ "spec": { "acquireTime": time } }));
+    }
+}
+
+/// Lets the time pass in which a DELETE waits for the object's controller.
+pub fn outlast_last_edit(team: &Api, kind: &str, name: &str) {
+    if is_soak() {
+        return std::thread::sleep(std::time::Duration::from_secs(31));
+    }
+    let mut managers = team.get(kind, name)["metadata"]["managedFields"].take();
+    for manager in managers.as_array_mut().unwrap() {
+        manager["time"] = earlier(manager.text("time"), 31).into();
+        // The API server ignores a write that changes only those times.
+        manager["manager"] = format!("earlier-{}", manager.text("manager")).into();
+    }
+    team.patch(kind, name, json!({ "metadata": { "managedFields": managers } })).ok();
+}

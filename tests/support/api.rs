@@ -92,7 +92,7 @@ impl Api {
     pub fn path(&self, kind: &str) -> String {
         let (root, is_namespaced) = match kind {
             "Namespace" => ("api/v1", false),
-            "Secret" | "ConfigMap" | "Service" | "Pod" => ("api/v1", true),
+            "Secret" | "ConfigMap" | "Service" | "Pod" | "ResourceQuota" => ("api/v1", true),
             "Application" => ("apis/argoproj.io/v1alpha1", true),
             "PodDisruptionBudget" => ("apis/policy/v1", true),
             "Lease" => ("apis/coordination.k8s.io/v1", true),

@@ -22,11 +22,17 @@ const MAX_LAG: Duration = Duration::from_millis(250);
 /// An operator that watches some namespaces. It acts only when it is told to, so until then it is a stopped one.
 pub struct Manager {
     generation: Generation,
-    api: Api,
+    link: Link,
     namespaces: Vec<String>,
     /// By namespace and kind. Only a running operator has them.
     lookouts: HashMap<(String, &'static str), Lookout>,
     reconciles: Arc<AtomicUsize>,
+}
+
+/// The operator's way to the API server and to Coder.
+struct Link {
+    api: Api,
+    before_coder_call: Box<dyn FnMut(&str) -> bool + Send>,
 }
 
 /// A [`Manager`] that runs by itself until this is dropped.
@@ -38,9 +44,15 @@ pub struct Running {
 
 impl Manager {
     pub fn new(generation: Generation, namespaces: &[&Api]) -> Self {
-        let api = namespaces[0].by(CONTROLLER);
+        let link = Link { api: namespaces[0].by(CONTROLLER), before_coder_call: Box::new(|_| true) };
         let namespaces = namespaces.iter().map(|it| it.namespace.clone()).collect();
-        Self { generation, api, namespaces, lookouts: HashMap::new(), reconciles: Arc::default() }
+        Self { generation, link, namespaces, lookouts: HashMap::new(), reconciles: Arc::default() }
+    }
+
+    /// Runs `hook` inside a reconcile, before each call to Coder and with that call's method. It can make the controller lag
+    /// there, and if it returns `false` the call fails.
+    pub fn before_coder_call(&mut self, hook: impl FnMut(&str) -> bool + Send + 'static) {
+        self.link.before_coder_call = Box::new(hook);
     }
 
     /// Reconciles and sweeps until nothing is left to do but retries.
@@ -54,7 +66,7 @@ impl Manager {
         for namespace in &self.namespaces {
             for kind in self.generation.kinds() {
                 self.lookouts
-                    .insert((namespace.clone(), kind), Lookout::post(&self.api.within(namespace), kind));
+                    .insert((namespace.clone(), kind), Lookout::post(&self.link.api.within(namespace), kind));
             }
         }
         let (reconciles, stop) = (Arc::clone(&self.reconciles), Arc::<AtomicBool>::default());
@@ -72,7 +84,7 @@ impl Manager {
 
     /// Returns whether anything was reconciled.
     fn pass(&mut self, seen: &mut HashMap<String, (String, Instant)>, resync: Duration) -> bool {
-        let mut operator = Operator { generation: self.generation, environment: &mut self.api };
+        let mut operator = Operator { generation: self.generation, environment: &mut self.link };
         let mut has_worked = false;
         for (namespace, kind) in
             self.namespaces.iter().flat_map(|it| self.generation.kinds().iter().map(move |kind| (it, kind)))
@@ -179,5 +191,35 @@ impl Environment for Api {
         let request =
             self.http.request(method.parse().unwrap(), url).header("Coder-Session-Token", OPERATOR_TOKEN);
         request.json(&body).send().ok()?.error_for_status().ok()?.json().ok()
+    }
+}
+
+impl Environment for Link {
+    fn list(&mut self, kind: &str, namespace: &str) -> Vec<Value> {
+        self.api.list(kind, namespace)
+    }
+
+    fn get(&mut self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
+        Environment::get(&mut self.api, kind, namespace, name)
+    }
+
+    fn create(&mut self, object: &Value) -> Option<Value> {
+        Environment::create(&mut self.api, object)
+    }
+
+    fn update(&mut self, object: &Value) -> Option<Value> {
+        self.api.update(object)
+    }
+
+    fn update_status(&mut self, object: &Value) -> Option<Value> {
+        self.api.update_status(object)
+    }
+
+    fn delete(&mut self, object: &Value) -> Option<()> {
+        Environment::delete(&mut self.api, object)
+    }
+
+    fn call_coder(&mut self, method: &str, url: &str, body: Value) -> Option<Value> {
+        (self.before_coder_call)(method).then(|| self.api.call_coder(method, url, body))?
     }
 }

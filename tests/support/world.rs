@@ -273,6 +273,14 @@ impl World {
         self.ownership(target_type, id)
     }
 
+    /// How many requests the API server has had from the webhook, which are those under the chart's FlowSchema.
+    pub fn api_calls(&self) -> f64 {
+        let metrics = self.admin.call(reqwest::Method::GET, "/metrics", None).out;
+        let ours = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{NAME}\"");
+        let line = metrics.lines().find(|line| line.starts_with(&ours)).unwrap();
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
     pub fn start_template_controller(&self) -> Process {
         let mut command = Command::new(built("examples/template-controller"));
         command.env("KUBECONFIG", self.plane.kubeconfig_of(CONTROLLER)).env("CODER_DEPLOYMENT", "prod");

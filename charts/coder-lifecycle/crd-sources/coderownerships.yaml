@@ -81,8 +81,8 @@ spec:
                     type: string
                   object:
                     description: >-
-                      Its status, its identity and replacedBy fields, and its adopt and allow-loss
-                      annotations, as JSON.
+                      Its status, its identity and replacedBy fields, a digest of its spec, and its
+                      adopt and allow-loss annotations, as JSON.
                     type: string
                   secretUID:
                     nullable: true
@@ -196,8 +196,8 @@ spec:
                             type: string
                           object:
                             description: >-
-                              Its status, its identity and replacedBy fields, and its adopt and allow-loss
-                              annotations, as JSON.
+                              Its status, its identity and replacedBy fields, a digest of its spec, and its
+                              adopt and allow-loss annotations, as JSON.
                             type: string
                           secretUID:
                             nullable: true
@@ -299,6 +299,16 @@ spec:
                   at:
                     type: string
                   by:
+                    type: string
+                  left:
+                    description: >-
+                      What the holder's policy makes of the target once the holder has gone. An
+                      absent value means Retained.
+                    enum:
+                    - Retained
+                    - Leaked
+                    - null
+                    nullable: true
                     type: string
                 required:
                 - at

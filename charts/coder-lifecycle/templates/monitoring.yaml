@@ -67,6 +67,11 @@ spec:
           for: 10m
           labels: {severity: critical}
           annotations: {summary: "Coder no longer has a retained target. Run coder-lifecycle audit."}
+        - alert: CoderLifecycleStuck
+          expr: max(coder_lifecycle_findings{ {{- $ours }},code="stuck"}) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "An object is stuck, or a retained Secret is not guarded. Run coder-lifecycle audit."}
         - alert: CoderLifecycleStatusUnguarded
           expr: max by (resource) (coder_lifecycle_status_unguarded{ {{- $ours }}}) > 0
           labels: {severity: warning}

@@ -130,6 +130,7 @@ fn audit_reports_an_object_that_is_held_or_being_deleted_for_too_long() {
             .set("metadata/deletionTimestamp", &*now)
             .set("metadata/finalizers", vec!["lifecycle.coder.com/linger"]),
         with_id("detached"),
+        provisioner("without-a-key"),
     ];
     objects.into_iter().for_each(|it| _ = sim.preexisting(it.set("metadata/creationTimestamp", &*now)));
     let stuck = |sim: &Sim| {
@@ -145,5 +146,5 @@ fn audit_reports_an_object_that_is_held_or_being_deleted_for_too_long() {
     assert_eq!(stuck(sim), [""; 0]);
     sim.two_minutes_pass();
     sim.two_minutes_pass();
-    assert_eq!(stuck(sim), ["held", "lingers", "resuming", "undone"]);
+    assert_eq!(stuck(sim), ["held", "lingers", "resuming", "undone", "without-a-key"]);
 }

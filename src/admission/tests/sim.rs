@@ -1,4 +1,4 @@
-//! A small API server: it sends reviews, applies patches, takes ownerships and stores what is admitted.
+//! A small API server: it sends reviews, applies patches, stores claims and stores what is admitted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use crate::admission::{Decision, apply_mode, decide};
 use crate::cluster::InMemoryCluster;
 use crate::coder::fake::FakeCoder;
 use crate::config::Config;
-use crate::model::{Object, Ownership};
+use crate::model::{NameClaim, Object, Ownership};
+use crate::policy::name_claims::check_rival;
 use crate::policy::{Facts, Write, validate};
 use crate::reader::RawObject;
 use crate::review::{Hook, Review, Subject};
@@ -38,6 +39,7 @@ pub struct Sim {
     pub field_manager: Option<String>,
     pub now: Timestamp,
     pub writes: usize,
+    pub name_claims: BTreeMap<String, NameClaim>,
 }
 
 #[derive(Debug)]
@@ -113,6 +115,7 @@ impl Sim {
             field_manager: None,
             now: Timestamp::constant(1_800_000_000, 0),
             writes: 0,
+            name_claims: BTreeMap::new(),
         }
     }
 
@@ -225,6 +228,17 @@ impl Sim {
                 };
                 let mut verdict =
                     validate::write_in(self.facts(), &review.version, write).now_or_never().unwrap();
+                for wanted in std::mem::take(&mut verdict.names) {
+                    if let Some(rival) = self.name_claims.get(&wanted.claim.key).filter(|_| !self.dry_run)
+                        && !verdict.denies(self.config.mode)
+                    {
+                        verdict = verdict
+                            .and(check_rival(self.facts(), new, &wanted, rival).now_or_never().unwrap());
+                    }
+                    if !self.dry_run && !verdict.denies(self.config.mode) {
+                        self.name_claims.insert(wanted.claim.key.clone(), wanted.claim);
+                    }
+                }
                 let claim = verdict.claim.take();
                 (apply_mode(self.config.mode, &review, verdict), claim)
             }
@@ -259,7 +273,8 @@ impl Sim {
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.stored.remove(name);
+        let removed = self.stored.remove(name).unwrap_or_default();
+        self.name_claims.retain(|_, claim| claim.claimant.uid != removed.text("metadata/uid"));
         self.cluster.objects.retain(|key, _| key.name != name);
     }
 
@@ -290,7 +305,7 @@ impl Sim {
     pub fn settle(&mut self) {
         let settle = |(name, record): (String, Ownership)| {
             let holder = self.object(&record.spec.holder.name).map(|it| &**it);
-            Some((name, record.settled(holder, None, self.now)?))
+            Some((name, record.settled(holder, false, self.now)?))
         };
         self.cluster.ownerships = self.cluster.ownerships.clone().into_iter().filter_map(settle).collect();
     }

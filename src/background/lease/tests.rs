@@ -19,9 +19,9 @@ async fn start_election() -> FakeApi {
         start(json!({ "deployments": { "prod": { "url": "http://127.0.0.1:1" } } })).await;
     let coder = Arc::new(Coder::new(&config, None).unwrap());
     let installation = Installation { name: "release".into(), namespace: "ours".into() };
-    let background = Background { config, cluster, coder, installation };
+    let background = Background { config, cluster, coder, installation, leading: Default::default() };
     tokio::spawn(async move {
-        Election::new(&background, &Progress::default(), watch::Sender::new(false)).run().await;
+        Election::new(&background, &Progress::default()).run().await;
     });
     seconds(1).await;
     api

@@ -3,17 +3,17 @@
 mod aggregated;
 mod fix;
 mod report;
+pub mod secrets;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Context;
 use fix::Fix;
+use futures::TryStreamExt;
 use futures::future::join;
-use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Api, ListParams, PartialObjectMeta, ResourceExt};
+use kube::api::{ListParams, ResourceExt};
 use report::Report;
 
 use super::connect::{self, Release};
@@ -30,7 +30,6 @@ use crate::model::{
 use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::tenancy::{self, Tenancy};
 use crate::policy::{ClusterFacts, Facts, Freshness, validate};
-use crate::reader::RawObject;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -126,7 +125,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
             report.finding(name, "Namespace", name, finding)?;
         }
     }
-    audit.read_consents(&mut report).await?;
+    audit.audit_secrets(&mut report).await?;
     for object in audit.context.objects.values().filter(|object| audit.covers(&object.namespace)) {
         audit.audit_object(object, &mut report).await?;
     }
@@ -165,28 +164,17 @@ impl Audit<'_> {
         }
     }
 
-    /// Reports each kept Secret that says `allow-loss`. Only the Secrets' metadata is read.
-    async fn read_consents(&self, report: &mut Report<'_>) -> anyhow::Result<()> {
+    /// Reports each kept Secret that says `allow-loss`, and each retained object whose Secret is not guarded.
+    async fn audit_secrets(&self, report: &mut Report<'_>) -> anyhow::Result<()> {
         if self.published.is_some() {
             return Ok(());
         }
-        let api: Api<PartialObjectMeta<Secret>> = match self.namespace {
-            Some(namespace) => Api::namespaced(self.cluster.client.clone(), namespace),
-            None => Api::all(self.cluster.client.clone()),
-        };
-        let mut pages = self.cluster.pages("Secrets", api);
-        while let Some(page) = pages.next().await {
-            for secret in page
-                .inspect_err(|cause| notice(&format!("kept Secrets were not audited: {cause}")))
-                .unwrap_or_default()
-            {
-                let secret = RawObject::parse(&serde_json::to_string(&secret)?)?.as_secret();
-                if let Some(finding) =
-                    secret.keepers().next().and(audit::standing_consent(&secret.annotations))
-                {
-                    report.finding(&secret.namespace, "Secret", &secret.name, &finding)?;
-                }
-            }
+        let objects = self.context.objects.values().filter(|object| self.covers(&object.namespace));
+        match secrets::findings(self.cluster, self.config, self.namespace, objects.map(Arc::as_ref)).await {
+            Ok(findings) => findings.iter().try_for_each(|found| {
+                report.finding(&found.namespace, &found.kind, &found.name, &found.finding)
+            })?,
+            Err(cause) => notice(&format!("kept Secrets were not audited: {cause}")),
         }
         Ok(())
     }

@@ -1,19 +1,21 @@
-//! Whether the guards on Secrets and control planes are registered, and each retained object has its Secret kept.
+//! Whether the guards on Secrets and control planes are registered, and each retained object's Secret is guarded.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 
 use super::serving::{UPGRADE, fails_closed_for};
 use super::{CheckResult, Doctor, Failure};
+use crate::cli::audit::secrets::{self, Found};
 use crate::cli::output::label;
-use crate::cluster::{DEFAULT_NAME, InMemoryCluster};
-use crate::model::{Answer, ControlPlane, count, first_few};
-use crate::policy::audit::stuck_namespace;
-use crate::policy::{Facts, keeping};
+use crate::cluster::DEFAULT_NAME;
+use crate::model::{Answer, Code, ControlPlane, first_few};
+use crate::policy::audit::{stuck, stuck_namespace};
+
 use crate::tls::registrations::both;
 
 impl Doctor {
@@ -64,35 +66,32 @@ impl Doctor {
             || kept.any(|secret| secret.namespace == namespace))
     }
 
-    pub async fn kept_secrets(&self) -> CheckResult {
-        let (mut holders, mut pages) = (HashSet::new(), self.cluster.ownership_pages());
-        while let Some(page) = pages.try_next().await? {
-            let keepers = page
-                .iter()
-                .filter_map(|stored| stored.as_ownership().ok())
-                .filter(|ownership| ownership.status.kept_secret.is_some());
-            holders.extend(keepers.map(|ownership| ownership.spec.holder.uid));
-        }
-        let memory =
-            InMemoryCluster { namespaces: self.cluster.namespaces(None).await?, ..Default::default() };
-        let (facts, mut problems) = (Facts::without_coder(&self.config, &memory), Vec::new());
-        let mut pages = self.cluster.object_pages(&self.config.kinds, None);
-        while let Some(page) = pages.try_next().await? {
-            for object in page.iter().filter(|object| !object.terminating) {
-                if object.is_held_by_webhook() {
-                    problems.push(format!("{} is held", label(object)));
-                } else if object.manages() && object.retains_credential() && !holders.contains(&object.uid) {
-                    let obstacle = keeping::obstacle_to_keeping(facts, object).await.unwrap_or_default();
-                    let why = obstacle.map(|obstacle| format!(", because {obstacle}")).unwrap_or_default();
-                    problems.push(format!("{} has no kept Secret{why}", label(object)));
-                }
+    /// Fails if an object is stuck, or if the Secret of a retained one is not guarded.
+    pub async fn guarded_secrets(&self) -> CheckResult {
+        let (config, now) = (&self.config, Timestamp::now());
+        let objects = self.cluster.object_pages(&config.kinds, None).try_concat().await?;
+        let found = secrets::findings(&self.cluster, config, None, objects.iter().map(Arc::as_ref)).await?;
+        let unguarded = found.into_iter().filter(|found| found.finding.code == Code::Stuck);
+        let mut problems = Vec::from_iter(unguarded.map(|Found { namespace, kind, name, finding }| {
+            format!("{namespace}/{kind}/{name}: {}", finding.text)
+        }));
+        for object in &objects {
+            problems.extend(stuck(object, now).map(|finding| format!("{}: {}", label(object), finding.text)));
+            if object.manages()
+                && object.retains_credential()
+                && !config.may_read_secrets_in(&object.namespace)
+            {
+                problems.push(format!(
+                    "{}: it is retained, but `secretNamespaces` leaves its namespace out",
+                    label(object)
+                ));
             }
         }
         match problems.is_empty() {
-            true => Ok(format!("{} kept, and no object is held", count(holders.len(), "Secret"))),
+            true => Ok("every retained object's Secret is guarded, and no object is stuck".into()),
             false => Err(Failure::new(
-                format!("{}: {}", count(problems.len(), "object"), first_few(&problems)),
-                "read each object's Events with `kubectl describe`, and see that `tenants` and `secretNamespaces` cover it",
+                first_few(&problems),
+                "run `coder-lifecycle audit`, which gives the step for each",
             )),
         }
     }

@@ -106,8 +106,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         Check { passed: true, ..check("mode", doctor.mode().await) },
         check("guards", doctor.retain_guards().await),
         check("namespaces", doctor.terminating_namespaces().await),
-        // Keeping a new Secret takes a moment, so this only advises too.
-        Check { passed: true, ..check("secrets", doctor.kept_secrets().await) },
+        check("secrets", doctor.guarded_secrets().await),
     ];
     if let Some((result, passed)) = diagnosis.as_ref().ok().map(|diagnosis| doctor.control_planes(diagnosis))
     {

@@ -15,7 +15,7 @@ use super::connect;
 use super::kubeconfig::Kubeconfig;
 use super::{Out, Outcome};
 use crate::admission::{Admission, Backend};
-use crate::background::{Background, steps};
+use crate::background::{Background, reconciler};
 use crate::cluster::{Cluster, DEFAULT_NAME, Installation};
 use crate::coder::Coder;
 use crate::config::Config;
@@ -123,10 +123,10 @@ pub async fn run(args: Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::
         tasks.spawn(async move { watched.watch(&kinds).await });
         let (written, of) = (Arc::clone(&cluster), installation.clone());
         tasks.spawn(async move { written.events.write(&written, &of).await });
+        let work = Arc::new(Background { config, cluster, coder, installation, leading: Default::default() });
+        background.spawn(Arc::clone(&work).run(resign.clone()));
         // This outlasts the election, because a replica that is draining still admits deletions.
-        let (under, within, asking) = (Arc::clone(&config), Arc::clone(&cluster), Arc::clone(&coder));
-        tasks.spawn(async move { steps::run(&under, &within, &asking).await });
-        background.spawn(Background { config, cluster, coder, installation }.run(resign.clone()));
+        tasks.spawn(async move { reconciler::run(&work).await });
     }
     let router = server::router(Admission { config: Arc::clone(&config), coder, backend });
     let acceptor = serving.acceptor(args.client_ca.as_deref())?;

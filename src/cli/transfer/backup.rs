@@ -39,6 +39,8 @@ struct Contents {
     documents: Vec<String>,
     namespaces: BTreeSet<String>,
     objects: usize,
+    /// The UIDs of those objects.
+    uids: BTreeSet<String>,
     secrets: usize,
     records: usize,
     /// Why an object could not be restored from this backup.
@@ -107,6 +109,7 @@ impl Contents {
         self.documents.push(document(&dump.json)?);
         self.objects += 1;
         let object = &dump.object;
+        self.uids.insert(object.uid.clone());
         self.namespaces.insert(object.namespace.clone());
         if object.hold == Some(Hold::ByCommand) && object.recorded_id.is_none() {
             self.problems.push(format!(
@@ -132,10 +135,13 @@ impl Contents {
         only: Option<&str>,
     ) -> anyhow::Result<()> {
         for stored in all {
-            let Ok(record) = stored.as_ownership() else { continue };
-            if record.is_released() && only.is_none_or(|it| it == record.spec.holder.namespace) {
+            let Some(record) = stored.as_ownership().ok().and_then(|record| record.left_behind(&self.uids))
+            else {
+                continue;
+            };
+            if only.is_none_or(|namespace| namespace == record.spec.holder.namespace) {
                 let mut json = stored.value();
-                json["metadata"] = json!({ "name": record.name() });
+                (json["metadata"], json["status"]) = (json!({ "name": record.name() }), json!(record.status));
                 if !self.add_kept_secret(transfer, &record).await? {
                     json_patch::merge(&mut json, &json!({ "status": { "keptSecret": null } }));
                 }

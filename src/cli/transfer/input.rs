@@ -53,6 +53,11 @@ impl Input {
             "the backup has been cut short, or one of its parts is missing; nothing was changed. To restore what there is, \
              remove its first line and any count at its end"
         );
+        let holders = BTreeSet::from_iter(input.objects.values().map(|dump| dump.object.uid.clone()));
+        let left_behind = std::mem::take(&mut input.records)
+            .into_values()
+            .filter_map(|record| record.left_behind(&holders));
+        input.records = left_behind.map(|record| (record.name(), record)).collect();
         ensure!(
             !(input.objects.is_empty() && input.namespaces.is_empty() && input.records.is_empty()),
             "the input has no governed object and no Namespace"
@@ -123,7 +128,7 @@ impl Input {
                 .insert((secret.namespace().unwrap_or_else(|| default_namespace.to_owned()), name), secret);
         } else if (group, &*kind) == (GROUP, OwnerRef::OWNERSHIP) {
             let record = serde_json::from_str::<Stored>(&json.to_string())?.as_ownership()?;
-            self.records.extend(record.is_released().then(|| (record.name(), record)));
+            self.records.insert(record.name(), record);
         } else if let Some(kind) = config.kind_by_name(group, &kind) {
             let dump = Dump::new(kind, json, default_namespace)?;
             self.objects.insert(dump.object.key(), dump);

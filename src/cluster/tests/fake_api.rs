@@ -133,10 +133,12 @@ async fn serve(api: FakeApi, request: Request<kube::client::Body>) -> std::io::R
         _ if state.failing.contains(&plural) => failure(500, "InternalError", "it is failing"),
         "WATCH" => return Ok(Response::new(watch(Arc::clone(&api), plural.into(), only, &query))),
         "LIST" => {
-            let items = state
-                .objects
-                .iter()
-                .filter(|((its, name), _)| its == plural && only.as_ref().is_none_or(|it| it == name));
+            let label = query.get("labelSelector").and_then(|selector| selector.split_once('='));
+            let items = state.objects.iter().filter(|((its, name), object)| {
+                its == plural
+                    && only.as_ref().is_none_or(|only| only == name)
+                    && label.is_none_or(|(key, value)| object["metadata"]["labels"][key] == value)
+            });
             json!({ "metadata": { "resourceVersion": state.log.len().to_string() }, "items": items.map(|it| it.1).collect::<Vec<_>>() })
         }
         // The only dry run is the enforcement probe.

@@ -1,11 +1,11 @@
-//! The watches and the cache, on a paused clock.
+//! The watches and the cache, on a paused clock, and the records that they read.
 
 pub mod fake_api;
 
 use fake_api::{seconds, start, template};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Cluster;
+use super::{Cluster, Stored};
 use crate::model::{Answer, Left, TargetKey, TargetKeys, TargetType};
 use crate::policy::{ClusterFacts, Freshness};
 
@@ -50,7 +50,7 @@ async fn a_silent_watch_is_noticed_within_30_seconds_and_resumes_without_a_list(
 
 #[tokio::test(start_paused = true)]
 async fn a_broken_watch_leaves_the_replica_ready_and_lists_again_only_if_it_cannot_resume() {
-    for (is_compacted, lists, left) in [(false, 1, Left::Leaked), (true, 2, Left::Retained)] {
+    for (is_compacted, lists) in [(false, 1), (true, 2)] {
         let (api, _, cluster) = start(json!({})).await;
         for name in ["gone", "stays"] {
             api.lock().put("templates", template("team-a", name));
@@ -67,7 +67,7 @@ async fn a_broken_watch_leaves_the_replica_ready_and_lists_again_only_if_it_cann
 
         api.lock().failing.clear();
         cluster.cache.wait_until_synced(Some(TargetType::Template)).await;
-        assert_eq!((names(&cluster), cluster.cache.departure("gone")), (vec!["stays".into()], Some(left)));
+        assert_eq!((names(&cluster), cluster.cache.was_deleted("gone")), (vec!["stays".into()], true));
         assert_eq!(api.lock().calls("LIST", "templates"), lists);
     }
 }
@@ -124,4 +124,15 @@ async fn a_watch_that_is_accepted_and_then_stalls_stays_silent() {
     api.lock().stalling.clear();
     seconds(20).await;
     assert!(cluster.cache.is_synced("templates.example.com"));
+}
+
+#[test]
+fn the_ownerships_of_earlier_versions_open_whole() {
+    let records: Vec<Value> = serde_saphyr::from_str(include_str!("ownerships.yaml")).unwrap();
+    let open = |record: &Value| {
+        let ownership = Stored::encode(record).unwrap().as_ownership().unwrap();
+        assert_eq!(json!([ownership.spec, ownership.status]), json!([record["spec"], record["status"]]));
+        ownership.left()
+    };
+    assert_eq!(Vec::from_iter(records.iter().map(open)), [Left::Leaked, Left::Retained]);
 }

@@ -48,7 +48,8 @@ pub async fn check_recorded_id(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     }
     match exclusive::claim_recorded(facts, write, &[By::Id]).await {
         Ok(verdict) => {
-            Verdict { claim: verdict.claim.map(|claim| Claim { required: false, ..claim }), ..verdict }
+            let claim = verdict.claim.map(|claim| Claim { required: false, ..claim });
+            Verdict { claim, names: Vec::new(), ..verdict }
         }
         Err(Failure::Denied(finding)) => finding.into(),
         Err(Failure::Unknown(_)) => Verdict::default(),

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::model::{Code, Holder, Key, Kind, Ownership, Phase, Reconcile, Unavailable};
+use crate::model::{Code, Holder, Key, Kind, Left, Ownership, Phase, Reconcile, Unavailable};
+use crate::policy::name_claims::claim_target_name;
 use crate::policy::twins::{self, By};
 use crate::policy::{Advice, Checked, Effect, Facts, Failure, Freshness, Verdict, Write, advice, tenancy};
 
@@ -25,7 +26,7 @@ pub async fn claim(
             return Err(stays_owned(&ownership, "its holder's kind is no longer configured"));
         };
         let stored = facts.cluster.object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
-        phase = current.phase(stored.as_deref(), facts.cluster.departure(&holder.uid).is_some());
+        phase = current.phase(stored.as_deref(), facts.cluster.was_deleted(&holder.uid));
         if phase != Phase::Released && !holder.has_name_of(write.new) {
             return Err(taken(write, &ownership, kind, holder));
         }
@@ -39,9 +40,15 @@ pub async fn claim(
     if phase == Phase::Bound {
         return Ok(Verdict::default());
     }
+    // The object that leaked a target may take its name again without taking its ownership.
+    let is_leak = current.as_ref().is_some_and(|current| current.left() == Left::Leaked);
+    let name = match write.new.declared().filter(|_| is_leak) {
+        Some(declared) => claim_target_name(facts, write, &ownership.spec.target.deployment, &declared).await,
+        None => Verdict::default(),
+    };
     let (ownership, current) =
         (tenancy::with_deployment_id(facts, ownership).await, current.map(|current| (phase, current)));
-    Ok(Verdict::claiming(ownership.claiming(current, write.old.is_none(), facts.now), true))
+    Ok(name.and(Verdict::claiming(ownership.claiming(current, write.old.is_none(), facts.now), true)))
 }
 
 /// Claims the target whose ID is in the object's status.

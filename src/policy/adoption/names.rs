@@ -2,6 +2,7 @@
 
 use super::check_identity;
 use crate::model::{Answer, Code, Finding, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable};
+use crate::policy::name_claims::claim_target_name;
 use crate::policy::tenancy::{self, Lookup};
 use crate::policy::twins::{self, By};
 use crate::policy::{Checked, Effect, Facts, Failure, Freshness, Verdict, Write, deletion, keeping};
@@ -20,7 +21,12 @@ pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     };
     match tenancy::check_tenant(facts, new, declared).await {
         Ok((lookup, verdict)) if new.manages() || new.is_waiting() => {
-            verdict.and(conclude(check_name_is_free(facts, write, &lookup).await))
+            let outcome = check_name_is_free(facts, write, &lookup).await;
+            let claim = match outcome {
+                Err(Failure::Denied(_)) => Verdict::default(),
+                _ => claim_target_name(facts, write, &lookup.tenancy.deployment, &lookup.declared).await,
+            };
+            verdict.and(conclude(outcome)).and(claim)
         }
         // Flux dry-runs a whole first sync before it creates the control plane to which this URL will lead.
         Err(Failure::Denied(finding)) if write.dry_run && tenancy::awaits_control_plane(facts, new).await => {
@@ -33,7 +39,9 @@ pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
 async fn check_name_is_free(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -> Checked<Verdict> {
     let (new, Lookup { tenancy, declared, .. }) = (write.new, lookup);
     let target = or_offline_twin(facts, lookup.by_name().await, new, Code::Exists).await?;
-    if target.as_ref().is_some_and(|target| Some(target.id) == new.id()) {
+    if target.as_ref().is_some_and(|target| Some(target.id) == new.id())
+        || had_the_name(facts, write, lookup).await?
+    {
         return Ok(Verdict::default());
     }
     let target_type = declared.target_type;
@@ -46,10 +54,11 @@ async fn check_name_is_free(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<
         }
         _ => None,
     };
-    if ownership.as_ref().is_some_and(|ownership| is_own_leak(facts, new, ownership)) {
-        return Ok(Verdict::warning([format!(
+    if ownership.as_ref().is_some_and(|ownership| is_own_leak(new, ownership)) {
+        let warning = format!(
             "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
-        )]));
+        );
+        return Ok(Verdict::warning([warning]));
     }
     let mut text = match (&target, &twin) {
         (None, None) => return Ok(Verdict::default()),
@@ -91,11 +100,17 @@ pub async fn or_offline_twin<T>(
 
 /// Whether an earlier object of this kind, namespace and name was meant to delete the target, and did not. That
 /// happens to a namespace that is made anew every night, when its control plane goes before its keys.
-fn is_own_leak(facts: Facts<'_>, object: &Object, ownership: &Ownership) -> bool {
-    // The reconciler may not have released it yet.
-    let has_just_leaked =
-        !ownership.is_released() && facts.cluster.departure(&ownership.spec.holder.uid) == Some(Left::Leaked);
-    ownership.spec.holder.has_name_of(object) && (ownership.is_leak() || has_just_leaked)
+fn is_own_leak(object: &Object, ownership: &Ownership) -> bool {
+    // The leader may not have released it yet.
+    ownership.spec.holder.has_name_of(object) && ownership.left() == Left::Leaked
+}
+
+/// Whether a write to an object that records no ID only reaches the same Coder in another way.
+async fn had_the_name(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -> Answer<bool> {
+    let Some(old) = write.old.filter(|old| old.kind.id.is_none() && old.manages()) else { return Ok(false) };
+    Ok(old.declared().as_ref() == Some(&lookup.declared)
+        && tenancy::deployment(facts, old, Freshness::Fresh).await?.as_ref()
+            == Some(&lookup.tenancy.deployment))
 }
 
 /// The rest of the sentence for a create that has the name of a retained target, and that was not held to resume it.

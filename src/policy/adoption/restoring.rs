@@ -31,7 +31,7 @@ pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, 
             Mirror::Owner => (is(Reference::user(value), owner), "the target's owner"),
             Mirror::Url if own_url.is_some() => (own_url.as_deref() == Some(value), &*url),
             Mirror::Url => (configured.is_some_and(|configured| configured.is_at(value)), &*url),
-            Mirror::Tags | Mirror::Any => continue,
+            Mirror::ControlPlane | Mirror::Tags | Mirror::Any => continue,
         };
         if !agrees {
             let text = format!("{field} is {}, but it must be {expected}", Quoted(value));

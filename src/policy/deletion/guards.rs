@@ -68,7 +68,9 @@ pub async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Verdic
 async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
     let Guarded { object, subject, .. } = request;
     // A rename destroys the target under the old name, and can replace one that already has the new name.
-    for declarer in [subject].into_iter().chain((subject.identity != object.identity).then_some(object)) {
+    let (recorded, renamed) =
+        (subject.as_recorded(), (subject.identity != object.identity).then_some(object));
+    for declarer in [subject].into_iter().chain(&recorded).chain(renamed) {
         let keeper = match twins::twin(facts, declarer, By::Name, Object::means_to_keep).await? {
             None => twins::keeper_elsewhere(facts, declarer).await?,
             twin => twin,

@@ -14,7 +14,7 @@ pub use guards::{
     Guarded, adoption_replaces, announce, check_replacing_adoption, guard_cleanup_record, guard_destruction,
     guard_lock, guard_plain_name, twin_risk,
 };
-pub use underway::{check_detachable, check_lingering, record_rescue};
+pub use underway::{check_detachable, check_lingering};
 
 use crate::model::{Answer, AutoDetach, Cascade, Control, Finalizer, Key, Object};
 use crate::policy::twins::{self, By};

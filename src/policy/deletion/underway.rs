@@ -1,7 +1,7 @@
 //! The rules on an UPDATE that prepares a deletion, or that meets one which is under way.
 
-use crate::model::{Code, Finalizer, Finding, Left, Object};
-use crate::policy::{Facts, Verdict, Write, tenancy};
+use crate::model::{Code, Finalizer, Finding, Object};
+use crate::policy::{Facts, Write};
 
 /// A deployer would report success for an object that is about to go. The writes by which Kubernetes, the webhook or
 /// a person carries the deletion on are admitted.
@@ -16,20 +16,6 @@ pub fn check_lingering(facts: Facts<'_>, write: Write<'_>) -> Option<Finding> {
         "it has been deleted and will be gone in a few seconds, so this write would be lost; try again then";
     (!carries_on && !status_only && !facts.config.is_controller(&requester.username))
         .then(|| Code::Unavailable.because(text))
-}
-
-/// The API server does not store a write that removes a terminating object's last finalizer, so no watch sees that
-/// it said `retain`, and its target would count as a leak. No failure to store that holds such a rescue up.
-pub async fn record_rescue(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Verdict {
-    let Some(old) = old.filter(|old| old.terminating && !old.means_to_keep() && new.means_to_keep()) else {
-        return Verdict::default();
-    };
-    match tenancy::ownership(facts, old).await {
-        Ok(Some(ownership)) if ownership.is_bound_to(old) => {
-            Verdict::claiming(ownership.released(Left::Retained, facts.now), false)
-        }
-        _ => Verdict::default(),
-    }
 }
 
 /// While a controller replaces a key, it lists the new one as pending and has deleted the old one. If it is stopped

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use super::needs::secret_obstacle;
+use super::secret_names::other_user;
 use crate::model::{
-    Annotations, Answer, Code, Finding, Holder, Honor, Key, Mirror, Object, OwnerRef, Ownership, Pointer,
-    Quoted, Requester, Secret, count, first_few,
+    Annotations, Answer, Code, Finding, Holder, Honor, Key, Left, Mirror, Object, OwnerRef, Ownership,
+    Pointer, Quoted, Requester, Secret, Verification, count, first_few,
 };
 use crate::policy::adoption::{has_controller, may_write_status};
 use crate::policy::{Checked, Effect, Facts, Freshness, Replacement, Verdict, Write, tenancy};
@@ -19,6 +20,8 @@ pub fn refusal(harm: &str, carrier: &str) -> Finding {
 }
 
 pub const IN_THIS_WRITE: &str = "in this same write, to a reason that it does not have yet";
+
+const ON_THE_OBJECT: &str = "on the object first, to your reason";
 
 const AFTER_A_BACKUP: &str =
     "on its Namespace, to your reason. Run `coder-lifecycle backup` first to keep a copy";
@@ -54,47 +57,8 @@ pub async fn lacks_credential(facts: Facts<'_>, Write { old, new, .. }: Write<'_
     Ok(has_moved || lacks_status || secret_obstacle(new, &serde_json::Value::Null, secret.as_ref()).is_some())
 }
 
-/// A controller writes its credential into whatever Secret has the name that it wants.
-pub async fn guard_secret_name(facts: Facts<'_>, write @ Write { old, new, .. }: Write<'_>) -> Checked {
-    let is_new_name =
-        write.takes_a_name() || old.is_some_and(|old| old.wanted_secret() != new.wanted_secret());
-    let is_checked = is_new_name && new.holds_target();
-    let Some(name) = new.wanted_secret().filter(|_| is_checked) else { return Ok(()) };
-    // A controller that records no ID would go on using the old target's credential under the new name.
-    let is_renamed = |old: &&Object| {
-        new.kind.id.is_none()
-            && old.identity.name != new.identity.name
-            && old.recorded_secret.as_deref() == Some(&name)
-    };
-    if let Some(old) = old.filter(is_renamed).filter(|_| new.retains()) {
-        let text = format!(
-            "its Secret holds the credential of the retained {}; leave the name as it is, and create another object for the new one",
-            old.describe_target()
-        );
-        return Err(Code::WouldDelete.because(text).into());
-    }
-    if !facts.config.may_read_secrets_in(&new.namespace) {
-        return Ok(());
-    }
-    let Some(secret) = facts.cluster.secret(&new.namespace, &name).await? else { return Ok(()) };
-    // Owning the Secret is not enough: a move that stops half-way leaves it to a copy that does not have the target.
-    let is_anothers = |keeper: &Ownership| {
-        new.id() != Some(keeper.spec.target.id)
-            && !(secret.is_owned_by(new) && keeper.spec.holder.uid == new.uid)
-    };
-    let Some(ownership) = keeper(facts, &secret).await?.filter(is_anothers) else { return Ok(()) };
-    let field = new.kind.secret_name_field.as_ref().map_or("the object".into(), Pointer::to_string);
-    let fix = match ownership.status.missing_since {
-        Some(_) => "that target has gone from Coder, so delete the Secret first".to_owned(),
-        None => format!("choose another name in {field}"),
-    };
-    let text =
-        format!("the Secret {} holds the credential of {}; {fix}", Quoted(&name), describe(&ownership));
-    Err(Code::WouldDelete.because(text).into())
-}
-
 /// The ownership that keeps a Secret for a retained target, which may have gone missing since.
-async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Ownership>> {
+pub(super) async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Ownership>> {
     for OwnerRef { name, .. } in secret.keepers() {
         let Some(ownership) = facts.cluster.ownership(name).await? else { continue };
         let names_it = ownership.status.kept_secret.as_ref().is_none_or(|kept| kept.uid == secret.uid);
@@ -122,25 +86,62 @@ async fn read(
     facts.cluster.object(kind, namespace, name, Freshness::Fresh).await
 }
 
-/// The retained target whose credential is in the Secret, and its holder. The Secret counts before it is kept.
-async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<(String, Holder)>> {
-    if secret.keepers().next().is_some() {
-        let ownership = keeper(facts, secret).await?.filter(|keeper| keeper.status.missing_since.is_none());
-        return Ok(ownership.map(|ownership| (describe(&ownership), ownership.spec.holder)));
+/// A retained target whose credential is in a Secret.
+struct Retained {
+    target: String,
+    holder: Holder,
+    keeper: Option<Ownership>,
+}
+
+/// The Secret counts before it is kept, and after its ownership has been deleted.
+async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Retained>> {
+    if let Some(keeper) = keeper(facts, secret).await? {
+        return Ok(Some(Retained {
+            target: describe(&keeper),
+            holder: keeper.spec.holder.clone(),
+            keeper: Some(keeper),
+        }));
     }
-    for owner in &secret.owners {
+    let objects = facts.cluster.cached_objects(&secret.namespace);
+    let naming = objects
+        .iter()
+        .filter(|object| object.recorded_secret.as_deref() == Some(&secret.name) && object.holds_target());
+    let naming = naming.map(|object| ((&*object.kind.group, &*object.kind.name), &object.name, &object.uid));
+    let owners = secret.owners.iter().map(|owner| ((owner.group(), &*owner.kind), &owner.name, &owner.uid));
+    for (kind, name, uid) in Vec::from_iter(owners.chain(naming)) {
         // An object that is going has had consent to the loss of a Secret that could not be kept.
-        if let Some(object) =
-            read(facts, (owner.group(), &owner.kind), &secret.namespace, &owner.name).await?
-            && object.uid == owner.uid
+        if let Some(object) = read(facts, kind, &secret.namespace, name).await?
+            && object.uid == *uid
             && object.retains()
             && !object.terminating
             && object.secret().as_ref() == Some(&secret.name)
         {
-            return Ok(Some((format!("the retained {}", object.describe_target()), Holder::of(&object))));
+            let target = format!("the retained {}", object.describe_target());
+            return Ok(Some(Retained { target, holder: Holder::of(&object), keeper: None }));
         }
     }
     Ok(None)
+}
+
+impl Retained {
+    /// A write to the Secret loses nothing if the Coder that had the target says, at this moment, that it has gone.
+    async fn guard(
+        &self,
+        facts: Facts<'_>,
+        secret: &Secret,
+        doing: &str,
+        (consent, carrier): (Option<&str>, &str),
+    ) -> Verdict {
+        // No request may use another namespace's control plane.
+        let keeper =
+            self.keeper.as_ref().filter(|_| consent.is_none() && self.holder.namespace == secret.namespace);
+        if let Some(keeper) = keeper
+            && tenancy::verify(facts, keeper, None).await == Ok(Verification::Missing)
+        {
+            return Verdict::default();
+        }
+        lose_credential(doing, &self.target, consent, carrier).and(Effect::Replace(Replacement::Secret))
+    }
 }
 
 /// An UPDATE of a Secret that an ownership or a governed object owns.
@@ -163,23 +164,22 @@ pub async fn guard_secret_update(
     } else {
         return Ok(Verdict::default());
     };
-    let Some((target, holder)) = retained_in(facts, old).await? else { return Ok(Verdict::default()) };
-    if stands_in_for_controller(facts, requester, &holder).await? {
+    let Some(retained) = retained_in(facts, old).await? else { return Ok(Verdict::default()) };
+    if stands_in_for_controller(facts, requester, &retained.holder).await? {
         return Ok(Verdict::default());
     }
     let consent = new.annotations.fresh_consent(Some(&old.annotations));
-    Ok(lose_credential(doing, &target, consent, IN_THIS_WRITE).and(Effect::Replace(Replacement::Secret)))
+    Ok(retained.guard(facts, old, doing, (consent, IN_THIS_WRITE)).await)
 }
 
 pub async fn guard_secret_delete(facts: Facts<'_>, secret: &Secret) -> Checked<Verdict> {
-    let Some((target, _)) = retained_in(facts, secret).await? else { return Ok(Verdict::default()) };
+    let Some(retained) = retained_in(facts, secret).await? else { return Ok(Verdict::default()) };
     let namespace = facts.cluster.namespace(&secret.namespace, Freshness::Fresh).await?;
-    let (consent, carrier) = match (secret.annotations.consent(), namespace.terminating) {
+    let consent = match (secret.annotations.consent(), namespace.terminating) {
         (None, true) => (namespace.annotations.consent(), AFTER_A_BACKUP),
         (consent, _) => (consent, "on it first, to your reason"),
     };
-    let verdict = lose_credential("deleting this Secret", &target, consent, carrier);
-    Ok(verdict.and(Effect::Replace(Replacement::Secret)))
+    Ok(retained.guard(facts, secret, "deleting this Secret", consent).await)
 }
 
 /// While `controllers` is wrong, whoever may write the holder's status counts as its controller. Refusing the real
@@ -202,6 +202,13 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
         let consent = namespace.annotations.consent();
         return Ok(lose_credential("deleting its Namespace", &target, consent, AFTER_A_BACKUP));
     }
+    // Two objects can share a Secret's name if they are older than the installation.
+    if object.holds_target()
+        && let Some(other) = other_user(facts, object, &object.secret().unwrap_or_default()).await?
+    {
+        let doing = format!("{other} would then write to its Secret, so deleting it");
+        return Ok(lose_credential(&doing, &target, object.annotations.consent(), ON_THE_OBJECT));
+    }
     let obstacle = match super::obstacle_to_keeping(facts, object).await {
         Ok(None) => return Ok(Verdict::default()),
         Ok(Some(obstacle)) => obstacle,
@@ -209,11 +216,12 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
         Err(cause) => return Err(cause.into()),
     };
     let doing = format!("its Secret cannot be kept, because {obstacle}, so deleting it");
-    Ok(lose_credential(&doing, &target, object.annotations.consent(), "on the object first, to your reason"))
+    Ok(lose_credential(&doing, &target, object.annotations.consent(), ON_THE_OBJECT))
 }
 
 /// The DELETE of a Namespace that has the annotations `own` and holds these objects. If this check gets no answer,
-/// that of each Secret still fails closed.
+/// that of each Secret still fails closed. A Secret whose target has gone counts too, because once the control plane has gone
+/// with the Namespace, Coder can no longer confirm that.
 pub async fn guard_kept_secrets(
     facts: Facts<'_>,
     namespace: &str,
@@ -227,7 +235,8 @@ pub async fn guard_kept_secrets(
             objects.iter().any(|holder| holder.uid == ownership.spec.holder.uid && !holder.means_to_keep())
         };
         ownership.status.kept_secret.as_ref().is_some_and(|kept| kept.namespace == namespace)
-            && (ownership.retains_target() || !(ownership.is_released() || has_let_go()))
+            && ownership.left() == Left::Retained
+            && (ownership.is_released() || !has_let_go())
     };
     for ownership in facts.cluster.ownerships(&keeps_one_here).await.unwrap_or_default() {
         let Some(kept) = &ownership.status.kept_secret else { continue };
@@ -252,6 +261,6 @@ pub async fn guard_kept_secrets(
     verdict.and(Effect::Replace(Replacement::Secret))
 }
 
-fn describe(ownership: &Ownership) -> String {
+pub(super) fn describe(ownership: &Ownership) -> String {
     format!("the retained {}", ownership.spec.target)
 }

@@ -4,28 +4,36 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`secrets`] | Makes the target's ownership a second owner of its Secret, and stores what resuming needs |
+//! | [`departure`] | Has a DELETE wait for a controller that is at work, and records what the object leaves |
 //! | [`resuming`] | Recognizes the CREATE of an object that was deleted, holds it, and checks it |
 //! | [`remains`] | The last holder, and the steps that give a held object its target back, which `restore` takes too |
 //! | [`needs`] | What a controller needs before the hold may be lifted |
-//! | [`consent`], [`control_planes`] | Refuse the other ways to lose the credential |
+//! | [`consent`], [`secret_names`], [`control_planes`] | Refuse the other ways to lose the credential |
 
 mod consent;
 mod control_planes;
+mod departure;
 mod needs;
 mod remains;
 mod resuming;
+mod secret_names;
 mod secrets;
 
 pub use consent::{
-    IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_name,
-    guard_secret_update, lacks_credential, refusal, require_consent,
+    IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
+    lacks_credential, refusal, require_consent,
 };
 pub use control_planes::validate_control_plane;
+pub use departure::{
+    awaits_controller, is_unfinished, record_changed_departure, record_of_departure, unrecorded_leak,
+    was_retained,
+};
 pub use needs::{Handover, obstacle, secret_obstacle};
 pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{
     check_resume, forged_mark, guard_unreviewed_delete, hold, last_holder, remains_for, step_of_resuming,
 };
+pub use secret_names::guard_secret_name;
 pub use secrets::read_keeping;
 
 use crate::model::{Answer, Object};
@@ -34,7 +42,7 @@ use crate::policy::annotations::is_secret_out_of_reach;
 use crate::policy::tenancy::{self, Lookup};
 
 /// Why the object's Secret cannot be kept, or its target resumed, if that is so. Both take an ownership.
-pub async fn obstacle_to_keeping(facts: Facts<'_>, object: &Object) -> Answer<Option<&'static str>> {
+async fn obstacle_to_keeping(facts: Facts<'_>, object: &Object) -> Answer<Option<&'static str>> {
     if is_secret_out_of_reach(facts.config, object) {
         return Ok(Some("its namespace is not in secretNamespaces"));
     }

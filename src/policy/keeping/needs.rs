@@ -39,7 +39,7 @@ pub async fn obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option
     }
     match control_plane_obstacle(facts, handover).await? {
         None if handover.is_restore || facts.config.may_read_secrets_in(&held.object.namespace) => {
-            reference_obstacle(facts, held).await
+            reference_obstacle(facts, &held.object, &held.json).await
         }
         obstacle => Ok(obstacle),
     }
@@ -86,7 +86,11 @@ async fn control_plane_obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Ans
 }
 
 /// The user's own Secrets, which the spec names in fields such as `apiKeySecretRef`.
-async fn reference_obstacle(facts: Facts<'_>, Remains { json, object }: &Remains) -> Answer<Option<String>> {
+pub(super) async fn reference_obstacle(
+    facts: Facts<'_>,
+    object: &Object,
+    json: &Value,
+) -> Answer<Option<String>> {
     let needs = &object.kind.needs;
     let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
     let wanted = needs.destination.as_ref().and_then(|field| origin(json.pointer(field.as_str())?.as_str()?));
@@ -136,7 +140,7 @@ fn status_obstacle(Remains { json, object }: &Remains) -> Option<String> {
 }
 
 /// A spec that was edited while no controller was looking.
-fn drift(last: &Remains, Remains { json, object }: &Remains) -> Option<String> {
+pub(super) fn drift(last: &Remains, Remains { json, object }: &Remains) -> Option<String> {
     let (recorded, declared) = (&last.object, object.declared()?);
     let ours = declared.organization.as_ref();
     let is_another =

@@ -1,5 +1,7 @@
 //! The same object comes back after its deletion. The mutator marks and holds it, the validator checks that and takes
-//! the ownership for it, and any replica then takes the steps of [`remains`](super::remains).
+//! the ownership for it, and the reconciler then takes the steps of [`remains`](super::remains).
+
+use std::cmp::Reverse;
 
 use serde_json::Value;
 
@@ -7,11 +9,12 @@ use super::needs::{self, Handover, secret_obstacle};
 use super::remains::Remains;
 use super::{consent, secrets};
 use crate::model::{
-    Answer, Code, Finding, Holder, Key, Mutation, Object, Origin, Ownership, RESUMING, TargetId, Unavailable,
-    Verification,
+    Answer, Code, Finding, Holder, Key, Left, Mutation, Object, Origin, Ownership, Quoted, RESUMING,
+    TargetId, Unavailable, Verification,
 };
 use crate::policy::adoption::{self, check_identity};
 use crate::policy::annotations::is_secret_out_of_reach;
+use crate::policy::name_claims::claim_target_name;
 use crate::policy::steps::Step;
 use crate::policy::twins::By;
 use crate::policy::{
@@ -45,7 +48,10 @@ async fn resumable(facts: Facts<'_>, new: &Object) -> Answer<Option<(TargetId, R
     if new.annotations.has_detach() {
         return Ok(None);
     }
-    for cached in facts.cluster.ownerships_of(new).await? {
+    // Each target that an object of this name has had may have left an ownership.
+    let mut named = facts.cluster.ownerships_of(new).await?;
+    named.sort_by_key(|ownership| Reverse(ownership.status.deleted.as_ref().map(|deleted| deleted.at)));
+    for cached in named {
         if let Some(ownership) = facts.cluster.ownership(&cached.name()).await?
             && let Ok(remains) = remains_for(facts, new, &ownership).await?
         {
@@ -68,8 +74,8 @@ pub async fn remains_for(
         return Ok(Err("its namespace is not in secretNamespaces".into()));
     }
     let secret = secrets::secret_of(facts, &remains.object).await?;
-    let why = if ownership.is_leak() || ownership.status.missing_since.is_some() {
-        "its target was not retained, or has gone from Coder"
+    let why = if ownership.left() == Left::Leaked {
+        "its target was not retained"
     } else if new.observes() || (new.kind.finalizer.is_none() && new.kind.id.is_some()) {
         "its controller cannot be held off while its status is restored"
     } else if remains.object.identity != new.identity {
@@ -78,6 +84,11 @@ pub async fn remains_for(
         "its Namespace has been created anew"
     } else if let Some(obstacle) = secret_obstacle(&remains.object, &remains.json, secret.as_ref()) {
         return Ok(Err(obstacle));
+    } else if secret
+        .as_ref()
+        .is_some_and(|secret| secret.keepers().count() > 0 && !secret.is_kept_by(ownership))
+    {
+        "its Secret has had another credential since"
     } else if secret.map(|secret| secret.uid) != last.secret_uid {
         "its Secret has been created anew"
     } else {
@@ -109,7 +120,12 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
     };
     let target = new.describe_target_and_id();
     let effect = match (is_gone, last.replaced_field(new)) {
-        (true, _) => Effect::Create.into(),
+        (true, _) => {
+            let declared = new.declared().ok_or_else(forged_mark)?;
+            claim_target_name(facts, write, &current.spec.target.deployment, &declared)
+                .await
+                .and(Effect::Create)
+        }
         (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
         (false, Some(field)) if new.annotations.says_delete() => {
             Effect::Replace(Replacement::Field(field.clone())).into()
@@ -148,9 +164,15 @@ async fn find_resumed_target(
     if last.secret().is_none() && lookup.by_name().await?.is_none() {
         return Ok((verdict, true));
     }
+    let way_out = match last.secret() {
+        Some(secret) => {
+            format!("otherwise delete the Secret {}, and a new one will be made", Quoted(&secret))
+        }
+        None => or_give_up,
+    };
     let text = format!(
         "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \
-         the old one back; {or_give_up}",
+         the old one back; {way_out}",
         new.describe_target_and_id()
     );
     Err(Code::NotFound.because(text).into())

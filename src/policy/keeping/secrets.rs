@@ -1,15 +1,19 @@
-//! Keeps a retained target's Secret by making the target's CoderOwnership a second owner of it, and stores in that
-//! ownership what the same object will need in order to resume the target.
+//! Gives each object's target a CoderOwnership. For a retained target it makes that a second owner of the Secret, and stores
+//! in it what the same object will need in order to resume the target.
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::needs::reference_obstacle;
 use super::remains::Remains;
 use crate::model::{Answer, KeptSecret, LastHolder, Left, Object, OwnerRef, Ownership, Secret, Unavailable};
+use crate::policy::annotations::is_secret_out_of_reach;
 use crate::policy::steps::{SecretFate, Step};
 use crate::policy::tenancy::{self, Lookup};
 use crate::policy::{Facts, Freshness};
 
-/// What is stored for the target of an object that can be kept.
+/// What is stored for an object's target.
 #[derive(Default)]
 pub struct Keeping {
     /// The target's ownership, unless another object has it or there is no target yet.
@@ -17,6 +21,8 @@ pub struct Keeping {
     /// An ownership to store before anything else: a new one, or the release of one whose target has been made anew.
     pub unstored: Option<Ownership>,
     pub secret: Option<Secret>,
+    /// Whether the ownership may keep that Secret, because it is not another object's or another tool's.
+    pub is_its_secret: bool,
     /// Another Secret that the ownership still keeps, as after a move.
     pub former: Option<Secret>,
     /// The ownership that it had before the tenant entries gave it another deployment.
@@ -27,9 +33,10 @@ pub struct Keeping {
     pub last_holder: Option<LastHolder>,
 }
 
-/// `leaving` is the object's JSON, if it is about to be deleted.
+/// `leaving` is the object's JSON, if it retains and is about to be deleted.
 pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Value>) -> Answer<Keeping> {
-    let secret = secret_of(facts, object).await?;
+    let is_in_reach = !is_secret_out_of_reach(facts.config, object);
+    let secret = if is_in_reach { secret_of(facts, object).await? } else { None };
     let is_own =
         |ownership: &Ownership| ownership.is_bound_to(object) || ownership.spec.holder.uid == object.uid;
     let mut keeping = match tenancy::ownership(facts, object).await {
@@ -47,18 +54,18 @@ pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Va
         }
         match facts.cluster.ownership(&new.name()).await? {
             None => keeping.unstored = Some(new),
-            Some(current) if is_own(&current) => keeping.ownership = Some(current),
-            // A detached object takes no ownership from another.
-            Some(current)
-                if object.holds_target()
-                    && (current.is_released() || current.spec.holder.has_name_of(object)) =>
-            {
-                keeping.unstored = Some(new.replacing(&current));
+            Some(current) if may_replace(object, &current) => {
+                keeping.unstored = Some(new.replacing(&current))
             }
+            Some(current) if is_own(&current) => keeping.ownership = Some(current),
             Some(_) => keeping.ownership = found.filter(|found| found.spec.target.id == new.spec.target.id),
         }
     }
+    keeping.ownership.take_if(|_| !is_in_reach);
     let Some(ownership) = &keeping.ownership else { return Ok(keeping) };
+    let named = facts.cluster.ownerships_of(object).await?;
+    keeping.is_its_secret =
+        keeping.secret.as_ref().is_some_and(|secret| is_its_secret(object, ownership, &named, secret));
     let secret_uid = keeping.secret.as_ref().map(|secret| secret.uid.clone());
     if let Some(kept) =
         ownership.status.kept_secret.as_ref().filter(|kept| Some(&kept.uid) != secret_uid.as_ref())
@@ -71,17 +78,44 @@ pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Va
     keeping.superseded = superseded(facts, object, ownership, secret_uid.as_deref()).await?;
     let known = ownership.status.kept_secret.as_ref().and_then(|kept| kept.control_plane_consent.clone());
     keeping.control_plane_consent = match leaving {
-        None => tenancy::control_plane(facts, object)
+        None if object.retains_credential() => tenancy::control_plane(facts, object)
             .await?
             .map_or(known, |plane| plane.annotations.consent().map(Into::into)),
-        Some(_) => known,
+        _ => known,
     };
     if let Some(json) = leaving {
         let namespace_uid = facts.cluster.namespace(&object.namespace, Freshness::Fresh).await?.uid;
-        keeping.last_holder =
-            Some(LastHolder { object: Remains::of(object, json), namespace_uid, secret_uid });
+        // A controller disables a target whose Secret has gone, and `helm uninstall` deletes Secrets first.
+        let is_disabled = object.kind.needs.opted_in_secrets
+            && facts.config.may_read_secrets_in(&object.namespace)
+            && reference_obstacle(facts, object, json).await?.is_some();
+        let object = Remains::of(object, json, !is_disabled);
+        keeping.last_holder = Some(LastHolder { object, namespace_uid, secret_uid });
     }
     Ok(keeping)
+}
+
+/// Whether a new ownership for the object may take the place of the one that its target has. No check has passed for that.
+fn may_replace(object: &Object, current: &Ownership) -> bool {
+    if !object.holds_target() || current.is_bound_to(object) {
+        return false;
+    }
+    // A name alone is too little to take over the credential that another object has left.
+    let is_free = current.is_released() && (object.kind.id.is_some() || current.status.kept_secret.is_none());
+    is_free
+        || (current.spec.holder.has_name_of(object)
+            && (current.is_released() || current.spec.holder.uid != object.uid))
+}
+
+/// The Secret that status names counts even if it has lost its owners. `named` are all the ownerships that name the object.
+fn is_its_secret(object: &Object, ownership: &Ownership, named: &[Arc<Ownership>], secret: &Secret) -> bool {
+    let is_own = |keeper: &OwnerRef| {
+        keeper.name == ownership.name() || named.iter().any(|own| own.name() == keeper.name)
+    };
+    let is_nobody_elses = secret.controller().is_none() && secret.keepers().all(is_own);
+    secret.is_owned_by(object)
+        || secret.is_kept_by(ownership)
+        || (object.recorded_secret.is_some() && is_nobody_elses)
 }
 
 /// The ownership that the object should have in place of the one that was found, if any.
@@ -97,17 +131,26 @@ async fn successor(
     {
         return Ok(Some(ownership.moved_to(&deployment).bound_to(object, facts.now)));
     }
-    let may_be_outdated =
-        |ownership: &Ownership| object.kind.id.is_none() && ownership.status.missing_since.is_some();
-    // Only a Secret or a deletion is worth an ownership that no recorded ID would get.
-    let is_worth_one = found.secret.is_some() || (is_leaving && object.kind.secret.is_none());
-    if !(object.retains() && is_worth_one && found.ownership.as_ref().is_none_or(may_be_outdated)) {
+    let own =
+        found.ownership.as_ref().filter(|ownership| !(ownership.is_released() && object.holds_target()));
+    // The controller of a kind that records no ID may have made another target, and with it another Secret.
+    let may_be_outdated = |ownership: &Ownership| {
+        let secrets = ownership.status.kept_secret.as_ref().zip(found.secret.as_ref());
+        let has_new_secret =
+            secrets.map_or(object.retains_credential(), |(kept, secret)| kept.uid != secret.uid);
+        object.kind.id.is_none()
+            && (ownership.status.missing_since.is_some() || (has_new_secret && !is_leaving))
+    };
+    let has_target = object.kind.id.is_some()
+        || object.recorded_secret.is_some()
+        || found.secret.as_ref().is_some_and(|secret| secret.is_owned_by(object))
+        || (is_leaving && object.kind.secret.is_none());
+    if !has_target || !own.is_none_or(may_be_outdated) {
         return Ok(None);
     }
-    // With consent, an object can go even if Coder has gone first.
-    new_ownership(facts, object)
-        .await
-        .or_else(|cause| object.annotations.consent().map(|_| None).ok_or(cause))
+    // Without Coder, the ownership that it has will do. With consent, an object can go without one.
+    let can_do_without = own.is_some() || (is_leaving && object.annotations.consent().is_some());
+    new_ownership(facts, object).await.or_else(|cause| can_do_without.then_some(None).ok_or(cause))
 }
 
 /// The object's ownership of the same target under an earlier deployment's name, unless that keeps another Secret.
@@ -156,9 +199,7 @@ impl Keeping {
         let Some(ownership) = &self.ownership else {
             return Some(Step::Store(self.unstored.clone()?.into()));
         };
-        // A Secret that the object does not own is not deleted with it, so it needs no keeping.
-        let own =
-            self.secret.as_ref().filter(|secret| secret.is_owned_by(object) || secret.is_kept_by(ownership));
+        let own = self.secret.as_ref().filter(|_| self.is_its_secret);
         let others = |secret: &Secret| {
             secret.owners.iter().filter(|owner| !owner.is_ownership()).cloned().collect::<Vec<_>>()
         };

@@ -6,7 +6,7 @@ mod raising;
 
 pub use inheritance::{Inheritance, Stamp, namespace_defaults};
 pub use namespaces::{check_namespace_annotations, warn_of_new_policies};
-pub use raising::{all_as_raised, as_raised, due_retain, may_be_raised, raised_for_replacement};
+pub use raising::{all_as_raised, as_raised, due_retain, raised_for_replacement};
 
 use crate::model::{
     AUTO_DETACHED, Annotations, Applied, Code, Control, Deletion, Finalizer, Key, Mutation, Object, Policy,

@@ -1,7 +1,12 @@
 //! Checks in Coder that a recorded target is still there, and still inside its holder's tenant.
 
-use crate::model::{Answer, Object, Ownership, Reference, Unavailable, Verification};
+use jiff::SignedDuration;
+
+use crate::model::{Answer, Object, Origin, Ownership, Reference, Unavailable, Verification};
 use crate::policy::{Facts, Freshness};
+
+/// How long an ownership that keeps a Secret outlasts its target, in case Coder's database is restored.
+const KEEP_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// Checks a recorded target again. Without a holder, only whether it is still there.
 pub async fn verify(
@@ -23,6 +28,50 @@ pub async fn verify(
     Ok(if is_inside { Verification::Checked } else { Verification::LeftTenant })
 }
 
+/// The ownership as it should be stored after a check with this outcome, or `None` if it should be deleted.
+pub async fn after_check(
+    facts: Facts<'_>,
+    ownership: &Ownership,
+    outcome: Answer<Verification>,
+) -> Answer<Option<Ownership>> {
+    let (mut next, now) = (ownership.clone(), facts.now);
+    let is_recent =
+        |since: Option<jiff::Timestamp>| since.is_none_or(|since| now.duration_since(since) < KEEP_FOR);
+    let outcome = match outcome {
+        // Nobody wanted a leak, and a namespace that is made anew under another name every night would pile those up.
+        Err(Unavailable::Starting(_)) => {
+            return Ok((!next.is_leak() || is_recent(next.released_at())).then_some(next));
+        }
+        outcome => outcome?,
+    };
+    if outcome == Verification::Checked {
+        next = with_deployment_id(facts, next).await;
+    }
+    if !next.is_released() {
+        let is_created = next.spec.origin == Origin::Created;
+        return Ok(Some(if is_created {
+            next.looked_for(outcome, now)
+        } else {
+            next.verified(outcome, now)
+        }));
+    }
+    if outcome != Verification::Missing {
+        return Ok(Some(next.looked_for(outcome, now).outlived_by_target(now)));
+    }
+    // Coder may miss a target for a moment, so what could resume it goes only at the second check.
+    let may_resume = next.spec.last_holder.is_some() && next.status.missing_since.is_none();
+    let stays = !next.is_leak()
+        && is_recent(next.status.missing_since)
+        && (may_resume || may_keep_a_secret(facts, &next).await);
+    Ok(stays.then(|| next.looked_for(outcome, now)))
+}
+
+async fn may_keep_a_secret(facts: Facts<'_>, ownership: &Ownership) -> bool {
+    let Some(kept) = &ownership.status.kept_secret else { return false };
+    let secret = facts.cluster.secret(&kept.namespace, &kept.name).await;
+    secret.map_or(true, |secret| secret.is_some_and(|secret| secret.is_kept_by(ownership)))
+}
+
 /// Notes in the ownership which Coder database has its target, if it does not say so yet and Coder answers.
 pub async fn with_deployment_id(facts: Facts<'_>, mut ownership: Ownership) -> Ownership {
     let target = &mut ownership.spec.target;
@@ -40,13 +89,9 @@ async fn confirm_same_coder(facts: Facts<'_>, ownership: &Ownership) -> Answer<(
     if ownership.is_leak() {
         return Ok(());
     }
-    let is_same = match (target.deployment_id, &status.kept_secret) {
-        (Some(id), _) => facts.coder.build_info(&target.deployment).await?.deployment_id == id,
-        (None, Some(kept)) if status.missing_since.is_none() => {
-            let secret = facts.cluster.secret(&kept.namespace, &kept.name).await?;
-            secret.is_none_or(|secret| !secret.is_kept_by(ownership))
-        }
-        (None, _) => true,
+    let is_same = match target.deployment_id {
+        Some(id) => facts.coder.build_info(&target.deployment).await?.deployment_id == id,
+        None => status.missing_since.is_some() || !may_keep_a_secret(facts, ownership).await,
     };
     let unknown =
         || format!("Coder does not have {target}, but its database may be another than the one that had it");

@@ -3,7 +3,7 @@
 
 use crate::config::Mode;
 use crate::model::{
-    Answer, ControlPlane, Holder, Identity, Left, Mirror, Object, Ownership, Reference, TargetId, Unavailable,
+    Answer, ControlPlane, Holder, Identity, Left, Object, Ownership, Reference, TargetId, Unavailable,
 };
 use crate::policy::tenancy::{self, Lookup};
 use crate::policy::twins::{self, By};
@@ -70,18 +70,11 @@ enum Aim {
 
 /// Any ID that is in `adopt` or in status, the name that the object declares, and the name in its status.
 fn aims(object: &Object) -> Vec<Aim> {
-    let Identity { name, organization, owner, .. } = &object.identity;
-    let recorded = |property, declared: &str| object.mirrored(property).next().unwrap_or(declared).into();
-    let in_status = Identity {
-        name: recorded(Mirror::Name, name),
-        organization: recorded(Mirror::Organization, organization),
-        owner: recorded(Mirror::Owner, owner),
-        ..object.identity.clone()
-    };
+    let in_status = object.as_recorded().map(|recorded| recorded.identity);
     let in_lists =
         object.recorded.iter().flatten().flat_map(|json| json.split('"').filter_map(TargetId::parse));
     let ids = in_lists.chain(object.id()).chain(object.annotations.adopt());
-    ids.map(Aim::Id).chain([object.identity.clone(), in_status].map(Aim::Name)).collect()
+    ids.map(Aim::Id).chain([object.identity.clone()].into_iter().chain(in_status).map(Aim::Name)).collect()
 }
 
 /// Whether the Coder that its controller calls may have the object's name.
@@ -119,8 +112,7 @@ async fn is_left_retained(facts: Facts<'_>, object: &Object) -> Answer<bool> {
         // The leader releases an ownership only some time after its holder has let go.
         let objects = facts.cluster.cached_objects(namespace);
         let is_in_use = objects.iter().any(|holder| holder.uid == *uid && holder.holds_target());
-        let has_just_left =
-            !(ownership.is_released() || is_in_use || facts.cluster.departure(uid) == Some(Left::Leaked));
+        let has_just_left = !(ownership.is_released() || is_in_use) && ownership.left() == Left::Retained;
         *uid != object.uid && (ownership.retains_target() || has_just_left)
     }))
 }

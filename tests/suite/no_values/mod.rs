@@ -15,9 +15,9 @@ use crate::support::coder::Coder;
 use crate::support::manager::Manager;
 
 const CONTROL_PLANE: &str = "CoderControlPlane";
-const HELD: &str = "lifecycle.coder.com/held";
+pub const HELD: &str = "lifecycle.coder.com/held";
 
-fn under_both_generations(test: impl Fn(&'static World, Generation) + Sync) {
+pub fn under_both_generations(test: impl Fn(&'static World, Generation) + Sync) {
     at_once(2, |n| test(&PLAIN_WORLD, Generation::BOTH[n]));
 }
 
@@ -28,7 +28,7 @@ fn bare_site(world: &World, generation: Generation) -> Site {
 }
 
 /// A locked namespace whose control plane runs a Coder of its own.
-fn site_with_own_coder(world: &World, generation: Generation) -> (Site, Coder) {
+pub fn site_with_own_coder(world: &World, generation: Generation) -> (Site, Coder) {
     let coder = Coder::start();
     (Site::at(world.namespace("team", LOCKED), &coder, generation), coder)
 }

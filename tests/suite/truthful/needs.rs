@@ -10,6 +10,7 @@ fn a_secret_without_a_value_fails_both_backup_and_restore() {
     kept.admin.patch("Secret", &kept.secret, json!({ "data": { "key": "" } }).with(ALLOW_LOSS, "test")).ok();
     let bad =
         world.cli(&format!("backup -n {}", site.team.namespace)).exits(1).says("has no value").out.clone();
+    crate::waits::outlast_last_edit(&site.team, KEY, &kept.name);
     empty(&site.team);
     assert_stays_held(world, &mut site, &kept.name, &bad, "has no value");
     restore(world, &good).ok();

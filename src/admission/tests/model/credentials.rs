@@ -121,6 +121,27 @@ impl Model<'_> {
         }
     }
 
+    /// The promise goes on, because the webhook mends this by itself.
+    pub(super) fn lose_reference(&mut self, object: &Value, is_ownership: bool) {
+        let key = ("Secret".to_owned(), secret_name(object).to_owned());
+        let is_promised = self.credentials.values().any(|kept| kept.holder == *object);
+        let Some(secret) =
+            self.stage.others.get_mut(&key).filter(|secret| is_promised && is_controlled_by(secret, object))
+        else {
+            return;
+        };
+        if is_ownership {
+            self.stage
+                .sim
+                .cluster
+                .ownerships
+                .retain(|_, ownership| ownership.spec.holder.uid != object.text("metadata/uid"));
+        } else {
+            secret["metadata"]["ownerReferences"] = Value::Null;
+        }
+        self.work_in_background();
+    }
+
     pub(super) fn tamper(&mut self, object: &Value, how: Tampering, consents: bool) {
         let key = match how {
             Tampering::MoveControlPlane => ("CoderControlPlane".to_owned(), "coder".to_owned()),
@@ -142,8 +163,9 @@ impl Model<'_> {
                 (old, Some(consented.set("status/url", url)))
             }
         };
-        let outcome = self.stage.sim.send(Some(old.clone()), new.clone());
-        if !outcome.codes.is_empty() {
+        // The API server sends the webhook no Secret that has no owner.
+        let is_reviewed = old["kind"] != "Secret" || old["metadata"]["ownerReferences"][0].is_object();
+        if is_reviewed && !self.stage.sim.send(Some(old.clone()), new.clone()).codes.is_empty() {
             return;
         }
         let is_hit = |it: &Credential| how == Tampering::MoveControlPlane || it.value == old["data"];

@@ -11,7 +11,8 @@ use super::super::sim::has_finalizers;
 use super::super::*;
 use super::Model;
 use super::stage::WEBHOOK;
-use crate::model::Key;
+use crate::model::{Key, Requester};
+use crate::policy::keeping;
 use crate::policy::steps::{self, Occasion, Step};
 
 const FOREGROUND: &str = "foregroundDeletion";
@@ -37,6 +38,9 @@ impl Model<'_> {
             if self.stage.sim.stored.get(name) != Some(&seen) {
                 continue;
             }
+            if is_admitted {
+                self.note_departure(name);
+            }
             if !is_admitted || is_lost {
                 return false;
             }
@@ -46,6 +50,14 @@ impl Model<'_> {
             return true;
         }
         panic!("the reviews of a DELETE never end");
+    }
+
+    fn note_departure(&mut self, name: &str) {
+        let (sim, requester) = (&mut self.stage.sim, Requester::default());
+        let noted = keeping::record_of_departure(sim.facts(), sim.object(name).unwrap(), &requester)
+            .now_or_never()
+            .unwrap();
+        noted.into_iter().flatten().for_each(|ownership| sim.store_ownership(ownership));
     }
 
     fn carry_out(&mut self, mut object: Value, waits: bool, is_foreground: bool) {

@@ -71,11 +71,20 @@ pub enum Action {
         policy: Option<(&'static str, &'static str)>,
         adopts: bool,
     },
-    /// Two creates of one name are reviewed before either is stored.
+    /// Two objects get one name unchecked, as they could before the installation.
     CreateTwins {
         name: &'static str,
         policies: [&'static str; 2],
     },
+    /// Two creates of one name are reviewed before either is stored.
+    Race {
+        name: &'static str,
+        policies: [&'static str; 2],
+    },
+    /// Coder fails half-way through a rename to this name, and meanwhile another object asks for the old one.
+    FailedRename(&'static str),
+    /// With no review, the object's Secret loses its owners, or with `true` its ownership is deleted.
+    LoseReference(bool),
     /// Several edits in one write.
     Edit(Vec<Edit>),
     /// Applies a dump of the object that says `delete`, and then applies it again.
@@ -200,6 +209,9 @@ fn step() -> impl Strategy<Value = Step> {
         10 => (select(&NAMES), proptest::option::weighted(0.8, annotation), prop::bool::weighted(0.3))
             .prop_map(|(name, policy, adopts)| Action::Create { name, policy, adopts }),
         1 => (select(&NAMES), [policy(), policy()]).prop_map(|(name, policies)| Action::CreateTwins { name, policies }),
+        2 => (select(&NAMES), [policy(), policy()]).prop_map(|(name, policies)| Action::Race { name, policies }),
+        2 => select(&["b", "c"]).prop_map(Action::FailedRename),
+        2 => any::<bool>().prop_map(Action::LoseReference),
         12 => proptest::collection::vec(edit(), 1..3).prop_map(Action::Edit),
         1 => Just(Action::ApplyDumpTwice),
         6 => propagation().prop_map(Action::Delete),

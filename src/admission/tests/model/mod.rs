@@ -9,11 +9,12 @@ mod honest;
 mod moves;
 mod oracle;
 mod promises;
+mod rivals;
 mod stage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use histories::{Action, Edit, History, ID_OF_A, OBJECTS, Pace, Step};
+use histories::{Action, Edit, History, ID_OF_A, Pace, Step};
 use jiff::Timestamp;
 use oracle::Oracle;
 use proptest::prelude::*;
@@ -80,6 +81,13 @@ impl<'a> Model<'a> {
                 if may_create && !self.stage.sim.coder.is_down =>
             {
                 self.create_twins(name, target, *policies)
+            }
+            (Action::Race { name: target, policies }, None) if may_create => {
+                self.race(name, target, *policies)
+            }
+            (Action::FailedRename(target), Some(old)) if may_create => self.fail_rename(&old, target),
+            (Action::LoseReference(is_ownership), Some(object)) => {
+                self.lose_reference(&object, *is_ownership)
             }
             (Action::Edit(edits), Some(old)) => {
                 let new = edits.iter().fold(old.clone(), |object, edit| self.edited(object, edit));
@@ -210,6 +218,9 @@ impl<'a> Model<'a> {
         let is_new_twin =
             old.is_none() && object.annotation(DETACH) == "-" && self.has_retaining_twin(object);
         assert!(!is_new_twin, "a create got the name of a retained key: {object}");
+        if old.is_none() {
+            self.oracle.inherit_leaks(object);
+        }
         let came_back = old.is_none() && self.oracle.came_back(object, object.annotation(RESUMING));
         if self.history.mode == "enforce" && !came_back {
             self.assert_checked(old, object);
@@ -259,31 +270,6 @@ impl<'a> Model<'a> {
                 && target(other) == target(object)
                 && (other.annotation(DELETION), other.annotation(DETACH)) == ("retain", "-")
         })
-    }
-
-    fn create_twins(&mut self, name: &str, target: &'static str, policies: [&str; 2]) {
-        let Some(other) =
-            OBJECTS.into_iter().find(|it| *it != name && !self.stage.sim.stored.contains_key(*it))
-        else {
-            return;
-        };
-        self.stage.sim.dry_run = true;
-        let manifests = [(name, policies[0]), (other, policies[1])]
-            .map(|(name, policy)| self.manifest(name, target).with(DELETION, policy));
-        let outcomes = manifests.map(|manifest| self.stage.sim.create(manifest));
-        self.stage.sim.dry_run = false;
-        // An object that comes back takes an ownership, which these dry runs have not.
-        if outcomes.iter().any(|it| it.object.annotation(RESUMING) != "-") {
-            return;
-        }
-        for Outcome { object, warnings, .. } in outcomes.iter().filter(|it| it.codes.is_empty()) {
-            self.stage.sim.store(object);
-            self.oracle.admitted(object, warnings, false);
-            self.oracle.objects.insert(object.text("metadata/uid").to_owned(), object.clone());
-        }
-        if self.name_field().is_some() {
-            self.oracle.add_twins([&outcomes[0].object, &outcomes[1].object]);
-        }
     }
 
     fn apply_dump_twice(&mut self, name: &str, stored: Option<Value>) {

@@ -4,7 +4,7 @@
 //! 1. No object's reconcile destroys a target that the object does not hold.
 //! 2. A target that is retained or locked goes only after an admitted write's warning named it.
 //!
-//! One documented limit is excepted: of two twins, the one that is reconciled second takes the other's target before any
+//! One documented limit is excepted: of two twins from before the installation, the one that is reconciled second takes the other's target before any
 //! further write is made. Warn mode is no exception.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,8 @@ pub struct Oracle {
     /// By UID, the warnings that the operator has not finished acting on.
     warnings: BTreeMap<String, Vec<String>>,
     twins: Vec<[String; 2]>,
+    /// The UID of an object, with the ID of a target that an earlier one of its name has leaked.
+    leaks: BTreeSet<(String, String)>,
     pub is_locked: bool,
 }
 
@@ -69,6 +71,19 @@ impl Oracle {
         let Some(holders) = self.holders.get_mut(id) else { return false };
         let has_name = |it: &Value| it["metadata"]["name"] == object["metadata"]["name"];
         holders.iter().filter_map(|it| self.objects.get(it)).any(has_name) && holders.insert(uid(object))
+    }
+
+    /// A new object may have the targets that an earlier object of its name had, and meant to delete.
+    pub fn inherit_leaks(&mut self, object: &Value) {
+        let has_leaked = |holder: &Value| {
+            holder["metadata"]["name"] == object["metadata"]["name"]
+                && holder.annotation(DELETION) != "retain"
+        };
+        for (id, holders) in &self.holders {
+            if holders.iter().filter_map(|uid| self.objects.get(uid)).any(has_leaked) {
+                self.leaks.insert((uid(object), id.clone()));
+            }
+        }
     }
 
     /// These objects may lose their own targets until the operator has caught up with them.
@@ -119,7 +134,9 @@ impl Oracle {
         let is_second_twin = actor["status"].is_null()
             && (!super::super::operator::is_terminating(actor) || actor["kind"] == "CoderWorkspaceProxy")
             && self.twins_of(&actor_uid).iter().any(|it| holders.contains(it));
-        if !self.established.contains(&target.id) || is_second_twin {
+        let is_own_leak =
+            actor["status"].is_null() && self.leaks.contains(&(actor_uid.clone(), target.id.clone()));
+        if !self.established.contains(&target.id) || is_second_twin || is_own_leak {
             return;
         }
         assert!(holders.contains(&actor_uid), "{actor} destroyed another object's target, {target:?}");

@@ -29,6 +29,8 @@ pub struct Stage {
     pub others: BTreeMap<(String, String), Value>,
     /// How many more writes and calls to Coder the operator makes before it is killed.
     pub calls_left: usize,
+    /// Coder fails the operator's creates, and answers its other calls.
+    pub fails_creates: bool,
 }
 
 impl Stage {
@@ -64,6 +66,7 @@ impl Stage {
             coder,
             others: BTreeMap::from([(key(&control_plane), control_plane)]),
             calls_left: usize::MAX,
+            fails_creates: false,
         }
     }
 
@@ -186,6 +189,7 @@ impl Environment for Stage {
 
     fn call_coder(&mut self, method: &str, url: &str, body: Value) -> Option<Value> {
         self.call()?;
+        (method != "POST" || !self.fails_creates).then_some(())?;
         let url = url::Url::parse(url).ok()?;
         let (status, reply) = routes::route(&mut self.coder, true, method, url.path(), &body);
         (status < 300).then_some(reply)

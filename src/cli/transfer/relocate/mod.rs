@@ -18,7 +18,7 @@ use crate::cli::connect::{self, Release};
 use crate::cli::kubeconfig::Kubeconfig;
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
-use crate::cluster::{MAX_STEPS, WriteOutcome, is_name};
+use crate::cluster::{MAX_STEPS, is_name};
 use crate::model::deployers::{DEPLOYERS, HELM_NAMESPACE, HELM_RELEASE};
 use crate::model::{Answer, Key, MARKS, Object, Ownership, Quoted, Unavailable};
 use crate::policy::annotations::is_secret_out_of_reach;
@@ -241,21 +241,25 @@ impl Move<'_> {
         Ok(live.take_all_steps(Facts::without_coder(config, &live), source, Occasion::Move).await?)
     }
 
+    async fn disown_secret(&self, source: &Dump) -> anyhow::Result<()> {
+        let (Some(name), object) = (source.secret_name(), &source.object) else { return Ok(()) };
+        for _ in 0..MAX_STEPS {
+            let secret = self.transfer.cluster.live().secret(&object.namespace, name).await?;
+            let Some(secret) = secret.filter(|secret| secret.is_owned_by(object)) else { return Ok(()) };
+            let others = secret.owners.iter().filter(|owner| owner.uid != object.uid).cloned().collect();
+            self.transfer.take(Step::SetOwners(secret.into(), others), source).await?;
+        }
+        anyhow::bail!("other writes keep changing its Secret")
+    }
+
     async fn delete_source(&self, source: &Object, journal: &Journal) -> anyhow::Result<()> {
         let transfer = self.transfer;
         if transfer.stored(source).await?.is_none_or(|it| it.object.uid != source.uid) {
             return Ok(());
         }
         // Within one namespace the new object uses the same Secret, which must not be collected with the old one.
-        if let Some(name) =
-            self.source(journal)?.secret_name().filter(|_| self.to.namespace == self.from.namespace)
-            && let Some(secret) = transfer.cluster.live().secret(&source.namespace, name).await?
-            && secret.is_owned_by(source)
-        {
-            let others = secret.owners.iter().filter(|owner| owner.uid != source.uid).cloned().collect();
-            let outcome =
-                transfer.take(Step::SetOwners(secret.into(), others), &self.source(journal)?).await?;
-            ensure!(outcome == WriteOutcome::Written, "its Secret has just changed");
+        if self.to.namespace == self.from.namespace {
+            self.disown_secret(&self.source(journal)?).await?;
         }
         self.give_grace(source).await?;
         let parameters = DeleteParams::background()
