@@ -14,7 +14,7 @@ use crate::model::{
     AUTO_DETACHED, Answer, BuildInfo, Declared, LINGER_FINALIZER, Reference, Scope, Target, TargetId,
     TargetType, Unavailable,
 };
-use crate::policy::CoderFacts;
+use crate::policy::{CoderFacts, Freshness};
 
 const OWNERSHIPS: &str = "coderownerships";
 
@@ -254,8 +254,8 @@ impl CoderFacts for Hanging {
         coder.target_by_id(deployment, of, id, within).await
     }
 
-    async fn build_info(&self, deployment: &str) -> Answer<BuildInfo> {
-        self.0.0.build_info(deployment).await
+    async fn build_info(&self, deployment: &str, freshness: Freshness) -> Answer<BuildInfo> {
+        self.0.0.build_info(deployment, freshness).await
     }
 }
 

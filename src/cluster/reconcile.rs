@@ -82,7 +82,9 @@ impl Cluster {
             [ownership] => {
                 let may_have_another_target =
                     object.kind.id.is_none() && ownership.status.missing_since.is_some();
-                deployment.is_none_or(|name| name == ownership.spec.target.deployment)
+                let recorded = &ownership.spec.target.deployment;
+                // The caches cannot tell which control plane a URL leads to.
+                deployment.map_or(ControlPlane::of_deployment(recorded).is_some(), |name| name == *recorded)
                     && !may_have_another_target
                     && self.keeps_what_it_should(config, &object, ownership)
             }

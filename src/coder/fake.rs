@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use crate::model::{
     Answer, BuildInfo, Declared, Principal, Reference, Scope, Target, TargetId, TargetType, Unavailable,
 };
-use crate::policy::CoderFacts;
+use crate::policy::{CoderFacts, Freshness};
 
 pub const ACME_ID: &str = "00000000-0000-0000-0000-0000000000a1";
 
@@ -100,7 +100,7 @@ impl CoderFacts for FakeCoder {
         self.find(target_type, |target| target.id == id)
     }
 
-    async fn build_info(&self, _: &str) -> Answer<BuildInfo> {
+    async fn build_info(&self, _: &str, _: Freshness) -> Answer<BuildInfo> {
         let deployment_id = TargetId(uuid::Uuid::from_u128(0xdb00));
         self.answer(BuildInfo { deployment_id, access_url: "https://coder.example.com".into() })
     }

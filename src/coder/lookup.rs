@@ -15,7 +15,7 @@ use crate::model::{
     Answer, BuildInfo, ControlPlane, Declared, Principal, Quoted, Reference, Right, Route, Scope, Target,
     TargetId, TargetType,
 };
-use crate::policy::CoderFacts;
+use crate::policy::{CoderFacts, Freshness};
 
 #[derive(Clone, Copy)]
 struct Lookup<'a> {
@@ -50,8 +50,12 @@ impl CoderFacts for Session<'_> {
         Lookup { session: self, deployment }.by_id(target_type, id, organizations).await
     }
 
-    async fn build_info(&self, deployment: &str) -> Answer<BuildInfo> {
-        let info = self.ask_or_recall(deployment, Get(&["buildinfo"], None), |_| true).await?;
+    async fn build_info(&self, deployment: &str, freshness: Freshness) -> Answer<BuildInfo> {
+        let call = Get(&["buildinfo"], None);
+        let info = match freshness {
+            Freshness::Fresh => self.ask(deployment, call).await?,
+            Freshness::Cached => self.ask_or_recall(deployment, call, |_| true).await?,
+        };
         info.ok_or_else(|| failed(deployment, "does not say which deployment it is"))
     }
 

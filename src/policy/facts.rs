@@ -127,7 +127,7 @@ pub trait CoderFacts: Sync {
         organizations: &[Reference],
     ) -> Answer<Option<Target>>;
 
-    async fn build_info(&self, deployment: &str) -> Answer<BuildInfo>;
+    async fn build_info(&self, deployment: &str, freshness: Freshness) -> Answer<BuildInfo>;
 
     /// Whether it is known that the deployment is a control plane which is not there or not ready.
     async fn is_starting(&self, _deployment: &str) -> bool {
@@ -174,7 +174,7 @@ impl CoderFacts for NoCoder {
         Err(Unavailable::Offline("the adopted targets (not-found, identity, already-owned)"))
     }
 
-    async fn build_info(&self, _: &str) -> Answer<BuildInfo> {
+    async fn build_info(&self, _: &str, _: Freshness) -> Answer<BuildInfo> {
         Err(Unavailable::Offline(WHICH_CONTROL_PLANE))
     }
 }

@@ -34,5 +34,11 @@ fn a_replica_with_new_defaults_raises_an_object_through_one_that_has_the_old() {
     // It stays out of the Service, so only the old replica is asked to stamp its write.
     let new = Replica::spawn(&mut world.replica_command(), &world.plane.folder);
     new.wait_until_ready();
+    let vacant = json!({ "metadata": { "annotations": null }, "spec": { "holderIdentity": null } });
+    eventually("it leads", || {
+        world.admin.patch("Lease", NAME, vacant.clone()).ok();
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        new.metric("leader", &[]) > 0.0
+    });
     eventually("it is raised", || team.get("Template", "old").stamps() == "retain/default manage/default");
 }

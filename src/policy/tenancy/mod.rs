@@ -72,7 +72,7 @@ async fn control_plane_at(facts: Facts<'_>, namespace: &str, url: &str) -> Answe
         if plane.access_url.is_some() || control_plane::why_no_token(facts, namespace, plane).is_some() {
             continue;
         }
-        match facts.coder.build_info(&ControlPlane::deployment(namespace, name)).await {
+        match facts.coder.build_info(&ControlPlane::deployment(namespace, name), Freshness::Cached).await {
             Ok(info) if base_url(&info.access_url).is_ok_and(|own| base_url(url) == Ok(own)) => {
                 return Ok(Some(name.clone()));
             }

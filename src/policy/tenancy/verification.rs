@@ -76,8 +76,12 @@ async fn may_keep_a_secret(facts: Facts<'_>, ownership: &Ownership) -> bool {
 pub async fn with_deployment_id(facts: Facts<'_>, mut ownership: Ownership) -> Ownership {
     let target = &mut ownership.spec.target;
     if target.deployment_id.is_none() {
-        target.deployment_id =
-            facts.coder.build_info(&target.deployment).await.ok().map(|info| info.deployment_id);
+        target.deployment_id = facts
+            .coder
+            .build_info(&target.deployment, Freshness::Cached)
+            .await
+            .ok()
+            .map(|info| info.deployment_id);
     }
     ownership
 }
@@ -90,7 +94,7 @@ async fn confirm_same_coder(facts: Facts<'_>, ownership: &Ownership) -> Answer<(
         return Ok(());
     }
     let is_same = match target.deployment_id {
-        Some(id) => facts.coder.build_info(&target.deployment).await?.deployment_id == id,
+        Some(id) => facts.coder.build_info(&target.deployment, Freshness::Fresh).await?.deployment_id == id,
         None => status.missing_since.is_some() || !may_keep_a_secret(facts, ownership).await,
     };
     let unknown =
