@@ -3,6 +3,7 @@
 mod claiming;
 mod deleting;
 mod diagnosis;
+mod editing;
 pub mod probe;
 mod status_guard;
 mod telemetry;
@@ -136,6 +137,9 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
                 Some(live) => claiming::validate_and_claim(facts, live, &review.version, write).await,
                 None => validate::write_in(facts, &review.version, write).await,
             };
+            if let Some(live) = live.filter(|_| !dry_run && !verdict.denies(facts.mode)) {
+                editing::let_controller_finish(facts, live, write).await;
+            }
             if verdict.unguarded_status {
                 report_status_guard(&new.kind, &new.namespace, false);
             }

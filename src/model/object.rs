@@ -87,6 +87,8 @@ pub struct Object {
     /// The values of the kind's `secret` and `secretNameField`.
     pub recorded_secret: Option<Box<str>>,
     pub chosen_secret: Option<Box<str>>,
+    /// The value of its `needs.secretKeyField`.
+    pub chosen_secret_key: Option<Box<str>>,
 }
 
 impl Object {
@@ -114,6 +116,7 @@ impl Object {
             replaced_by: Vec::new(),
             recorded_secret: None,
             chosen_secret: None,
+            chosen_secret_key: None,
         }
     }
 
@@ -241,6 +244,11 @@ impl Object {
             .map(str::to_owned)
             .or_else(by_default)
             .or(self.recorded_secret.as_deref().map(Into::into))
+    }
+
+    /// The key in that Secret, if its kind says which.
+    pub fn secret_key(&self) -> Option<&str> {
+        self.chosen_secret_key.as_deref().or(self.kind.needs.secret_key.as_deref())
     }
 
     /// Whether its controller writes to the Secret of this name, or will.

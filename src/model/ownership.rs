@@ -217,7 +217,15 @@ impl Ownership {
         {
             noted.left = Some(Left::Retained);
         }
-        let left = self.left();
+        // A controller that has made another credential for an object with `delete` meant to delete the earlier one.
+        let is_replaced = |holder: &&Object| {
+            let has_another = holder.managed_id().is_some_and(|id| id != self.spec.target.id);
+            has_another
+                && self.is_for(&holder.uid)
+                && holder.kind.secret.is_some()
+                && self.spec.origin == Origin::Created
+        };
+        let left = stored.filter(is_replaced).map_or(self.left(), Object::leaves);
         match (self.phase(stored, deleted), stored) {
             (Phase::Bound, Some(holder)) => Some(self.bound_to(holder, now)),
             (Phase::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {

@@ -37,6 +37,11 @@ impl Secret {
         self.owners.iter().any(|it| it.uid == object.uid)
     }
 
+    /// The fingerprint of the value under this key, or without one, of its first value.
+    pub fn value(&self, key: Option<&str>) -> Option<u64> {
+        key.map_or(self.values.values().next(), |key| self.values.get(key)).copied()
+    }
+
     pub fn controller(&self) -> Option<&OwnerRef> {
         self.owners.iter().find(|it| it.controller == Some(true))
     }

@@ -204,6 +204,7 @@ impl<'a> RawObject<'a> {
             replaced_by: kind.replaced_by.iter().map(|pointer| fingerprint(read(pointer))).collect(),
             recorded_secret: optional(&kind.secret),
             chosen_secret: optional(&kind.secret_name_field),
+            chosen_secret_key: optional(&kind.needs.secret_key_field),
             ..metadata_only
         };
         object.hold = self.hold(&object);

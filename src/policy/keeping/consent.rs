@@ -10,7 +10,7 @@ use crate::model::{
     Pointer, Quoted, Requester, Secret, Verification, count, first_few,
 };
 use crate::policy::adoption::{has_controller, may_write_status};
-use crate::policy::{Checked, Effect, Facts, Freshness, Replacement, Verdict, Write, tenancy};
+use crate::policy::{Checked, Effect, Facts, Freshness, Replacement, Verdict, Write, precedence, tenancy};
 
 /// The refusal of a loss. `carrier` says where the consent has to be.
 pub fn refusal(harm: &str, carrier: &str) -> Finding {
@@ -112,7 +112,7 @@ async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Retaine
         // An object that is going has had consent to the loss of a Secret that could not be kept.
         if let Some(object) = read(facts, kind, &secret.namespace, name).await?
             && object.uid == *uid
-            && object.retains()
+            && precedence::as_raised(facts, &object).await.retains()
             && !object.terminating
             && object.secret().as_ref() == Some(&secret.name)
         {
@@ -137,6 +137,7 @@ impl Retained {
             self.keeper.as_ref().filter(|_| consent.is_none() && self.holder.namespace == secret.namespace);
         if let Some(keeper) = keeper
             && tenancy::verify(facts, keeper, None).await == Ok(Verification::Missing)
+            && tenancy::namesake(facts, keeper).await == Ok(None)
         {
             return Verdict::default();
         }

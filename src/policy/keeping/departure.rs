@@ -50,7 +50,7 @@ fn last_edit(stored: &Value) -> Option<Timestamp> {
         .max()
 }
 
-fn is_taken_up(object: &Object) -> bool {
+pub(super) fn is_taken_up(object: &Object) -> bool {
     object.kind.finalizer.is_none()
         || object.has(Finalizer::Controller)
         || object.auto_detach == Some(AutoDetach::RemovedFinalizer)

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | [`secrets`] | Makes the target's ownership a second owner of its Secret, and stores what resuming needs |
 //! | [`departure`] | Has a DELETE wait for a controller that is at work, and records what the object leaves |
+//! | [`edits`] | Has an edit wait for it too |
 //! | [`resuming`] | Recognizes the CREATE of an object that was deleted, holds it, and checks it |
 //! | [`remains`] | The last holder, and the steps that give a held object its target back, which `restore` takes too |
 //! | [`needs`] | What a controller needs before the hold may be lifted |
@@ -13,6 +14,7 @@
 mod consent;
 mod control_planes;
 mod departure;
+mod edits;
 mod needs;
 mod remains;
 mod resuming;
@@ -28,6 +30,7 @@ pub use departure::{
     awaits_controller, is_unfinished, record_changed_departure, record_of_departure, unrecorded_leak,
     was_retained,
 };
+pub use edits::awaited_object;
 pub use needs::{Handover, obstacle, secret_obstacle};
 pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{

@@ -101,7 +101,7 @@ pub(super) async fn reference_obstacle(
         };
         let fix = match facts.cluster.secret(&object.namespace, name).await? {
             None => format!("create it in namespace {}", object.namespace),
-            Some(secret) if !has_value(&secret, key) => "give it a value".to_owned(),
+            Some(secret) if secret.value(key).is_none() => "give it a value".to_owned(),
             Some(secret) if needs.opted_in_secrets && !is_listed(&secret) => format!(
                 "give it the label {}=true, and list the target's URL in its annotation {}",
                 Secret::OPT_IN,
@@ -172,7 +172,7 @@ pub fn secret_obstacle(object: &Object, json: &Value, secret: Option<&Secret>) -
     let chosen = needs.secret_key_field.as_ref().and_then(|field| json.pointer(field.as_str())?.as_str());
     let key =
         chosen.filter(|key| !key.is_empty()).or(needs.secret_key.as_deref()).filter(|_| !json.is_null());
-    let fault = match secret.filter(|secret| has_value(secret, key)) {
+    let fault = match secret.filter(|secret| secret.value(key).is_some()) {
         Some(secret) => {
             let owner = secret.controller().filter(|owner| owner.kind != object.kind.name)?;
             format!(
@@ -188,10 +188,6 @@ pub fn secret_obstacle(object: &Object, json: &Value, secret: Option<&Secret>) -
         }
     };
     Some(format!("its Secret {} {fault}", Quoted(&name)))
-}
-
-fn has_value(secret: &Secret, key: Option<&str>) -> bool {
-    secret.values.keys().any(|present| key.is_none_or(|key| key == present))
 }
 
 /// The name of each Secret that a field whose name ends in `SecretRef` refers to, and the key if it gives one.

@@ -161,14 +161,19 @@ async fn find_resumed_target(
         return Ok((verdict, false));
     }
     // A controller that finds its target gone makes another, but not while it has a Secret.
-    if last.secret().is_none() && lookup.by_name().await?.is_none() {
-        return Ok((verdict, true));
-    }
-    let way_out = match last.secret() {
-        Some(secret) => {
+    let namesake = lookup.by_name().await?;
+    let way_out = match (last.secret(), namesake.map(|found| lookup.covers(&found).then_some(found.id))) {
+        (None, None) => return Ok((verdict, true)),
+        (Some(secret), None) => {
             format!("otherwise delete the Secret {}, and a new one will be made", Quoted(&secret))
         }
-        None => or_give_up,
+        (Some(secret), Some(Some(id))) => format!(
+            "otherwise keep a copy of the Secret {}, which may hold the credential of the one that has its name now (ID {id}), \
+             and then delete that Secret with {}",
+            Quoted(&secret),
+            Key::AllowLoss
+        ),
+        _ => or_give_up,
     };
     let text = format!(
         "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \

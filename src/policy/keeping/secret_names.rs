@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::consent::{describe, keeper};
+use super::consent::{IN_THIS_WRITE, describe, keeper, refusal};
 use crate::model::{Answer, Code, Object, Ownership, Pointer, Quoted, Secret};
 use crate::policy::name_claims::claim_secret_name;
 use crate::policy::{Checked, Facts, Freshness, Verdict, Write};
@@ -12,11 +12,19 @@ pub async fn guard_secret_name(
     facts: Facts<'_>,
     write @ Write { old, new, .. }: Write<'_>,
 ) -> Checked<Verdict> {
-    let is_new_name =
-        write.takes_a_name() || old.is_some_and(|old| old.wanted_secret() != new.wanted_secret());
-    let Some(name) = new.wanted_secret().filter(|_| is_new_name && new.holds_target()) else {
-        return Ok(Verdict::default());
-    };
+    let is_new_place =
+        |old: &Object| (old.wanted_secret(), old.secret_key()) != (new.wanted_secret(), new.secret_key());
+    if let Some(old) = old.filter(|old| old.retains_credential() && new.retains() && !new.has_target()) {
+        let harm = format!(
+            "without {}, no object could go on with the retained {}",
+            field_of(&new.kind.url),
+            old.describe_target()
+        );
+        let consent = new.annotations.fresh_consent(Some(&old.annotations));
+        return Ok(Verdict::if_consented(consent, None, refusal(&harm, IN_THIS_WRITE)));
+    }
+    let is_checked = (write.takes_a_name() || old.is_some_and(is_new_place)) && new.holds_target();
+    let Some(name) = new.wanted_secret().filter(|_| is_checked) else { return Ok(Verdict::default()) };
     old.map_or(Ok(()), |old| guard_rename(old, new, &name))?;
     let secret = match facts.config.may_read_secrets_in(&new.namespace) {
         true => facts.cluster.secret(&new.namespace, &name).await,
@@ -58,36 +66,47 @@ pub async fn other_user(facts: Facts<'_>, object: &Object, secret: &str) -> Answ
 /// A controller that records no ID would go on using the old target's credential under the new name.
 fn guard_rename(old: &Object, new: &Object, secret: &str) -> Checked {
     let is_renamed = new.kind.id.is_none() && old.identity.name != new.identity.name;
-    if !(is_renamed && new.retains() && old.recorded_secret.as_deref() == Some(secret)) {
+    if !(is_renamed && old.recorded_secret.as_deref() == Some(secret)) {
         return Ok(());
     }
-    let text = format!(
-        "its Secret holds the credential of the retained {}; leave the name as it is, and create another object for the new one",
-        old.describe_target()
-    );
+    let (target, field) = (old.describe_target(), field_of(&new.kind.secret_name_field));
+    let text = match new.retains() {
+        true => format!(
+            "its Secret holds the credential of the retained {target}; leave the name as it is, and create another object for the new one"
+        ),
+        false => format!(
+            "its Secret holds the credential of {target}, which the controller would go on using; change {field} too"
+        ),
+    };
     Err(Code::WouldDelete.because(text).into())
 }
 
-/// A controller leaves a Secret behind when it makes a new credential in another.
+/// A controller leaves a credential behind when it makes a new one in another Secret, or under another key of the same one.
 async fn guard_earlier_secret(
     facts: Facts<'_>,
     Write { old, new, .. }: Write<'_>,
     secret: &Secret,
 ) -> Checked {
-    let present =
-        old.and_then(Object::wanted_secret).filter(|name| *name != secret.name && secret.is_owned_by(new));
-    let Some(present) = present else { return Ok(()) };
-    if facts
+    let earlier = secret.value(new.secret_key()).filter(|_| secret.is_owned_by(new));
+    let (Some(earlier), Some((old, name))) = (earlier, old.zip(old.and_then(Object::wanted_secret))) else {
+        return Ok(());
+    };
+    let present = facts
         .cluster
-        .secret(&new.namespace, &present)
+        .secret(&new.namespace, &name)
         .await?
-        .is_none_or(|present| present.values == secret.values)
-    {
+        .and_then(|present| present.value(old.secret_key()));
+    if present.is_none_or(|present| present == earlier) {
         return Ok(());
     }
+    let fix = match name == secret.name {
+        true => {
+            format!("choose a key that it does not have in {}", field_of(&new.kind.needs.secret_key_field))
+        }
+        false => "delete that Secret first".to_owned(),
+    };
     let text = format!(
-        "the Secret {} holds an earlier credential of {}, which the controller would use although it has been replaced; \
-         delete that Secret first",
+        "the Secret {} holds an earlier credential of {}, which the controller would use although it has been replaced; {fix}",
         Quoted(&secret.name),
         new.describe_target()
     );
@@ -111,6 +130,9 @@ fn guard_kept_secret(new: &Object, secret: &Secret, keeper: &Ownership) -> Check
 }
 
 fn choose_another(object: &Object) -> String {
-    let field = object.kind.secret_name_field.as_ref().map_or("the object".into(), Pointer::to_string);
-    format!("choose another name in {field}")
+    format!("choose another name in {}", field_of(&object.kind.secret_name_field))
+}
+
+fn field_of(pointer: &Option<Pointer>) -> String {
+    pointer.as_ref().map_or("the object".into(), Pointer::to_string)
 }

@@ -2,7 +2,9 @@
 
 use jiff::SignedDuration;
 
-use crate::model::{Answer, Object, Origin, Ownership, Reference, Unavailable, Verification};
+use crate::model::{
+    Answer, Declared, Object, Origin, Ownership, Reference, TargetId, Unavailable, Verification,
+};
 use crate::policy::{Facts, Freshness};
 
 /// How long an ownership that keeps a Secret outlasts its target, in case Coder's database is restored.
@@ -61,9 +63,19 @@ pub async fn after_check(
     // Coder may miss a target for a moment, so what could resume it goes only at the second check.
     let may_resume = next.spec.last_holder.is_some() && next.status.missing_since.is_none();
     let stays = !next.is_leak()
-        && is_recent(next.status.missing_since)
-        && (may_resume || may_keep_a_secret(facts, &next).await);
+        && (may_resume || may_keep_a_secret(facts, &next).await)
+        && (is_recent(next.status.missing_since) || namesake(facts, &next).await?.is_some());
     Ok(stays.then(|| next.looked_for(outcome, now)))
+}
+
+/// What Coder has under the name of a target that has gone. A controller may have made that in its place and failed to record
+/// it, in which case the Secret holds its credential.
+pub async fn namesake(facts: Facts<'_>, ownership: &Ownership) -> Answer<Option<TargetId>> {
+    let target = &ownership.spec.target;
+    let organization = target.organization.as_deref().map(Reference::organization);
+    let declared =
+        Declared { target_type: target.target_type, name: target.name.clone(), organization, owner: None };
+    Ok(facts.coder.target_by_name(&target.deployment, &declared).await?.map(|found| found.id))
 }
 
 async fn may_keep_a_secret(facts: Facts<'_>, ownership: &Ownership) -> bool {

@@ -120,3 +120,15 @@ fn a_name_that_has_been_freed_in_coder_can_be_used_at_once() {
         assert!(next != id && coder.has(&next));
     });
 }
+
+#[test]
+fn a_secret_is_guarded_as_soon_as_its_namespace_says_retain() {
+    let world = &*PLAIN_WORLD;
+    let mut site = Site::new(world, Generation::February, &[]);
+    let manifest = provisioner(&unique("key"));
+    site.run(&manifest);
+    let kept = Kept::of(world, &site.team, manifest);
+    kept.admin.annotate("Namespace", &site.team.namespace, DELETION, "retain").ok();
+    kept.admin.delete("Secret", &kept.secret).refused("would-delete");
+    assert_guarded_again(&kept);
+}

@@ -1,24 +1,12 @@
 //! However early an object is deleted, its record says what it left behind.
 
-use std::sync::mpsc::channel;
-use std::time::Duration;
-
 use super::*;
-use crate::support::manager::Manager;
+
 use crate::waits::outlast_last_edit;
 
 /// Sends a DELETE while the controller waits for Coder to make a credential, and repeats it until it is admitted.
 fn delete_during_reconcile(site: &Site, generation: Generation, manifest: &Value) {
-    let (mut slow, (calling, is_calling)) = (Manager::new(generation, &[&site.team]), channel());
-    slow.before_coder_call(move |method| {
-        if method == "POST" {
-            let _ = calling.send(());
-            std::thread::sleep(Duration::from_secs(1));
-        }
-        true
-    });
-    let _running = slow.start(Duration::MAX);
-    is_calling.recv_timeout(Duration::from_secs(120)).unwrap();
+    let _running = start_slow_controller(site, generation);
     let (kind, name) = (manifest.text("kind"), manifest.text("metadata/name"));
     eventually("the DELETE is admitted", || {
         let run = site.team.delete(kind, name);

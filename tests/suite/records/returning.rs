@@ -1,7 +1,6 @@
 //! Objects that come back: by a revert, a move or a restore.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use super::*;
 use crate::no_values::HELD;

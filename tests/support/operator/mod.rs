@@ -103,7 +103,10 @@ impl Operator<'_> {
     fn write_secret(&mut self, owner: &Value, name: &str, data: Value) -> Option<Value> {
         match self.beside(owner, "Secret", name) {
             Some(secret) if has_another_controller(&secret, owner) => None,
-            Some(secret) => self.environment.update(&secret.set("data", data)),
+            Some(mut secret) => {
+                json_patch::merge(&mut secret["data"], &data);
+                self.environment.update(&secret)
+            }
             None => self.environment.create(&dependent(owner, "v1", "Secret", name).set("data", data)),
         }
     }
