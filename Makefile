@@ -74,7 +74,7 @@ lint:
 crds:
 	UPDATE_CRDS=1 cargo test --lib the_charts_crds
 
-# PARTS picks some of: throughput api adoption burst seats idle comeback scale audit check flood
+# PARTS picks some of: throughput api adoption burst seats idle comeback held scale audit check flood
 bench:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm opa h2load
 	cargo bench --locked --bench suite -- $(PARTS)

@@ -17,7 +17,7 @@ mod throughput;
 
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("throughput", throughput::run),
     ("api", cluster::creates),
     ("adoption", cluster::adoptions),
@@ -25,6 +25,7 @@ const PARTS: [(&str, fn()); 11] = [
     ("seats", seats::burst),
     ("idle", seats::idle),
     ("comeback", comeback::run),
+    ("held", comeback::held),
     ("scale", scale::run),
     ("audit", scale::audit_alone),
     ("check", check::run),

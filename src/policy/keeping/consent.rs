@@ -137,7 +137,7 @@ impl Retained {
             self.keeper.as_ref().filter(|_| consent.is_none() && self.holder.namespace == secret.namespace);
         if let Some(keeper) = keeper
             && tenancy::verify(facts, keeper, None).await == Ok(Verification::Missing)
-            && tenancy::namesake(facts, keeper).await == Ok(None)
+            && tenancy::has_namesake(facts, keeper).await == Ok(false)
         {
             return Verdict::default();
         }

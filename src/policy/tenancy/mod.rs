@@ -10,7 +10,7 @@ pub use check::{Lookup, check_assigner, check_declared_tenant, check_tenant};
 pub use control_plane::{
     UNLESS_ALLOWED, check_control_plane, control_plane, guard_access_fields, why_no_token, with_actual_honors,
 };
-pub use verification::{after_check, namesake, verify, with_deployment_id};
+pub use verification::{after_check, has_namesake, verify, with_deployment_id};
 
 use crate::config::{Config, Tenant};
 use crate::model::{

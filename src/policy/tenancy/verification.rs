@@ -2,9 +2,7 @@
 
 use jiff::SignedDuration;
 
-use crate::model::{
-    Answer, Declared, Object, Origin, Ownership, Reference, TargetId, Unavailable, Verification,
-};
+use crate::model::{Answer, Declared, Object, Origin, Ownership, Reference, Unavailable, Verification};
 use crate::policy::{Facts, Freshness};
 
 /// How long an ownership that keeps a Secret outlasts its target, in case Coder's database is restored.
@@ -63,19 +61,36 @@ pub async fn after_check(
     // Coder may miss a target for a moment, so what could resume it goes only at the second check.
     let may_resume = next.spec.last_holder.is_some() && next.status.missing_since.is_none();
     let stays = !next.is_leak()
+        && !is_replaced(facts, &next).await?
         && (may_resume || may_keep_a_secret(facts, &next).await)
-        && (is_recent(next.status.missing_since) || namesake(facts, &next).await?.is_some());
+        && (is_recent(next.status.missing_since) || has_namesake(facts, &next).await?);
     Ok(stays.then(|| next.looked_for(outcome, now)))
 }
 
-/// What Coder has under the name of a target that has gone. A controller may have made that in its place and failed to record
-/// it, in which case the Secret holds its credential.
-pub async fn namesake(facts: Facts<'_>, ownership: &Ownership) -> Answer<Option<TargetId>> {
+/// Whether its holder has had another credential made, which is kept in another Secret.
+async fn is_replaced(facts: Facts<'_>, ownership: &Ownership) -> Answer<bool> {
+    let Some(kept) = &ownership.status.kept_secret else { return Ok(false) };
+    let is_successor = |other: &Ownership| {
+        other.spec.holder == ownership.spec.holder
+            && !other.is_released()
+            && other.status.kept_secret.as_ref().is_some_and(|its| its.uid != kept.uid)
+    };
+    Ok(!facts.cluster.ownerships(&is_successor).await?.is_empty())
+}
+
+/// Whether Coder has something under the name of a target that has gone, whose credential the kept Secret may hold. A
+/// controller may have made that in the target's place, and failed to record it.
+pub async fn has_namesake(facts: Facts<'_>, ownership: &Ownership) -> Answer<bool> {
     let target = &ownership.spec.target;
     let organization = target.organization.as_deref().map(Reference::organization);
     let declared =
         Declared { target_type: target.target_type, name: target.name.clone(), organization, owner: None };
-    Ok(facts.coder.target_by_name(&target.deployment, &declared).await?.map(|found| found.id))
+    let Some(found) = facts.coder.target_by_name(&target.deployment, &declared).await? else {
+        return Ok(false);
+    };
+    let is_anothers =
+        |other: &Ownership| other.spec.target.id == found.id && other.spec.holder != ownership.spec.holder;
+    Ok(facts.cluster.ownerships(&is_anothers).await?.is_empty() && !is_replaced(facts, ownership).await?)
 }
 
 async fn may_keep_a_secret(facts: Facts<'_>, ownership: &Ownership) -> bool {

@@ -117,6 +117,7 @@ fn going_back_to_an_earlier_secret_is_refused_until_that_has_been_deleted() {
             site.team.apply(naming(&unique("second"))).ok();
             let second = kept.assert_replaced(&mut site);
             site.team.apply(naming(&kept.secret)).refused("would-delete").says("delete that Secret");
+            eventually("no ownership keeps the earlier Secret", || kept.keepers().is_empty());
             eventually("the earlier Secret can be deleted", || {
                 kept.admin.delete("Secret", &kept.secret).is_ok()
             });
