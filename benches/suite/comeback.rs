@@ -54,6 +54,9 @@ pub fn held() {
     let keys = Keys::new(world, 300);
     keys.provision(world);
     let before = keys.credentials();
+    let claims =
+        || world.admin.kubectl("get leases -l lifecycle.coder.com/name-claim -o name").ok().out.clone();
+    within(Duration::from_secs(300), "the claims on their names have been removed", || claims().is_empty());
     keys.delete();
     keys.team.by_admin().kubectl("delete CoderControlPlane --all").ok();
     keys.create();

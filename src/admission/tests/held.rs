@@ -148,3 +148,16 @@ fn audit_reports_an_object_that_is_held_or_being_deleted_for_too_long() {
     sim.two_minutes_pass();
     assert_eq!(stuck(sim), ["held", "lingers", "resuming", "undone", "without-a-key"]);
 }
+
+#[test]
+fn an_object_that_is_detached_before_the_leader_has_seen_its_id_lets_go_at_once() {
+    let sim = &mut Sim::new();
+    sim.create(template("first").with(DELETION, "retain")).ok();
+    let id = sim.coder.add(TargetType::Template, "first", "acme");
+    sim.loses_writes = true;
+    let recorded = sim.record("first", "id", &*id).ok();
+    sim.loses_writes = false;
+    sim.store(&recorded);
+    sim.by(ADOPTER).edit("first", |object| object.with(DETACH, "true")).ok();
+    sim.create(adopter("second", "first", &id)).ok();
+}

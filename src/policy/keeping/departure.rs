@@ -120,6 +120,19 @@ pub async fn record_changed_departure(
     }
 }
 
+/// Binds an ownership that is still a claim when its holder is detached. Afterwards nothing would show that the claim's write
+/// had landed, and the target would count as taken until the claim expired.
+pub async fn record_before_detach(facts: Facts<'_>, Write { old, new, requester, .. }: Write<'_>) -> Verdict {
+    let is_by_hand = new.is_detached() && !facts.config.is_webhook(&requester.username);
+    let Some(old) = old.filter(|old| is_by_hand && old.holds_target()) else { return Verdict::default() };
+    match tenancy::ownership(facts, old).await {
+        Ok(Some(ownership)) if ownership.status.claim.is_some() && ownership.is_bound_to(old) => {
+            Verdict::claiming(ownership.bound_to(old, facts.now), false)
+        }
+        _ => Verdict::default(),
+    }
+}
+
 /// The record of a target that Coder has under the name of an object which is going, and that nothing else accounts for.
 pub async fn unrecorded_leak(facts: Facts<'_>, object: &Object) -> Answer<Option<Ownership>> {
     let Some(lookup) = Lookup::of(facts, object).await? else { return Ok(None) };

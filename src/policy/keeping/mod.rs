@@ -27,8 +27,8 @@ pub use consent::{
 };
 pub use control_planes::validate_control_plane;
 pub use departure::{
-    awaits_controller, is_unfinished, record_changed_departure, record_of_departure, unrecorded_leak,
-    was_retained,
+    awaits_controller, is_unfinished, record_before_detach, record_changed_departure, record_of_departure,
+    unrecorded_leak, was_retained,
 };
 pub use edits::awaited_object;
 pub use needs::{Handover, obstacle, secret_obstacle};

@@ -42,7 +42,10 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     let classified = classify(facts, write, adoption::writer(facts, write).await).await;
     let mut checks = Checklist::new(facts);
     check_any_write(&mut checks, write, &classified).await;
-    let mut verdict = keeping::record_changed_departure(facts, write).await.and(classified.effect.clone());
+    let records = keeping::record_before_detach(facts, write)
+        .await
+        .and(keeping::record_changed_departure(facts, write).await);
+    let mut verdict = records.and(classified.effect.clone());
     if !checks.is_refused() {
         verdict = verdict.and(check_class(facts, write, &classified).await);
     }
