@@ -98,7 +98,9 @@ async fn mode_of(facts: Facts<'_>, review: &Review) -> Mode {
             config.mode_of_namespace_write(&review.name, old.as_ref(), new)
         }
         Subject::NamespaceDelete(namespace) => config.mode_in(&review.name, Some(&namespace.labels)),
-        Subject::CrdDelete(_) => config.strictest_mode(),
+        Subject::CrdDelete(_) | Subject::OwnershipDelete(_) | Subject::OwnershipsCrdDelete => {
+            config.strictest_mode()
+        }
         _ => facts.in_mode_of(&review.namespace).await.mode,
     }
 }
@@ -177,6 +179,10 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
             }
         }
         Subject::CrdDelete(kind) => validate::crd_delete(facts, kind).await,
+        Subject::OwnershipDelete(annotations) => {
+            keeping::guard_ownership_delete(facts, &review.name, annotations).await.into()
+        }
+        Subject::OwnershipsCrdDelete => keeping::guard_ownerships_crd(facts).await.into(),
         Subject::Stamp { .. } | Subject::Other => Verdict::default(),
     }
 }

@@ -55,7 +55,10 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
         .map(|reason| format!(", whose reason is {:?},", reason.chars().take(300).collect::<String>()));
     let (group, kind, namespace) = match (objects, &review.subject) {
         (Some((_, new)), _) => (new.kind.group.as_str(), &new.kind.name, &new.namespace),
-        (_, Subject::CrdDelete(_)) => ("apiextensions.k8s.io", &review.kind_label, &review.namespace),
+        (_, Subject::OwnershipDelete(_)) => (crate::model::GROUP, &review.kind_label, &review.namespace),
+        (_, Subject::CrdDelete(_) | Subject::OwnershipsCrdDelete) => {
+            ("apiextensions.k8s.io", &review.kind_label, &review.namespace)
+        }
         (_, Subject::ControlPlane(..)) => (ControlPlane::GROUP, &review.kind_label, &review.namespace),
         (_, Subject::Secret(..)) => ("", &review.kind_label, &review.namespace),
         _ => ("", &review.kind_label, &review.name),

@@ -242,7 +242,7 @@ async fn edit(
 fn warn_of_harm(file: &File, manifest: &Manifest, object: &Object, id: TargetId, tally: &mut Tally) {
     let replaces = object.manages() && Effect::of_adoption(None, object).destroys();
     if let Some(finding) =
-        deletion::check_replacing_adoption(object, None).findings.pop().filter(|_| replaces)
+        deletion::check_replacing_adoption(object, None, false).findings.pop().filter(|_| replaces)
     {
         tally.report(file, manifest, &finding);
     } else if object.annotations.says_delete() {

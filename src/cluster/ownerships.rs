@@ -26,7 +26,14 @@ impl Stored {
         let uid = stored.metadata.uid.and_then(|it| it.parse().ok()).unwrap_or_default();
         // A replica keeps every ownership in memory.
         status.conditions.shrink_to_fit();
-        Ok(Ownership { spec: stored.spec.0, status, version: stored.metadata.resource_version, uid })
+        let terminating = stored.metadata.deletion_timestamp.is_some();
+        Ok(Ownership {
+            spec: stored.spec.0,
+            status,
+            version: stored.metadata.resource_version,
+            uid,
+            terminating,
+        })
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Ownership {
     pub version: Option<String>,
     /// The UID of the stored CoderOwnership, by which a kept Secret refers to it.
     pub uid: uuid::Uuid,
+    /// Its DELETE has been admitted, and the garbage collector is dealing with the Secret that it kept.
+    pub terminating: bool,
 }
 
 /// The actual state of an ownership, computed from its holder as currently stored. The `Bound` condition lags behind it
@@ -124,7 +126,13 @@ impl Ownership {
     fn new(target: OwnedTarget, holder: &Object, origin: Origin, requested_by: &str) -> Self {
         let (holder, requested_by) = (Holder::of(holder), requested_by.into());
         let spec = OwnershipSpec { target, holder, origin, requested_by, last_holder: None };
-        Self { spec, status: OwnershipStatus::default(), version: None, uid: uuid::Uuid::nil() }
+        Self {
+            spec,
+            status: OwnershipStatus::default(),
+            version: None,
+            uid: uuid::Uuid::nil(),
+            terminating: false,
+        }
     }
 
     /// Makes this new ownership the next version of `current`. The Secret stays kept, and the same object stays resumable.

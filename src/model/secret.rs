@@ -49,6 +49,7 @@ impl Secret {
 
 impl OwnerRef {
     pub const OWNERSHIP: &str = "CoderOwnership";
+    pub const OWNERSHIPS_CRD: &str = "coderownerships.lifecycle.coder.com";
 
     pub fn is_ownership(&self) -> bool {
         self.kind == Self::OWNERSHIP && self.group() == GROUP

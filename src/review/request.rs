@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::nesting;
 use crate::config::Config;
 use crate::model::{
-    Applied, Cascade, ControlPlane, Finalizer, GROUP, Kind, Namespace, Object, Quoted, Requester,
-    STRICT_MANAGER, Secret, Source,
+    Annotations, Applied, Cascade, ControlPlane, Finalizer, GROUP, Kind, Namespace, Object, OwnerRef, Quoted,
+    Requester, STRICT_MANAGER, Secret, Source,
 };
 use crate::reader::RawObject;
 
@@ -76,6 +76,9 @@ pub enum Subject {
     /// The stored control plane and the one that replaces it.
     ControlPlane(Option<ControlPlane>, Option<ControlPlane>),
     CrdDelete(Arc<Kind>),
+    /// The DELETE of a CoderOwnership that has these annotations.
+    OwnershipDelete(Annotations),
+    OwnershipsCrdDelete,
     /// A request that no rule covers.
     Other,
 }
@@ -242,6 +245,9 @@ impl<'a> Request<'a> {
                 Subject::Secret(self.old()?.as_secret(), self.object.as_ref().map(RawObject::as_secret))
             }
             ("", "Secret", _) => Subject::Other,
+            (GROUP, OwnerRef::OWNERSHIP, Operation::Delete) if validates => {
+                Subject::OwnershipDelete(self.old()?.annotations())
+            }
             (ControlPlane::GROUP, ControlPlane::KIND, _)
                 if validates && config.kind_by_name(group, name).is_none() =>
             {
@@ -252,7 +258,12 @@ impl<'a> Request<'a> {
             ("apiextensions.k8s.io", "CustomResourceDefinition", Operation::Delete) if validates => {
                 let name = self.old()?.name();
                 let governed = config.kinds.iter().find(|kind| kind.resource == name);
-                governed.map_or(Subject::Other, |kind| Subject::CrdDelete(Arc::clone(kind)))
+                let other = if name == OwnerRef::OWNERSHIPS_CRD {
+                    Subject::OwnershipsCrdDelete
+                } else {
+                    Subject::Other
+                };
+                governed.map_or(other, |kind| Subject::CrdDelete(Arc::clone(kind)))
             }
             ("apiextensions.k8s.io", "CustomResourceDefinition", _) => Subject::Other,
             _ => {

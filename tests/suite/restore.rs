@@ -99,6 +99,12 @@ pub fn empty(team: &Api) {
     eventually("the Secrets are collected", || {
         let ownerships = admin.list("CoderOwnership", "");
         for ownership in ownerships.iter().filter(|it| it.text("spec/holder/namespace") == team.namespace) {
+            let _ = admin.annotate(
+                "CoderOwnership",
+                ownership.text("metadata/name"),
+                ALLOW_LOSS,
+                "the cluster is lost",
+            );
             let _ = Api::delete(&admin, "CoderOwnership", ownership.text("metadata/name"));
         }
         admin.list("Secret", &team.namespace).iter().all(|it| it["metadata"]["name"] == OPERATOR_SECRET)

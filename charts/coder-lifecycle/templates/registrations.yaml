@@ -92,6 +92,13 @@ webhooks:
     matchConditions:
       - name: guarded
         expression: |- {{- include "cel.guardedSecret" . | nindent 10 }}
+  - name: ownerships.lifecycle.coder.com
+    {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
+    rules:
+      - {apiGroups: [lifecycle.coder.com], apiVersions: ["*"], resources: [coderownerships], operations: [DELETE]}
+    matchConditions:
+      - name: keeps-a-secret
+        expression: {{ printf "oldObject.?status.?keptSecret.hasValue() && request.userInfo.username != %s" (include "lifecycle.username" . | toJson) | quote }}
   {{- if not (hasKey $kinds "codercontrolplanes.coder.com") }}
   - name: control-planes.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
@@ -146,5 +153,5 @@ webhooks:
         operations: [DELETE]
     matchConditions:
       - name: governed
-        expression: {{ printf "oldObject.metadata.name in %s" (keys $kinds | sortAlpha | toJson) | quote }}
+        expression: {{ printf "oldObject.metadata.name in %s" (append (keys $kinds) "coderownerships.lifecycle.coder.com" | sortAlpha | toJson) | quote }}
   {{- end }}

@@ -92,7 +92,8 @@ fn detach_strips_the_finalizer_once_and_gives_the_target_up() {
     assert!(!sim.ownership(&id).unwrap().is_released());
 
     sim.edit("a", |it| it.with(DETACH, "true")).ok();
-    sim.create(provisioner("b").set("spec/key/name", "a").with(ADOPT, &id).with(DELETION, "delete")).ok();
+    sim.create(provisioner("b").set("spec/key/name", "a").with(ADOPT, &id).with(ALLOW_LOSS, "b takes over"))
+        .ok();
     sim.edit("a", |it| it.without(DETACH)).refused("already-owned");
     sim.delete("a").ok();
 }

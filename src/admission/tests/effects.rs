@@ -64,7 +64,10 @@ fn every_request_has_one_effect_and_only_a_destructive_one_is_announced() {
         ("replace", |sim, _| after(sim, "key", detach).edit("key", consent_to_retag)),
         ("replace", |sim, id| {
             after(sim, "key", detach).create(
-                provisioner("new").set("spec/key/name", "key").with(ADOPT, id).with(DELETION, "delete"),
+                provisioner("new")
+                    .set("spec/key/name", "key")
+                    .with(ADOPT, id)
+                    .with(ALLOW_LOSS, "it takes over"),
             )
         }),
         ("delete", |sim, _| sim.delete("key")),

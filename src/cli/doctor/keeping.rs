@@ -13,7 +13,7 @@ use super::{CheckResult, Doctor, Failure};
 use crate::cli::audit::secrets::{self, Found};
 use crate::cli::output::label;
 use crate::cluster::DEFAULT_NAME;
-use crate::model::{Answer, Code, ControlPlane, first_few};
+use crate::model::{Answer, Code, ControlPlane, GROUP, first_few};
 use crate::policy::audit::{stuck, stuck_namespace};
 
 use crate::tls::registrations::both;
@@ -22,7 +22,9 @@ impl Doctor {
     pub async fn retain_guards(&self) -> CheckResult {
         let (cluster, release) = (&self.cluster, &self.installation.name);
         let [_, validating] = both(cluster, release).await?;
-        for (group, plural) in [("", "secrets"), (ControlPlane::GROUP, ControlPlane::PLURAL)] {
+        for (group, plural) in
+            [("", "secrets"), (GROUP, "coderownerships"), (ControlPlane::GROUP, ControlPlane::PLURAL)]
+        {
             if !validating.webhooks.iter().any(|hook| fails_closed_for(hook, group, plural)) {
                 return Err(Failure::new(
                     format!("no validating webhook fails closed for {plural}"),

@@ -2,7 +2,9 @@
 //! warn of any other that destroys one.
 
 use super::cleanup_records;
-use crate::model::{Code, Deletion, Key, Object, Quoted, Requester, Retention, Unavailable};
+use crate::model::{
+    Code, Deletion, Finding, Key, Left, Object, Ownership, Quoted, Requester, Retention, Unavailable,
+};
 use crate::policy::precedence::Inheritance;
 use crate::policy::twins::{self, By};
 use crate::policy::{
@@ -91,7 +93,14 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
 async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
     let Guarded { effect, old, object, subject } = request;
     if *effect == Effect::Replace(Replacement::Adoption) {
-        return check_replacing_adoption(object, old);
+        let is_anothers = |ownership: Ownership| {
+            ownership.spec.holder.uid != object.uid && ownership.left() == Left::Retained
+        };
+        return match tenancy::ownership(facts, object).await {
+            Ok(ownership) => check_replacing_adoption(object, old, ownership.is_some_and(is_anothers)),
+            Err(Unavailable::Offline(_)) => check_replacing_adoption(object, old, false),
+            Err(cause) => Finding::from(cause).into(),
+        };
     }
     if let (Effect::Replace(Replacement::Field(field)), Some(old)) = (effect, old) {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
@@ -243,14 +252,15 @@ pub fn adoption_replaces(object: &Object, target: &str) -> String {
     keeping::refusal(&format!("{harm} {target}"), keeping::IN_THIS_WRITE).text + stall
 }
 
-/// An adoption that replaces its target needs consent, which a key's own `delete` gives too.
-pub fn check_replacing_adoption(object: &Object, old: Option<&Object>) -> Verdict {
+/// An adoption that replaces its target needs consent, which a key's own `delete` gives too, unless another object has left
+/// the target retained.
+pub fn check_replacing_adoption(object: &Object, old: Option<&Object>, is_retained: bool) -> Verdict {
     // Beside a new `adopt` the consent need not be fresh.
     let before = old
         .map(|old| &old.annotations)
         .filter(|before| before.get(Key::Adopt) == object.annotations.get(Key::Adopt));
     let consent = object.annotations.fresh_consent(before);
-    if consent.is_none() && object.annotations.says_delete() {
+    if consent.is_none() && object.annotations.says_delete() && !is_retained {
         return Verdict::default();
     }
     let refusal = Code::WouldDelete.at(Key::Adopt, adoption_replaces(object, &object.describe_target()));

@@ -26,7 +26,7 @@ const ON_THE_OBJECT: &str = "on the object first, to your reason";
 const AFTER_A_BACKUP: &str =
     "on its Namespace, to your reason. Run `coder-lifecycle backup` first to keep a copy";
 
-fn lose_credential(doing: &str, target: &str, consent: Option<&str>, carrier: &str) -> Verdict {
+pub(super) fn lose_credential(doing: &str, target: &str, consent: Option<&str>, carrier: &str) -> Verdict {
     let refusal = refusal(&format!("{doing} would lose the credential of {target}"), carrier);
     Verdict::if_consented(consent, Some(format!("this loses the credential of {target}")), refusal)
 }
@@ -62,7 +62,7 @@ pub(super) async fn keeper(facts: Facts<'_>, secret: &Secret) -> Answer<Option<O
     for OwnerRef { name, .. } in secret.keepers() {
         let Some(ownership) = facts.cluster.ownership(name).await? else { continue };
         let names_it = ownership.status.kept_secret.as_ref().is_none_or(|kept| kept.uid == secret.uid);
-        if !secret.is_kept_by(&ownership) || ownership.is_leak() || !names_it {
+        if !secret.is_kept_by(&ownership) || ownership.is_leak() || ownership.terminating || !names_it {
             continue;
         }
         // The reference goes a moment after its holder says `delete`.
@@ -87,14 +87,14 @@ async fn read(
 }
 
 /// A retained target whose credential is in a Secret.
-struct Retained {
+pub(super) struct Retained {
     target: String,
     holder: Holder,
-    keeper: Option<Ownership>,
+    pub keeper: Option<Ownership>,
 }
 
 /// The Secret counts before it is kept, and after its ownership has been deleted.
-async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Retained>> {
+pub(super) async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Retained>> {
     if let Some(keeper) = keeper(facts, secret).await? {
         return Ok(Some(Retained {
             target: describe(&keeper),
@@ -125,7 +125,7 @@ async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Option<Retaine
 
 impl Retained {
     /// A write to the Secret loses nothing if the Coder that had the target says, at this moment, that it has gone.
-    async fn guard(
+    pub async fn guard(
         &self,
         facts: Facts<'_>,
         secret: &Secret,
@@ -158,9 +158,11 @@ pub async fn guard_secret_update(
     let is_dropped = |owner: &OwnerRef| !new.owners.iter().any(|other| other.uid == owner.uid);
     let doing = if old.values.iter().any(|(key, value)| new.values.get(key) != Some(value)) {
         "changing this Secret's value"
-    } else if old.keepers().any(is_dropped) {
+    } else if old.keepers().any(is_dropped) && keeper(facts, old).await?.is_some() {
         "removing the reference to its CoderOwnership"
-    } else if old.keepers().next().is_none() && old.owners.iter().any(is_dropped) {
+    } else if old.owners.iter().any(|owner| !owner.is_ownership() && is_dropped(owner))
+        && keeper(facts, old).await?.is_none()
+    {
         "removing the reference to its owner before it is kept"
     } else {
         return Ok(Verdict::default());

@@ -9,13 +9,14 @@
 //! | [`resuming`] | Recognizes the CREATE of an object that was deleted, holds it, and checks it |
 //! | [`remains`] | The last holder, and the steps that give a held object its target back, which `restore` takes too |
 //! | [`needs`] | What a controller needs before the hold may be lifted |
-//! | [`consent`], [`secret_names`], [`control_planes`] | Refuse the other ways to lose the credential |
+//! | [`consent`], [`ownerships`], [`secret_names`], [`control_planes`] | Refuse the other ways to lose the credential |
 
 mod consent;
 mod control_planes;
 mod departure;
 mod edits;
 mod needs;
+mod ownerships;
 mod remains;
 mod resuming;
 mod secret_names;
@@ -32,6 +33,7 @@ pub use departure::{
 };
 pub use edits::awaited_object;
 pub use needs::{Handover, obstacle, secret_obstacle};
+pub use ownerships::{guard_ownership_delete, guard_ownerships_crd};
 pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{
     check_resume, forged_mark, guard_unreviewed_delete, hold, last_holder, remains_for, step_of_resuming,

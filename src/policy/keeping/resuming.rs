@@ -76,6 +76,8 @@ pub async fn remains_for(
     let secret = secrets::secret_of(facts, &remains.object).await?;
     let why = if ownership.left() == Left::Leaked {
         "its target was not retained"
+    } else if ownership.terminating {
+        "its CoderOwnership is being deleted"
     } else if new.observes() || (new.kind.finalizer.is_none() && new.kind.id.is_some()) {
         "its controller cannot be held off while its status is restored"
     } else if remains.object.identity != new.identity {
