@@ -12,7 +12,11 @@ const POLL: Duration = Duration::from_millis(250);
 
 /// Once the controller has written the object, the API server reviews a patch again, and answers an update with a conflict.
 pub async fn let_controller_finish(facts: Facts<'_>, live: &Live<'_>, write: Write<'_>) {
-    let Some(old) = keeping::awaited_object(facts, write).await else { return };
+    let Some(old) = keeping::edited_object(facts, write) else { return };
+    let Ok(Some((stored, json, _))) = live.read_object(old).await else { return };
+    if !keeping::would_disturb(facts, &stored, &json, write.new).await {
+        return;
+    }
     let is_unchanged = async || {
         live.forget();
         let stored = live.object(&old.kind, &old.namespace, &old.name, Freshness::Fresh).await.ok().flatten();

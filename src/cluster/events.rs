@@ -18,7 +18,7 @@ use super::{Cluster, Installation, WriteOutcome, has_status};
 use crate::metrics::METRICS;
 use crate::model::{Answer, GROUP, Holder, Kind};
 
-const WRITES_PER_SECOND: usize = 5;
+const WRITES_PER_SECOND: usize = 3;
 /// An Event's count is brought up to date this often at most.
 const FOLD_INTERVAL: Duration = Duration::from_secs(10);
 /// A repeat within this time is folded into the earlier Event.

@@ -1,12 +1,12 @@
 //! Decodes and writes CoderOwnership objects. A write succeeds only if the stored `resourceVersion` is still the one
 //! that was read.
 
-use kube::api::{Api, DeleteParams, Preconditions, ResourceExt};
+use kube::api::{Api, DeleteParams, Patch, Preconditions, ResourceExt};
 
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
 use super::pages::Pages;
 use super::{Cluster, Live, POST, Stored, WriteOutcome};
-use crate::model::{Answer, Ownership, Unavailable};
+use crate::model::{Answer, Key, Ownership, Unavailable};
 
 impl Cluster {
     pub fn ownerships(&self) -> Api<Stored> {
@@ -39,6 +39,10 @@ impl Stored {
 
 impl Live<'_> {
     pub async fn put_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {
+        // The write would remove the finalizer by which the garbage collector knows what to do with its Secret.
+        if ownership.terminating {
+            return Err(Unavailable::Failed("the CoderOwnership is being deleted".into()));
+        }
         let mut stored = CoderOwnership::new(&ownership.name(), CoderOwnershipSpec(ownership.spec.clone()));
         stored.metadata.resource_version.clone_from(&ownership.version);
         stored.status = Some(ownership.status.clone());
@@ -51,6 +55,16 @@ impl Live<'_> {
             }
         };
         self.write_object("write the CoderOwnership", (&api, &name), write).await
+    }
+
+    /// Consents to the loss of the Secret that the ownership keeps, until the webhook next writes the ownership.
+    pub async fn consent_to_removal(&self, name: &str, reason: &str) -> Answer<WriteOutcome> {
+        let patch = Patch::Merge(
+            serde_json::json!({ "metadata": { "annotations": { Key::AllowLoss.as_str(): reason } } }),
+        );
+        let api = self.cluster.ownerships();
+        self.write_object("annotate the CoderOwnership", (&api, name), api.patch(name, &super::PATCH, &patch))
+            .await
     }
 
     pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {

@@ -143,7 +143,7 @@ impl Live<'_> {
     }
 
     /// The stored object that has this one's name, its JSON, and the API server's time.
-    pub(super) async fn read_object(&self, like: &Object) -> Answer<Option<(Object, Value, Timestamp)>> {
+    pub async fn read_object(&self, like: &Object) -> Answer<Option<(Object, Value, Timestamp)>> {
         let Some(api) = self.api(&like.kind, Some(&like.namespace)).await? else { return Ok(None) };
         let known = self.recall(&api, &like.name).zip(*self.clock.lock());
         let (stored, (time, at)) = match known {

@@ -137,7 +137,8 @@ impl Ownership {
 
     /// Makes this new ownership the next version of `current`. The Secret stays kept, and the same object stays resumable.
     pub fn replacing(mut self, current: &Self) -> Self {
-        (self.version, self.uid) = (current.version.clone(), current.uid);
+        (self.version, self.uid, self.terminating) =
+            (current.version.clone(), current.uid, current.terminating);
         self.spec.target.deployment_id = self.spec.target.deployment_id.or(current.spec.target.deployment_id);
         self.status.kept_secret.clone_from(&current.status.kept_secret);
         if (Holder { uid: self.spec.holder.uid.clone(), ..current.spec.holder.clone() }) == self.spec.holder {
@@ -148,7 +149,7 @@ impl Ownership {
 
     /// A new ownership that says the same under another deployment's name, and keeps no Secret yet.
     pub fn moved_to(&self, deployment: &str) -> Self {
-        let mut moved = Self { version: None, uid: uuid::Uuid::nil(), ..self.clone() };
+        let mut moved = Self { version: None, uid: uuid::Uuid::nil(), terminating: false, ..self.clone() };
         (moved.spec.target.deployment, moved.status.kept_secret) = (deployment.to_owned(), None);
         moved
     }
@@ -226,14 +227,16 @@ impl Ownership {
             noted.left = Some(Left::Retained);
         }
         // A controller that has made another credential for an object with `delete` meant to delete the earlier one.
-        let is_replaced = |holder: &&Object| {
+        let is_replaced = |holder: &Object| {
             let has_another = holder.managed_id().is_some_and(|id| id != self.spec.target.id);
-            has_another
-                && self.is_for(&holder.uid)
-                && holder.kind.secret.is_some()
-                && self.spec.origin == Origin::Created
+            has_another && holder.kind.secret.is_some() && self.spec.origin == Origin::Created
         };
-        let left = stored.filter(is_replaced).map_or(self.left(), Object::leaves);
+        let left = match stored.filter(|holder| self.is_for(&holder.uid) && !holder.terminating) {
+            Some(holder) if is_replaced(holder) => holder.leaves(),
+            // Any DELETE that is noted has not gone through.
+            Some(_) => Left::Retained,
+            None => self.left(),
+        };
         match (self.phase(stored, deleted), stored) {
             (Phase::Bound, Some(holder)) => Some(self.bound_to(holder, now)),
             (Phase::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {

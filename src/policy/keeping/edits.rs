@@ -1,25 +1,37 @@
 //! An edit that lands while a controller is making a credential makes the controller's write of status conflict. A controller
 //! may then never record what it has made, so such an edit gives it a few seconds to finish.
 
-use super::departure::is_taken_up;
+use serde_json::Value;
+
+use super::departure::{is_taken_up, is_unfinished};
 use crate::model::Object;
 use crate::policy::{Facts, Write};
 
-/// The stored object, if the write should wait until its controller has recorded another credential in it.
-pub async fn awaited_object<'a>(facts: Facts<'_>, write: Write<'a>) -> Option<&'a Object> {
+/// The stored object, if somebody edits one for which a controller makes credentials.
+pub fn edited_object<'a>(facts: Facts<'_>, write: Write<'a>) -> Option<&'a Object> {
     let (config, username) = (facts.config, &write.requester.username);
     let is_edit = !write.status_only && !config.is_controller(username) && !config.is_webhook(username);
-    let old = write.old.filter(|old| is_edit && old.manages() && !old.terminating && is_taken_up(old))?;
-    let wanted = old.wanted_secret()?;
-    let is_awaited = match old.recorded_secret.as_deref() {
-        // After a conflict it starts again, but under the new name, and what it made under the old one stays in Coder.
-        None => write.changes_identity(),
-        Some(_) if old.recorded_id.is_none() || !config.may_read_secrets_in(&old.namespace) => false,
-        // After a conflict it finds a credential in the Secret, and takes the ID in status for that one's.
-        Some(recorded) => {
-            let secret = facts.cluster.secret(&old.namespace, &wanted).await.ok()?;
-            recorded != wanted || secret.and_then(|secret| secret.value(old.secret_key())).is_none()
-        }
+    let is_at_work = |old: &&Object| {
+        old.manages() && !old.terminating && is_taken_up(old) && old.wanted_secret().is_some()
     };
-    is_awaited.then_some(old)
+    write.old.filter(is_at_work).filter(|_| is_edit)
+}
+
+/// Whether the edit should wait until the controller has recorded another credential. `stored` is the JSON of `old`.
+pub async fn would_disturb(facts: Facts<'_>, old: &Object, stored: &Value, new: &Object) -> bool {
+    let is_renamed = old.identity != new.identity;
+    let (Some(recorded), Some(wanted)) = (old.recorded_secret.as_deref(), old.wanted_secret()) else {
+        // After a conflict it starts again, but under the new name, and what it made under the old one stays in Coder.
+        return is_renamed;
+    };
+    if old.recorded_id.is_none() || !facts.config.may_read_secrets_in(&old.namespace) {
+        return false;
+    }
+    // After a conflict it takes the ID in status for the new credential's, unless it still has a reason to make another.
+    if is_renamed || old.replaced_field(new).is_some() {
+        return is_unfinished(facts, old, stored).await == Ok(true);
+    }
+    let secret = facts.cluster.secret(&old.namespace, &wanted).await;
+    recorded != wanted
+        || secret.is_ok_and(|secret| secret.and_then(|secret| secret.value(old.secret_key())).is_none())
 }

@@ -31,7 +31,7 @@ pub use departure::{
     awaits_controller, is_unfinished, record_before_detach, record_changed_departure, record_of_departure,
     unrecorded_leak, was_retained,
 };
-pub use edits::awaited_object;
+pub use edits::{edited_object, would_disturb};
 pub use needs::{Handover, obstacle, secret_obstacle};
 pub use ownerships::{guard_ownership_delete, guard_ownerships_crd};
 pub use remains::{Remains, set_field, step_to_own_secret};

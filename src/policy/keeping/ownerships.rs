@@ -1,7 +1,7 @@
 //! A kept Secret goes with its CoderOwnership, so the DELETE of that is guarded as the Secret's own is.
 
 use super::consent::{Retained, describe, lose_credential, retained_in};
-use crate::model::{Annotations, Code, Unavailable};
+use crate::model::{Annotations, Code, Secret, Unavailable};
 use crate::policy::{Checked, Facts, Verdict};
 
 /// The DELETE of a CoderOwnership, with any cascade: a Secret that is orphaned has no guard and resumes nothing.
@@ -32,19 +32,22 @@ pub async fn guard_ownerships_crd(facts: Facts<'_>) -> Checked {
     for ownership in facts.cluster.ownerships(&|ownership| ownership.status.kept_secret.is_some()).await? {
         let (holder, Some(kept)) = (&ownership.spec.holder, &ownership.status.kept_secret) else { continue };
         let objects = facts.cluster.cached_objects(&holder.namespace);
-        if objects.iter().any(|object| object.uid == holder.uid && !object.terminating) {
+        let stored = objects.iter().find(|object| object.uid == holder.uid && !object.terminating);
+        // The Secret of such an object has a guard of its own.
+        if stored.is_some_and(|object| {
+            object.holds_target() && object.recorded_secret.as_deref() == Some(&kept.name)
+        }) {
             continue;
         }
+        let would_go = |secret: Secret| {
+            secret.is_kept_by(&ownership) && !stored.is_some_and(|object| secret.is_owned_by(object))
+        };
         if !facts.config.may_read_secrets_in(&kept.namespace)
-            || facts
-                .cluster
-                .secret(&kept.namespace, &kept.name)
-                .await?
-                .is_some_and(|secret| secret.is_kept_by(&ownership))
+            || facts.cluster.secret(&kept.namespace, &kept.name).await?.is_some_and(would_go)
         {
             let text = format!(
                 "this would delete the Secret {}/{}, which has the only credential of {}. `coder-lifecycle audit` lists each such \
-                 target; first create its object again, or delete its CoderOwnership",
+                 target; first have its object resume it, or delete its CoderOwnership",
                 kept.namespace,
                 kept.name,
                 describe(&ownership)

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::consent::{IN_THIS_WRITE, describe, keeper, refusal};
+use super::resuming::last_holder;
 use crate::model::{Answer, Code, Object, Ownership, Pointer, Quoted, Secret};
 use crate::policy::name_claims::claim_secret_name;
 use crate::policy::{Checked, Facts, Freshness, Verdict, Write};
@@ -12,8 +13,6 @@ pub async fn guard_secret_name(
     facts: Facts<'_>,
     write @ Write { old, new, .. }: Write<'_>,
 ) -> Checked<Verdict> {
-    let is_new_place =
-        |old: &Object| (old.wanted_secret(), old.secret_key()) != (new.wanted_secret(), new.secret_key());
     if let Some(old) = old.filter(|old| old.retains_credential() && new.retains() && !new.has_target()) {
         let harm = format!(
             "without {}, no object could go on with the retained {}",
@@ -23,7 +22,13 @@ pub async fn guard_secret_name(
         let consent = new.annotations.fresh_consent(Some(&old.annotations));
         return Ok(Verdict::if_consented(consent, None, refusal(&harm, IN_THIS_WRITE)));
     }
-    let is_checked = (write.takes_a_name() || old.is_some_and(is_new_place)) && new.holds_target();
+    let last = if old.is_none() && new.resumes.is_some() { last_holder(facts, new).await } else { None };
+    if let Some(before) = old.or(last.as_ref()) {
+        guard_earlier_secret(facts, before, new).await?;
+    }
+    let is_new_name =
+        write.takes_a_name() || old.is_some_and(|old| old.wanted_secret() != new.wanted_secret());
+    let is_checked = is_new_name && new.holds_target();
     let Some(name) = new.wanted_secret().filter(|_| is_checked) else { return Ok(Verdict::default()) };
     old.map_or(Ok(()), |old| guard_rename(old, new, &name))?;
     let secret = match facts.config.may_read_secrets_in(&new.namespace) {
@@ -32,7 +37,6 @@ pub async fn guard_secret_name(
     };
     let mut is_its_own = false;
     if let Ok(Some(secret)) = &secret {
-        guard_earlier_secret(facts, write, secret).await?;
         let keeper = keeper(facts, secret).await?;
         keeper.iter().try_for_each(|keeper| guard_kept_secret(new, secret, keeper))?;
         is_its_own = keeper.is_some() || secret.is_owned_by(new);
@@ -82,15 +86,18 @@ fn guard_rename(old: &Object, new: &Object, secret: &str) -> Checked {
 }
 
 /// A controller leaves a credential behind when it makes a new one in another Secret, or under another key of the same one.
-async fn guard_earlier_secret(
-    facts: Facts<'_>,
-    Write { old, new, .. }: Write<'_>,
-    secret: &Secret,
-) -> Checked {
-    let earlier = secret.value(new.secret_key()).filter(|_| secret.is_owned_by(new));
-    let (Some(earlier), Some((old, name))) = (earlier, old.zip(old.and_then(Object::wanted_secret))) else {
+async fn guard_earlier_secret(facts: Facts<'_>, old: &Object, new: &Object) -> Checked {
+    let (Some(name), Some(wanted)) = (old.wanted_secret(), new.wanted_secret()) else { return Ok(()) };
+    if (&name, old.secret_key()) == (&wanted, new.secret_key())
+        || !facts.config.may_read_secrets_in(&new.namespace)
+    {
+        return Ok(());
+    }
+    let secret = facts.cluster.secret(&new.namespace, &wanted).await?;
+    let Some(secret) = secret.filter(|secret| secret.name == name || secret.is_owned_by(new)) else {
         return Ok(());
     };
+    let Some(earlier) = secret.value(new.secret_key()) else { return Ok(()) };
     let present = facts
         .cluster
         .secret(&new.namespace, &name)

@@ -63,9 +63,13 @@ fn the_ownerships_crd_stays_while_only_an_ownership_keeps_a_secret() {
         || world.admin.kubectl("delete crd coderownerships.lifecycle.coder.com --dry-run=server");
     let (kept, _) = pruned(world, &mut site);
     delete_crd().refused("would-delete").says(&kept.secret);
-    site.team.apply(&kept.manifest).ok();
+    site.team.by_admin().delete("CoderControlPlane", "coder").ok();
+    site.team.apply(&kept.manifest).ok().says("it is held");
+    await_event(&site.team, &["is not resumed yet"]);
+    delete_crd().refused("would-delete").says(&kept.secret);
+    add_control_plane(&site.team, &world.coder);
     kept.assert_resumed(&mut site);
-    delete_crd().ok();
+    eventually("it may be deleted", || delete_crd().is_ok());
 }
 
 #[test]

@@ -25,6 +25,26 @@ fn an_edit_waits_until_a_key_that_is_made_for_a_new_secret_has_been_recorded() {
 }
 
 #[test]
+fn the_revert_of_a_tag_waits_until_the_key_for_that_tag_has_been_recorded() {
+    let world = &*PLAIN_WORLD;
+    let mut site = locked_site(world, Generation::February);
+    let kept = Kept::key(world, &mut site);
+    let tag = |size: Value| {
+        site.team.patch(
+            KEY,
+            &kept.name,
+            json!({}).set("spec/tags/size", size).with(ALLOW_LOSS, &unique("reason")),
+        )
+    };
+    tag("large".into()).ok();
+    let running = start_slow_controller(&site, Generation::February);
+    tag(Value::Null).ok();
+    drop(running);
+    site.operator.settle();
+    assert!(world.coder.has(recorded_id(&kept.stored())));
+}
+
+#[test]
 fn a_secret_stays_guarded_if_its_controller_has_made_another_key_and_not_recorded_it() {
     let world = &*PLAIN_WORLD;
     let mut site = locked_site(world, Generation::February);
@@ -81,7 +101,13 @@ fn a_key_cannot_go_back_to_an_entry_of_its_secret_that_has_an_earlier_credential
     site.team.apply(under("second")).ok();
     let second = kept.assert_replaced(&mut site);
     site.team.apply(under("key")).refused("would-delete").says("spec/key/secretKey");
+    site.team.annotate(KEY, &kept.name, DETACH, "true").ok();
+    site.team.apply(under("key")).refused("would-delete").says("spec/key/secretKey");
+    site.team.delete(KEY, &kept.name).ok();
+    kept.await_gone();
+    site.team.create(&under("key")).refused("would-delete").says("spec/key/secretKey");
     site.team.apply(under("third")).ok();
+    second.await_release();
     second.assert_replaced(&mut site);
 }
 

@@ -414,3 +414,28 @@ fn the_copy_of_an_unfinished_move_does_not_overwrite_the_secret_with_another_key
         vec![("a", CREATE_RETAINED), ("b", unfinished), ("b", redirect)],
     );
 }
+
+#[test]
+fn a_delete_that_did_not_go_through_makes_no_leak_of_a_key_that_is_retained_later() {
+    let create = || Action::Create { name: "a", policy: None, adopts: false };
+    let actions = [
+        create(),
+        Action::Delete("Background"),
+        Action::Edit(vec![Edit::ClearId]),
+        Action::DetachAndDelete,
+        create(),
+    ];
+    let step =
+        |(n, action)| Step { object: "c", user: ADOPTER, action, is_lost: n == 1, pace: Pace::Settles };
+    let steps = actions.into_iter().enumerate().map(step).collect();
+    let history = History {
+        kind: "CoderProvisioner",
+        generation: Generation::February,
+        mode: "enforce",
+        allows_retain: false,
+        steps,
+    };
+    let mut model = Model::new(&history);
+    history.steps.iter().for_each(|step| model.play(step));
+    assert!(model.stage.sim.stored.is_empty(), "the second create was admitted");
+}

@@ -20,7 +20,7 @@ use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
 use crate::cluster::{MAX_STEPS, is_name};
 use crate::model::deployers::{DEPLOYERS, HELM_NAMESPACE, HELM_RELEASE};
-use crate::model::{Answer, Key, MARKS, Object, Ownership, Quoted, Unavailable};
+use crate::model::{Answer, Code, Key, MARKS, Object, Ownership, Quoted, Unavailable};
 use crate::policy::annotations::is_secret_out_of_reach;
 use crate::policy::steps::{Occasion, Step};
 use crate::policy::{ClusterFacts, Facts, keeping};
@@ -229,7 +229,13 @@ impl Move<'_> {
             let is_taken_over =
                 |old: &&Arc<Ownership>| new.iter().any(|new| new.spec.target.id == old.spec.target.id);
             let Some(ownership) = old.into_iter().find(is_taken_over) else { return Ok(()) };
-            live.remove_ownership(ownership).await?;
+            live.consent_to_removal(&ownership.name(), "its target has moved").await?;
+            let Some(ownership) = live.ownership(&ownership.name()).await? else { continue };
+            match live.remove_ownership(&ownership).await {
+                // The webhook has written it in between, which drops the consent.
+                Err(cause) if cause.finding(Code::WouldDelete).is_some() => {}
+                outcome => _ = outcome?,
+            }
         }
         Err(Unavailable::Failed("other writes keep changing it".into()))
     }
