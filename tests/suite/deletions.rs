@@ -68,7 +68,7 @@ fn a_failed_delete_gives_nothing_up_until_a_person_sets_detach() {
     let stored = ours.team.get(KEY, &name);
     assert_eq!([stored.annotation(DETACH), stored.annotation(AUTO_DETACHED)], ["true", "-"]);
     world.await_condition(("provisioner-key", &id), "Bound", "False");
-    theirs.team.dry_run(&taker).ok();
+    theirs.team.dry_run(&taker.with(ALLOW_LOSS, "we take it over")).ok();
 }
 
 #[test]

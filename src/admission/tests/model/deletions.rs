@@ -195,6 +195,10 @@ impl Model<'_> {
         self.pass_time(5);
         // No reconcile stays paused for that long.
         self.paused.clone().keys().for_each(|name| _ = self.reconcile(name));
+        // Such a reconcile has not used the warnings up, because the Secrets go only now.
+        for object in self.stage.sim.stored.clone().values() {
+            self.admitted(Some(object), object, &outcome.warnings);
+        }
         if consents {
             self.credentials.clear();
             self.oracle.excuse(&self.stage.sim.stored);
