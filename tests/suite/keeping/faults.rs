@@ -211,6 +211,6 @@ fn a_delete_waits_for_a_controller_that_has_made_the_secret_but_not_recorded_the
     crate::waits::outlast_last_edit(&site.team, KEY, &name);
 
     site.team.delete(KEY, &name).refused("unavailable").says("has not recorded the target yet");
-    site.team.annotate(KEY, &name, ALLOW_LOSS, "it never worked").ok();
+    site.team.kubectl(&format!("annotate {KEY} {name} {ALLOW_LOSS}=unused")).ok();
     site.team.delete(KEY, &name).ok();
 }

@@ -153,7 +153,10 @@ impl Oracle {
                 format!("object of {} {}", actor.text("kind"), actor["metadata"]["name"]),
             ];
             let is_named = |it: &String| {
-                (it.starts_with("this ") || it.contains("rewrite"))
+                // Warn mode softens a lock, and with it the guard on the status of an object that says `delete`.
+                let is_softened =
+                    it.ends_with("[status-forbidden]") && actor.annotation(DELETION) == "delete";
+                (it.starts_with("this ") || it.contains("rewrite") || is_softened)
                     && names.iter().any(|name| it.contains(name))
             };
             let warnings = self.warnings.get(&actor_uid).cloned().unwrap_or_default();
