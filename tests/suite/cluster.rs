@@ -109,6 +109,10 @@ fn the_readmes_installation_serves_through_restarts_and_keeps_a_key_past_its_uni
     let elsewhere = install.replace("-n coder-lifecycle", "-n elsewhere --set fullnameOverride=guard");
     run(&elsewhere);
     eventually("it is healthy", || world.cli("doctor --release guard --release-namespace elsewhere").is_ok());
+    // Helm replaces the earlier release's policy last, and the API server loads policies once a second.
+    eventually("the new policy counts", || {
+        site.team.kubectl_with("delete --dry-run=server", &kept.manifest).is_ok()
+    });
     delete_and_undo(&kept, &mut site);
 }
 
