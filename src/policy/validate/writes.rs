@@ -8,6 +8,7 @@ use super::warn_mode::Firmness::{Firm, Soft, SoftIfHarmless};
 use super::{versions, warn_mode};
 use crate::model::{Applied, Key, Namespace, Object, Requester};
 use crate::policy::deletion::{self, Guarded};
+use crate::policy::twins::{self, By};
 use crate::policy::{
     Effect, Facts, Replacement, Verdict, Write, adoption, annotations, keeping, plain_names, precedence,
     tenancy,
@@ -79,9 +80,11 @@ async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classifie
         checks.warn(annotations::warn_of_nothing_to_observe(write));
     }
     checks.add(Soft, adoption::check_attempt(write)).await;
-    // A controller replaces its own target if the status has drifted.
-    let firmness = if write.new.retains() { Firm } else { SoftIfHarmless(write) };
-    checks.add(firmness, adoption::check_status(write, classified.writer)).await;
+    // A controller replaces its target if the status has drifted, and that may be a twin's target too.
+    let status = adoption::check_status(write, classified.writer);
+    let is_kept = write.new.retains()
+        || (!status.findings.is_empty() && twins::has_twin(facts, write.new, By::Name).await);
+    checks.add(if is_kept { Firm } else { SoftIfHarmless(write) }, status).await;
     checks.add(SoftIfHarmless(write), classified.class_is_known.clone()).await;
     checks.add(Firm, classified.effect_is_known.clone()).await;
 }

@@ -439,3 +439,21 @@ fn a_delete_that_did_not_go_through_makes_no_leak_of_a_key_that_is_retained_late
     history.steps.iter().for_each(|step| model.play(step));
     assert!(model.stage.sim.stored.is_empty(), "the second create was admitted");
 }
+
+#[test]
+fn warn_mode_lets_nobody_drift_the_status_of_a_twin_whose_key_is_retained() {
+    let twins = Action::CreateTwins { name: "a", policies: ["retain", "delete"] };
+    let actions = [("b", twins), ("a", Action::Edit(vec![Edit::ForgeStatus(2, "a")]))];
+    let step = |(object, action)| Step { object, user: ADOPTER, action, is_lost: false, pace: Pace::Settles };
+    let steps = actions.into_iter().map(step).collect();
+    let history = History {
+        kind: "CoderProvisioner",
+        generation: Generation::February,
+        mode: "warn",
+        allows_retain: false,
+        steps,
+    };
+    let mut model = Model::new(&history);
+    history.steps.iter().for_each(|step| model.play(step));
+    assert_ne!(model.stage.sim.stored["a"]["status"]["tagsHash"], "a");
+}
