@@ -130,12 +130,12 @@ impl Oracle {
 
     fn check_loss(&self, actor: &Value, target: &Item) {
         let (actor_uid, holders) = (uid(actor), self.holders.get(&target.id).cloned().unwrap_or_default());
+        let is_new = actor["status"].as_object().is_none_or(|status| status.values().all(Value::is_null));
         // A proxy's controller treats a terminating object like any other.
-        let is_second_twin = actor["status"].is_null()
+        let is_second_twin = is_new
             && (!super::super::operator::is_terminating(actor) || actor["kind"] == "CoderWorkspaceProxy")
             && self.twins_of(&actor_uid).iter().any(|it| holders.contains(it));
-        let is_own_leak =
-            actor["status"].is_null() && self.leaks.contains(&(actor_uid.clone(), target.id.clone()));
+        let is_own_leak = is_new && self.leaks.contains(&(actor_uid.clone(), target.id.clone()));
         if !self.established.contains(&target.id) || is_second_twin || is_own_leak {
             return;
         }
