@@ -105,6 +105,10 @@ fn one_name_in_two_control_planes_is_no_conflict_and_one_that_hangs_delays_no_ot
     site.team.delete(KEY, "shared").ok();
     site.operator.settle();
     assert!(its_coder.has(&ids[0]) && !coder.has(&ids[1]));
+    // Today's controller uses no Secret that the earlier object still controls.
+    eventually("its Secret has been collected", || {
+        site.team.get("Secret", "shared-provisioner-key").is_null()
+    });
     site.provision(&provisioner("shared"));
     hanging
         .team
