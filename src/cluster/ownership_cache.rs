@@ -9,9 +9,9 @@ use tokio::sync::{broadcast, watch};
 
 use super::{Health, Index, Stored};
 use crate::metrics::METRICS;
-use crate::model::{Object, Ownership, TargetId, TargetType, fingerprint};
+use crate::model::{Object, OwnerRef, Ownership, TargetId, TargetType, fingerprint};
 
-const RESOURCE: &str = "coderownerships.lifecycle.coder.com";
+const RESOURCE: &str = OwnerRef::OWNERSHIPS_CRD;
 
 /// Identifies one target, whether or not it has an ownership. It is small, because queues hold many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -211,6 +211,11 @@ impl Ownership {
         self.phase(Some(object), false) == Phase::Bound
     }
 
+    /// Whether the object is its holder, or was until it let go.
+    pub fn belongs_to(&self, object: &Object) -> bool {
+        self.spec.holder.uid == object.uid || self.is_bound_to(object)
+    }
+
     /// Whether `uid` is the holder's, or that of an earlier create of the same name that may have been stored instead.
     fn is_for(&self, uid: &str) -> bool {
         self.spec.holder.uid == uid

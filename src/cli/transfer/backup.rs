@@ -122,7 +122,7 @@ impl Contents {
             dump.secret_name().filter(|_| object.kind.id.is_none() || object.recorded_id.is_some())
         {
             let secret = self.add_secret(transfer, &object.namespace, name).await?;
-            let problem = secret_obstacle(object, &dump.json, secret.as_ref());
+            let problem = secret_obstacle(object, object.secret_key(), secret.as_ref());
             self.problems.extend(problem.map(|it| format!("{}: {it}", dump.label())));
         }
         Ok(())

@@ -168,7 +168,7 @@ impl Transfer {
         let there = self.cluster.live().secret(&object.namespace, name).await?;
         let is_missing = there.is_none();
         let ours = backup.secret.as_ref().map(|it| dump::reduced(&dump::portable(it, ""))).transpose()?;
-        if let Some(obstacle) = secret_obstacle(object, &stored.json, there.or(ours).as_ref()) {
+        if let Some(obstacle) = secret_obstacle(object, stored.object.secret_key(), there.or(ours).as_ref()) {
             bail!(obstacle);
         }
         if !dry_run {

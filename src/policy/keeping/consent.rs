@@ -21,6 +21,8 @@ pub fn refusal(harm: &str, carrier: &str) -> Finding {
 
 pub const IN_THIS_WRITE: &str = "in this same write, to a reason that it does not have yet";
 
+pub(super) const ON_ITSELF: &str = "on it first, to your reason";
+
 const ON_THE_OBJECT: &str = "on the object first, to your reason";
 
 const AFTER_A_BACKUP: &str =
@@ -54,7 +56,7 @@ pub async fn lacks_credential(facts: Facts<'_>, Write { old, new, .. }: Write<'_
             || new.control_plane_uid().is_some_and(|was| was != plane.uid)
     });
     let lacks_status = new.recorded_id.is_some() && new.missing_mirrors().next().is_some();
-    Ok(has_moved || lacks_status || secret_obstacle(new, &serde_json::Value::Null, secret.as_ref()).is_some())
+    Ok(has_moved || lacks_status || secret_obstacle(new, None, secret.as_ref()).is_some())
 }
 
 /// The ownership that keeps a Secret for a retained target, which may have gone missing since.
@@ -180,7 +182,7 @@ pub async fn guard_secret_delete(facts: Facts<'_>, secret: &Secret) -> Checked<V
     let namespace = facts.cluster.namespace(&secret.namespace, Freshness::Fresh).await?;
     let consent = match (secret.annotations.consent(), namespace.terminating) {
         (None, true) => (namespace.annotations.consent(), AFTER_A_BACKUP),
-        (consent, _) => (consent, "on it first, to your reason"),
+        (consent, _) => (consent, ON_ITSELF),
     };
     Ok(retained.guard(facts, secret, "deleting this Secret", consent).await)
 }

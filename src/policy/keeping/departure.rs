@@ -83,8 +83,7 @@ pub async fn record_of_departure(
     object: &Object,
     by: &Requester,
 ) -> Answer<Option<Ownership>> {
-    let is_own =
-        |ownership: &Ownership| ownership.spec.holder.uid == object.uid || ownership.is_bound_to(object);
+    let is_own = |ownership: &Ownership| ownership.belongs_to(object);
     // Any other object's controller deletes what it has made, or is stopped, after which the webhook looks.
     let is_left_behind = object.kind.finalizer.is_none() && object.kind.secret.is_some() && object.manages();
     let ownership = match tenancy::ownership(facts, object).await?.filter(is_own) {

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::departure::{is_taken_up, is_unfinished};
-use crate::model::Object;
+use crate::model::{Object, Secret};
 use crate::policy::{Facts, Write};
 
 /// The stored object, if somebody edits one for which a controller makes credentials.
@@ -31,7 +31,7 @@ pub async fn would_disturb(facts: Facts<'_>, old: &Object, stored: &Value, new: 
     if is_renamed || old.replaced_field(new).is_some() {
         return is_unfinished(facts, old, stored).await == Ok(true);
     }
-    let secret = facts.cluster.secret(&old.namespace, &wanted).await;
-    recorded != wanted
-        || secret.is_ok_and(|secret| secret.and_then(|secret| secret.value(old.secret_key())).is_none())
+    let lacks_value =
+        |secret: Option<Secret>| secret.and_then(|secret| secret.value(old.secret_key())).is_none();
+    recorded != wanted || facts.cluster.secret(&old.namespace, &wanted).await.is_ok_and(lacks_value)
 }

@@ -33,7 +33,7 @@ pub async fn obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option
     }
     let first = status_obstacle(last)
         .or_else(|| drift(last, held))
-        .or_else(|| secret_obstacle(&last.object, &held.json, secret));
+        .or_else(|| secret_obstacle(&last.object, held.object.secret_key(), secret));
     if first.is_some() {
         return Ok(first);
     }
@@ -166,12 +166,9 @@ pub(super) fn drift(last: &Remains, Remains { json, object }: &Remains) -> Optio
     ))
 }
 
-/// `json` has the object's spec. If it is null, any value in the Secret will do.
-pub fn secret_obstacle(object: &Object, json: &Value, secret: Option<&Secret>) -> Option<String> {
-    let (name, needs) = (object.secret()?, &object.kind.needs);
-    let chosen = needs.secret_key_field.as_ref().and_then(|field| json.pointer(field.as_str())?.as_str());
-    let key =
-        chosen.filter(|key| !key.is_empty()).or(needs.secret_key.as_deref()).filter(|_| !json.is_null());
+/// `key` is where the controller will look in the Secret. Without one, any value will do.
+pub fn secret_obstacle(object: &Object, key: Option<&str>, secret: Option<&Secret>) -> Option<String> {
+    let name = object.secret()?;
     let fault = match secret.filter(|secret| secret.value(key).is_some()) {
         Some(secret) => {
             let owner = secret.controller().filter(|owner| owner.kind != object.kind.name)?;

@@ -1,12 +1,12 @@
 //! A kept Secret goes with its CoderOwnership, so the DELETE of that is guarded as the Secret's own is.
 
-use super::consent::{Retained, describe, lose_credential, retained_in};
+use super::consent::{ON_ITSELF, Retained, describe, lose_credential, retained_in};
 use crate::model::{Annotations, Code, Secret, Unavailable};
 use crate::policy::{Checked, Facts, Verdict};
 
 /// The DELETE of a CoderOwnership, with any cascade: a Secret that is orphaned has no guard and resumes nothing.
 pub async fn guard_ownership_delete(facts: Facts<'_>, name: &str, own: &Annotations) -> Checked<Verdict> {
-    let (doing, consent) = ("deleting this ownership", (own.consent(), "on it first, to your reason"));
+    let (doing, consent) = ("deleting this ownership", (own.consent(), ON_ITSELF));
     let kept = match facts.cluster.ownership(name).await {
         Err(Unavailable::UnreadableOwnership(_)) => {
             return Ok(lose_credential(doing, "its target", consent.0, consent.1));

@@ -84,7 +84,9 @@ pub async fn remains_for(
         "its identity fields differ from the deleted object's"
     } else if facts.cluster.namespace(&new.namespace, Freshness::Fresh).await?.uid != last.namespace_uid {
         "its Namespace has been created anew"
-    } else if let Some(obstacle) = secret_obstacle(&remains.object, &remains.json, secret.as_ref()) {
+    } else if let Some(obstacle) =
+        secret_obstacle(&remains.object, remains.object.secret_key(), secret.as_ref())
+    {
         return Ok(Err(obstacle));
     } else if secret
         .as_ref()

@@ -37,8 +37,7 @@ pub struct Keeping {
 pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Value>) -> Answer<Keeping> {
     let is_in_reach = !is_secret_out_of_reach(facts.config, object);
     let secret = if is_in_reach { secret_of(facts, object).await? } else { None };
-    let is_own =
-        |ownership: &Ownership| ownership.is_bound_to(object) || ownership.spec.holder.uid == object.uid;
+    let is_own = |ownership: &Ownership| ownership.belongs_to(object);
     let mut keeping = match tenancy::ownership(facts, object).await {
         // Nothing can be stored in an ownership that cannot be decoded, which matters only if a Secret would be lost.
         Err(Unavailable::UnreadableOwnership(_)) => return Ok(Keeping { secret, ..Keeping::default() }),

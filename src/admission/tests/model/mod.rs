@@ -371,8 +371,7 @@ proptest! {
 
     #[test]
     fn no_history_loses_a_target_or_takes_one_over(history in histories::history()) {
-        let mut model = Model::new(&history);
-        history.steps.iter().for_each(|step| model.play(step));
+        let mut model = played(&history);
         model.settle();
         model.assert_credentials_work();
         if history.mode == "enforce" {
@@ -384,14 +383,23 @@ proptest! {
     }
 }
 
-/// Plays one history that only a long run of the model would come across. Each step asserts that nothing was lost.
-fn play(kind: &'static str, generation: Generation, actions: Vec<(&'static str, Action)>) {
+/// One history that only a long run of the model would come across. Every write lands, and the controller then catches up.
+fn scripted(kind: &'static str, generation: Generation, actions: Vec<(&'static str, Action)>) -> History {
     let step = |(object, action)| Step { object, user: ADOPTER, action, is_lost: false, pace: Pace::Settles };
     let steps = actions.into_iter().map(step).collect();
-    let history = History { kind, generation, mode: "enforce", allows_retain: false, steps };
-    let mut model = Model::new(&history);
+    History { kind, generation, mode: "enforce", allows_retain: false, steps }
+}
+
+/// Each step asserts that nothing was lost.
+fn played(history: &History) -> Model<'_> {
+    let mut model = Model::new(history);
     history.steps.iter().for_each(|step| model.play(step));
-    assert!(!model.credentials.is_empty(), "no credential was at stake");
+    model
+}
+
+fn play(kind: &'static str, generation: Generation, actions: Vec<(&'static str, Action)>) {
+    let history = scripted(kind, generation, actions);
+    assert!(!played(&history).credentials.is_empty(), "no credential was at stake");
 }
 
 const CREATE_RETAINED: Action =
@@ -425,18 +433,10 @@ fn a_delete_that_did_not_go_through_makes_no_leak_of_a_key_that_is_retained_late
         Action::DetachAndDelete,
         create(),
     ];
-    let step =
-        |(n, action)| Step { object: "c", user: ADOPTER, action, is_lost: n == 1, pace: Pace::Settles };
-    let steps = actions.into_iter().enumerate().map(step).collect();
-    let history = History {
-        kind: "CoderProvisioner",
-        generation: Generation::February,
-        mode: "enforce",
-        allows_retain: false,
-        steps,
-    };
-    let mut model = Model::new(&history);
-    history.steps.iter().for_each(|step| model.play(step));
+    let mut history =
+        scripted("CoderProvisioner", Generation::February, actions.map(|action| ("c", action)).into());
+    history.steps[1].is_lost = true;
+    let model = played(&history);
     assert!(model.stage.sim.stored.is_empty(), "the second create was admitted");
 }
 
@@ -444,16 +444,8 @@ fn a_delete_that_did_not_go_through_makes_no_leak_of_a_key_that_is_retained_late
 fn warn_mode_lets_nobody_drift_the_status_of_a_twin_whose_key_is_retained() {
     let twins = Action::CreateTwins { name: "a", policies: ["retain", "delete"] };
     let actions = [("b", twins), ("a", Action::Edit(vec![Edit::ForgeStatus(2, "a")]))];
-    let step = |(object, action)| Step { object, user: ADOPTER, action, is_lost: false, pace: Pace::Settles };
-    let steps = actions.into_iter().map(step).collect();
-    let history = History {
-        kind: "CoderProvisioner",
-        generation: Generation::February,
-        mode: "warn",
-        allows_retain: false,
-        steps,
-    };
-    let mut model = Model::new(&history);
-    history.steps.iter().for_each(|step| model.play(step));
+    let history =
+        History { mode: "warn", ..scripted("CoderProvisioner", Generation::February, actions.into()) };
+    let model = played(&history);
     assert_ne!(model.stage.sim.stored["a"]["status"]["tagsHash"], "a");
 }
