@@ -65,7 +65,7 @@ lint:
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --locked --all-targets -- -D warnings
 	.tools/bin/cargo-deny --log-level error check bans licenses sources
-	.tools/bin/shellcheck scripts/*.sh examples/*.sh .ci/run
+	.tools/bin/shellcheck scripts/*.sh .ci/run
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yaml
 	.tools/bin/helm lint --strict charts/coder-lifecycle
 	.tools/bin/opa fmt --fail --list benches/suite/policy.rego

@@ -135,7 +135,7 @@ from_release() {
 mkdir -p "$tools/bin"
 scratch=$(mktemp -d "$tools/download.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
-[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3 promtool jq curl
+[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3 promtool curl
 for program in "$@"; do
   [[ -x $tools/bin/$program ]] || from_path "$program" || from_conda "$program" || from_debian "$program" ||
     from_release "$program"

@@ -43,7 +43,7 @@
 - {scope: Cluster, forEachKind: true, group: "{group}", resources: ["{plural}/status"], verbs: [patch]}
 # The operator's token is in such a Secret too. Before the webhook sends it to a control plane, it reads that one's Service.
 - {scope: Secrets, group: "", resources: [services], verbs: [get]}
-# One Lease elects the leader, and the others are claims on names.
+# One Lease elects the leader, and the others are claims on names and the reasons that have been used.
 - {scope: Namespace, group: coordination.k8s.io, resources: [leases], verbs: [get, list, create, update, delete]}
 # RBAC cannot limit `create` to one name, so it has a rule of its own.
 - {scope: Namespace, when: selfManagedCA, group: "", resources: [secrets], verbs: [create]}

@@ -1,9 +1,14 @@
 //! What the review of a DELETE does once the guards have passed it.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures::future::join_all;
+use futures::{StreamExt, stream};
+use tokio::time::timeout;
 
 use crate::cluster::{Live, MAX_STEPS, WriteOutcome};
-use crate::model::{Answer, Finding, Unavailable};
+use crate::model::{Answer, Finding, Object, Ownership, Requester, Unavailable};
 use crate::policy::steps::{Occasion, gets_grace};
 use crate::policy::{ClusterFacts, Delete, Facts, Freshness, keeping};
 
@@ -43,4 +48,20 @@ pub async fn try_detaches(live: &Live<'_>, namespace: &str) -> Option<Finding> {
     let outcomes = join_all(tries).await.into_iter();
     let cause = outcomes.filter_map(Result::err).find(|cause| matches!(cause, Unavailable::Refused(..)))?;
     Some(Finding::from(cause))
+}
+
+/// Kubernetes deletes a Namespace's objects under its own name, so their ownerships note who asked for that. It is only a
+/// note, so whatever has not been written after a moment is left out.
+pub async fn note_deleter(facts: Facts<'_>, live: &Live<'_>, namespace: &str, by: &Requester) {
+    let note = |object: Arc<Object>| async move {
+        for ownership in live.ownerships_of(&object).await.unwrap_or_default() {
+            if ownership.is_bound_to(&object) {
+                let _ = live
+                    .put_ownership(&Ownership::clone(&ownership).departing(&object, &by.username, facts.now))
+                    .await;
+            }
+        }
+    };
+    let notes = stream::iter(live.cached_objects(namespace)).for_each_concurrent(16, note);
+    let _ = timeout(Duration::from_secs(1), notes).await;
 }

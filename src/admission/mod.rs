@@ -21,9 +21,9 @@ use tokio::time::Instant;
 use crate::cluster::{Cluster, InMemoryCluster, Live};
 use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
-use crate::model::{Code, Finding};
+use crate::model::{Bearer, Code, Finding};
 use crate::policy::{
-    ClusterFacts, Delete, Effect, Facts, Verdict, Write, keeping, precedence, tenancy, validate,
+    ClusterFacts, Delete, Effect, Facts, Verdict, Write, consent, keeping, precedence, tenancy, validate,
 };
 use crate::review::{self, Hook, Reply, Review, Subject};
 
@@ -122,7 +122,38 @@ pub async fn decide(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) 
         return Decision { reply, effect: None, consent: None };
     }
     // The future is boxed so that the mutator's path does not carry the validator's much larger state.
-    apply_mode(facts.mode, review, Box::pin(validate(facts, live, review)).await)
+    let verdict = Box::pin(async {
+        let verdict = validate(facts, live, review).await;
+        match live
+            .filter(|_| !review.dry_run && !verdict.denies(facts.mode))
+            .zip(used_reasons(review, &verdict))
+        {
+            Some((live, (bearer, digests))) => {
+                verdict.and(live.use_up_reasons(facts.config, bearer, &digests).await)
+            }
+            None => verdict,
+        }
+    });
+    apply_mode(facts.mode, review, verdict.await)
+}
+
+/// Whose reasons a request uses up if it is admitted, and their digests.
+pub fn used_reasons<'a>(review: &'a Review, verdict: &Verdict) -> Option<(Bearer<'a>, Vec<String>)> {
+    let (bearer, before, after) = match &review.subject {
+        Subject::Write { old, new, .. } => {
+            (Bearer::object(new), old.as_ref().map(|old| &old.annotations), Some(&new.annotations))
+        }
+        Subject::Delete(object, _) => (Bearer::object(object), Some(&object.annotations), None),
+        Subject::Secret(old, new) => {
+            (Bearer::secret(old), Some(&old.annotations), new.as_ref().map(|new| &new.annotations))
+        }
+        Subject::ControlPlane(old, new) => {
+            let [before, after] = [old, new].map(|plane| plane.as_ref().map(|plane| &plane.annotations));
+            (Bearer::control_plane(&review.namespace, &review.name), before, after)
+        }
+        _ => return None,
+    };
+    Some((bearer, consent::used_up(before, after, verdict)))
 }
 
 async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) -> Verdict {
@@ -165,18 +196,28 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         Subject::Secret(old, None) => keeping::guard_secret_delete(facts, old).await.into(),
         Subject::ControlPlane(old, new) => {
             let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
-            let name = (namespace, &*review.name);
-            match tenancy::guard_access_fields(facts, name, (old, new), &review.requester).await {
-                Ok(()) => keeping::validate_control_plane(facts, name, old, new).await.into(),
+            let bearer = Bearer::control_plane(namespace, &review.name);
+            match tenancy::guard_access_fields(
+                facts,
+                (namespace, &review.name),
+                (old, new),
+                &review.requester,
+            )
+            .await
+            {
+                Ok(()) => keeping::validate_control_plane(facts, bearer, old, new).await.into(),
                 refused => refused.into(),
             }
         }
         Subject::NamespaceDelete(namespace) => {
             let verdict = validate::namespace_delete(facts, &review.name, namespace).await;
-            match live.filter(|_| verdict.needs_steps && !verdict.denies(facts.mode)) {
-                Some(live) => verdict.and(deleting::try_detaches(live, &review.name).await),
-                None => verdict,
+            let Some(live) = live.filter(|_| !verdict.denies(facts.mode)) else { return verdict };
+            let refusal =
+                if verdict.needs_steps { deleting::try_detaches(live, &review.name).await } else { None };
+            if refusal.is_none() && !review.dry_run && !namespace.terminating {
+                deleting::note_deleter(facts, live, &review.name, &review.requester).await;
             }
+            verdict.and(refusal)
         }
         Subject::CrdDelete(kind) => validate::crd_delete(facts, kind).await,
         Subject::OwnershipDelete(annotations) => {

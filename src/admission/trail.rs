@@ -31,6 +31,9 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
         (true, Some(Effect::Replace(_))) => ("Replace", "replaces"),
         (true, Some(Effect::Delete)) => ("Delete", "deletes"),
         (true, Some(Effect::Keep)) => ("Keep", "keeps"),
+        (true, _) if matches!(&review.subject, Subject::Write { old: Some(old), new, .. } if new.ends_retain_of(old)) => {
+            ("Lowered", "no longer retains")
+        }
         (true, _) => return None,
     };
     let subject = objects
@@ -72,7 +75,9 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
         uid: objects.filter(|(old, _)| old.is_some() || reply.allowed()).map(|(_, new)| new.uid.clone()),
         action: review.operation,
         reason,
-        is_warning: !reply.allowed() || reason == "Replace" || reason == "Delete" || objects.is_none(),
+        is_warning: !reply.allowed()
+            || matches!(reason, "Replace" | "Delete" | "Lowered")
+            || objects.is_none(),
         note: format!("{} by {user}{} {rest}", review.operation, consent.unwrap_or_default()),
     })
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::queue::drain;
 use super::{Background, summary};
-use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec, STATUS_NAME as NAME};
+use crate::cluster::crds::{LifecycleStatus, LifecycleStatusSpec, RetainedTarget, STATUS_NAME as NAME};
 use crate::cluster::{Change, Health, Index, Scope, Stored};
 use crate::metrics::METRICS;
 use crate::model::{Answer, Code, Key, fingerprint};
@@ -105,8 +105,10 @@ async fn publish_changes(background: &Background, state: &Mutex<State>) {
             dirty.extend(cache.namespace_names());
             next_full_pass = Instant::now() + FULL_PASS;
         }
+        let mut retained = summary::retained_targets(&background.cluster, &dirty);
         for namespace in dirty {
-            let published = publish(background, &namespace, state, &mut counted);
+            let retained = retained.remove(&namespace).unwrap_or_default();
+            let published = publish(background, &namespace, retained, state, &mut counted);
             if let Err(cause) = published.await {
                 tracing::warn!(namespace, %cause, "could not publish the LifecycleStatus");
                 state.lock().dirty.insert(namespace);
@@ -120,6 +122,7 @@ async fn publish_changes(background: &Background, state: &Mutex<State>) {
 async fn publish(
     background: &Background,
     namespace: &str,
+    retained: Vec<RetainedTarget>,
     state: &Mutex<State>,
     counted: &mut Counted,
 ) -> Answer<()> {
@@ -131,12 +134,13 @@ async fn publish(
     let (live, api) = (cluster.live(), Api::namespaced(cluster.client.clone(), namespace));
     let objects = cluster.cache.objects_in(namespace);
     let stored = state.lock().stored.get(namespace).cloned();
-    let (mut summary, codes) = summary::of(background, namespace, &known, &objects).await;
+    let (mut summary, codes) = summary::of(background, namespace, &known, &objects, retained).await;
     counted.set(namespace, codes);
     // A replica that starts while the aggregated API is down must not erase what an earlier one has seen.
     let is_pinned = cluster.last_listing.lock().as_ref().map(|it| it.pinned.contains(namespace));
     summary.aggregated_api_pinned = is_pinned.unwrap_or_else(|| state.lock().pinned.contains(namespace));
     if objects.is_empty()
+        && summary.retained.is_empty()
         && !summary.aggregated_api_pinned
         && ![Key::Deletion, Key::Reconcile, Key::Locks].into_iter().any(|key| known.annotations.has(key))
     {

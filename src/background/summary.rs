@@ -1,18 +1,37 @@
 //! Computes the content of a namespace's LifecycleStatus: its default policies, locks, tenants, object counts and audit
 //! findings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Background;
-use crate::cluster::crds::{Effective, Reported, Summary, TenantSummary};
-use crate::cluster::{InMemoryCluster, OwnershipKey};
+use crate::cluster::crds::{Effective, Reported, RetainedTarget, Summary, TenantSummary};
+use crate::cluster::{Cluster, InMemoryCluster, OwnershipKey};
 use crate::config::Tenant;
 use crate::model::{Code, Deletion, Finding, Namespace, Object, ObjectKey, Policy, Reconcile, Reference};
 use crate::policy::precedence::{self, Stamp};
 use crate::policy::{ClusterFacts, Facts, Freshness, audit, tenancy};
 
 const MAX_FINDINGS: usize = 100;
+const MAX_RETAINED: usize = 500;
+
+/// The retained targets whose last holder was in one of these namespaces, by namespace.
+pub fn retained_targets(
+    cluster: &Cluster,
+    namespaces: &BTreeSet<String>,
+) -> BTreeMap<String, Vec<RetainedTarget>> {
+    let (cache, mut all) = (&cluster.ownership_cache, BTreeMap::<_, Vec<_>>::new());
+    if namespaces.is_empty() {
+        return all;
+    }
+    let keys = cache.keys(|_, ownership| {
+        ownership.retains_target() && namespaces.contains(&ownership.spec.holder.namespace)
+    });
+    for ownership in keys.into_iter().filter_map(|key| cache.get(key)) {
+        all.entry(ownership.spec.holder.namespace.clone()).or_default().push(RetainedTarget::of(&ownership));
+    }
+    all
+}
 
 /// Returns the status, and the code of every finding, of which the status may hold only some.
 pub async fn of(
@@ -20,6 +39,7 @@ pub async fn of(
     namespace: &str,
     known: &Namespace,
     objects: &[Arc<Object>],
+    mut retained_targets: Vec<RetainedTarget>,
 ) -> (Summary, Vec<Code>) {
     let (Background { config, cluster, .. }, Namespace { annotations, labels, .. }) = (background, known);
     let mut memory = InMemoryCluster { has_every_control_plane: true, ..InMemoryCluster::default() };
@@ -80,6 +100,8 @@ pub async fn of(
     ];
     let finding_count = number(findings.len());
     findings.truncate(MAX_FINDINGS);
+    let retained_count = number(retained_targets.len());
+    retained_targets.truncate(MAX_RETAINED);
     let summary = Summary {
         mode: config.mode_in(namespace, Some(labels)).as_str().to_owned(),
         defaults: BTreeMap::from([
@@ -92,6 +114,8 @@ pub async fn of(
         config: config.excerpt(namespace, labels),
         finding_count,
         findings,
+        retained_count,
+        retained: retained_targets,
         ..Summary::default()
     };
     (summary, codes)

@@ -290,7 +290,7 @@ impl Verifier<'_> {
         if let Some(kind) = self
             .config
             .kind_by_name(&holder.group, &holder.kind)
-            .filter(|_| !has_moved_on && !ownership.is_leak())
+            .filter(|_| !has_moved_on && !ownership.is_leak() && ownership.status.purging_since.is_none())
         {
             let note = format!("Coder no longer has {target}",);
             self.cluster.events.record(Occurrence::warning(kind, holder.clone(), "Missing", note));

@@ -4,22 +4,21 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 
 use super::sources::Sources;
+use super::users_coder::{DEPLOYMENT, UsersCoder};
 use super::{Out, Outcome, notice};
-use crate::coder::{Coder, Session};
+use crate::coder::Session;
 use crate::config::Config;
 use crate::manifest::{self, File, Manifest, Repository};
 use crate::model::{
     Answer, Code, Declared, Finding, Key, Labels, Object, Place, Quoted, TargetId, count, first_few,
 };
+use crate::policy::consent::Consent;
 use crate::policy::tenancy::Tenancy;
 use crate::policy::{CoderFacts, Effect, adoption, deletion};
-
-const DEPLOYMENT: &str = "CODER_URL";
 
 #[derive(clap::Args)]
 #[command(
@@ -64,12 +63,7 @@ impl Tally {
 }
 
 pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
-    let variable =
-        |name| std::env::var(name).ok().filter(|it| !it.is_empty()).with_context(|| format!("set {name}"));
-    let url = crate::model::base_url(&variable("CODER_URL")?)
-        .map_err(|problem| anyhow::anyhow!("CODER_URL: {problem}"))?;
-    let announce = |wait: Duration| notice(&format!("Coder is rate-limiting; waiting {} s", wait.as_secs()));
-    let coder = Coder::interactive(DEPLOYMENT, &url, variable("CODER_SESSION_TOKEN")?.into(), announce)?;
+    let coder = UsersCoder::from_environment()?;
     let config = Config::load(args.config.as_deref())?;
     anyhow::ensure!(
         !args.write || !args.sources.paths.iter().any(|it| it == "-"),
@@ -82,11 +76,11 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     }
 
     // Every look-up comes before any output, so that a Coder that fails halfway leaves nothing half done.
-    let session = coder.session(Duration::from_secs(24 * 3600));
+    let session = coder.session();
     let (mut tally, mut edited) = (Tally::default(), Vec::new());
     for file in &files {
         edited.push(
-            edit(&config, url.as_str(), &session, (file, args.allow_loss.as_deref()), &mut tally)
+            edit(&config, coder.url.as_str(), &session, (file, args.allow_loss.as_deref()), &mut tally)
                 .await
                 .context("nothing was changed")?,
         );
@@ -179,7 +173,7 @@ async fn edit(
         };
         let written = object.annotations.adopt();
         let needs_consent =
-            id.is_some() && object.wanted_secret().is_some() && object.annotations.consent().is_none();
+            id.is_some() && object.wanted_secret().is_some() && object.annotations.reason() != allow_loss;
         if let Some(reason) = allow_loss.filter(|_| needs_consent) {
             object.annotations.set(Key::AllowLoss, Some(reason));
             consents.push(position);
@@ -242,7 +236,10 @@ async fn edit(
 fn warn_of_harm(file: &File, manifest: &Manifest, object: &Object, id: TargetId, tally: &mut Tally) {
     let replaces = object.manages() && Effect::of_adoption(None, object).destroys();
     if let Some(finding) =
-        deletion::check_replacing_adoption(object, None, false).findings.pop().filter(|_| replaces)
+        deletion::check_replacing_adoption(object, Consent::if_new(&object.annotations), false)
+            .findings
+            .pop()
+            .filter(|_| replaces)
     {
         tally.report(file, manifest, &finding);
     } else if object.annotations.says_delete() {

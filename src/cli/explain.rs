@@ -69,7 +69,11 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let recorded =
         ownership.as_ref().ok().and_then(Option::as_ref).map(|it| it.spec.target.deployment.clone());
     let deployment = deployment.or(recorded);
-    let id = object.id().map(|id| id.to_string()).or(object.recorded_id.as_deref().map(cell));
+    // A proxy records no ID, so only its ownership has that.
+    let own = ownership.iter().flatten().find(|ownership| ownership.is_bound_to(&object));
+    let id = object.id().or(own.map(|ownership| ownership.spec.target.id)).map(|id| id.to_string());
+    let id = id.or(object.recorded_id.as_deref().map(cell));
+    let no_id = if object.kind.id.is_none() && ownership.is_err() { "unknown" } else { "none yet" };
     let (owner, (effect, sentence)) = (
         owner(&object, &ownership),
         on_delete(
@@ -105,7 +109,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         writeln!(table, "Deletion policy:\t{deletion}\nReconcile policy:\t{reconcile}")?;
         let target = declared.map_or("none that the configuration describes".into(), |it| it.to_string());
         writeln!(table, "Target:\t{target}\nDeployment:\t{}", deployment.as_deref().unwrap_or("none"))?;
-        writeln!(table, "ID:\t{}\nOwned by:\t{owner}", id.as_deref().unwrap_or("none yet"))?;
+        writeln!(table, "ID:\t{}\nOwned by:\t{owner}", id.as_deref().unwrap_or(no_id))?;
         writeln!(table, "Mode:\t{}", facts.mode.as_str())?;
         findings.iter().try_for_each(|finding| writeln!(table, "Finding:\t{finding}"))?;
         writeln!(table, "\n{sentence}")?;
@@ -163,12 +167,24 @@ fn on_delete(
             deletes("if it still passes the tenant and identity checks")
         }
         Some(Effect::Delete) => deletes("because its deletion policy is delete"),
+        _ if object.hold.is_some() || object.is_held_by_webhook() => keeps("because it is held"),
         _ if gets_grace(object) && object.control() != Control::Detached => {
             keeps("because the webhook detaches the object first")
         }
-        _ if object.is_held_by_webhook() => keeps("because it is held"),
+
         _ if annotations.has_detach() => keeps("because it is detached"),
         _ if verdict.needs_steps => keeps("because its deletion policy is retain"),
+        _ if !object.kind.deletes_targets()
+            && object.wanted_secret().is_some()
+            && !object.means_to_keep() =>
+        {
+            (
+                "deletes",
+                format!(
+                    "deletes the Secret with the only credential of {target}, because its deletion policy is delete"
+                ),
+            )
+        }
         _ if !object.kind.deletes_targets() => (
             "unguarded",
             format!(

@@ -12,9 +12,11 @@ mod kubeconfig;
 mod output;
 mod plan;
 mod published;
+mod purge;
 mod serve;
 mod sources;
 mod transfer;
+mod users_coder;
 
 use std::process::ExitCode;
 
@@ -43,7 +45,7 @@ enum Command {
     Plan(plan::Args),
     /// Say what deleting an object does to Coder, and why
     Explain(explain::Args),
-    /// List stored objects that need attention, and the targets that were retained
+    /// List what is unprotected, held or wrong, and the retained targets that have no object
     Audit(audit::Args),
     /// Add coder.com/adopt to manifests, finding each target in Coder by name
     Adopt(adopt::Args),
@@ -53,6 +55,8 @@ enum Command {
     Restore(transfer::restore::Args),
     /// Give an object another name or namespace, with its target unchanged
     Move(transfer::relocate::Args),
+    /// Delete in Coder the retained and leaked keys and proxies that have no object
+    Purge(purge::Args),
     /// Check that an installation works
     Doctor(doctor::Args),
     /// Print a shell's completion script
@@ -123,6 +127,7 @@ fn dispatch(Cli { kubeconfig, command }: Cli) -> anyhow::Result<Outcome> {
             Command::Backup(args) => transfer::backup::run(&args, &kubeconfig, out).await,
             Command::Restore(args) => transfer::restore::run(&args, &kubeconfig, out).await,
             Command::Move(args) => transfer::relocate::run(&args, &kubeconfig, out).await,
+            Command::Purge(args) => purge::run(&args, &kubeconfig, out).await,
             Command::Doctor(args) => doctor::run(&args, &kubeconfig, out).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{OwnershipSpec, OwnershipStatus};
+use crate::model::{Holder, OwnedTarget, Ownership, OwnershipSpec, OwnershipStatus};
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -14,7 +15,7 @@ use crate::model::{OwnershipSpec, OwnershipStatus};
     version = "v1alpha1",
     kind = "CoderOwnership",
     status = "OwnershipStatus",
-    doc = "Proof that a Kubernetes object owns a Coder object. Only the webhook writes it.",
+    doc = "Proof that a Kubernetes object owns a Coder object. Only the webhook and its command line write it.",
     printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.target.name"}"#,
     printcolumn = r#"{"name": "Namespace", "type": "string", "jsonPath": ".spec.holder.namespace"}"#,
     printcolumn = r#"{"name": "Kind", "type": "string", "jsonPath": ".spec.holder.kind"}"#,
@@ -67,6 +68,9 @@ pub struct Summary {
     pub finding_count: i64,
     /// The first 100 audit findings.
     pub findings: Vec<Reported>,
+    pub retained_count: i64,
+    /// The first 500 retained targets that an object of this namespace has let go of.
+    pub retained: Vec<RetainedTarget>,
     /// The part of the configuration that applies here, in JSON. The command line reads it for users who may not read the whole.
     pub config: String,
     /// Whether coder-k8s's aggregated API, when it last answered, served this namespace without a control plane in it.
@@ -105,6 +109,28 @@ pub struct Reported {
     pub name: String,
     pub code: String,
     pub message: String,
+}
+
+#[derive(Clone, Debug, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RetainedTarget {
+    pub target: OwnedTarget,
+    pub last_holder: Holder,
+    /// When that object let go of it.
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Timestamp>,
+    pub deleted_by: Option<String>,
+}
+
+impl RetainedTarget {
+    pub fn of(ownership: &Ownership) -> Self {
+        Self {
+            target: ownership.spec.target.clone(),
+            last_holder: ownership.spec.holder.clone(),
+            since: ownership.released_at(),
+            deleted_by: ownership.deleter().map(Into::into),
+        }
+    }
 }
 
 #[cfg(test)]

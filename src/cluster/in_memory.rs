@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::config::Config;
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, ControlPlane, ControlPlanes, Crd, Kind, Labels, Namespace, Object, ObjectKey, Ownership,
+    Answer, Bearer, ControlPlane, ControlPlanes, Crd, Kind, Labels, Namespace, Object, ObjectKey, Ownership,
     Requester, Secret, TargetKey, TargetKeys, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter, WHICH_CONTROL_PLANE};
@@ -31,6 +32,8 @@ pub struct InMemoryCluster {
     pub config_maps: Answer<BTreeSet<String>>,
     /// By namespace and name, or why they are not known.
     pub secrets: Answer<BTreeMap<(String, String), Secret>>,
+    /// By each bearer's key.
+    pub used_reasons: BTreeMap<String, Vec<String>>,
     /// By the CRD's name.
     pub crds: BTreeMap<String, Arc<Crd>>,
     /// The users who may do anything, or why RBAC cannot be asked.
@@ -50,6 +53,7 @@ impl Default for InMemoryCluster {
             served: BTreeMap::new(),
             config_maps: Err(Unavailable::Offline("cleanup records (would-delete)")),
             secrets: Err(Unavailable::Offline("kept Secrets (would-delete)")),
+            used_reasons: BTreeMap::new(),
             crds: BTreeMap::new(),
             privileged: Err(Unavailable::Offline("who may adopt (adopt-forbidden)")),
         }
@@ -152,6 +156,10 @@ impl ClusterFacts for InMemoryCluster {
             true => Err(Unavailable::Offline(WHICH_CONTROL_PLANE)),
             false => Ok(here),
         }
+    }
+
+    async fn used_reasons(&self, _: &Config, bearer: Bearer<'_>) -> Answer<Vec<String>> {
+        Ok(self.used_reasons.get(&bearer.key()).cloned().unwrap_or_default())
     }
 
     async fn served(&self, namespace: &str) -> Answer<Served> {

@@ -17,9 +17,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::cache::NAMESPACES;
 use super::{Cluster, POST, Stored, discovery, explain, findings_of, has_status, unless};
+use crate::config::Config;
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, ControlPlane, ControlPlanes, Crd, Kind, Namespace, Object, ObjectKey, Ownership, Quoted,
+    Answer, Bearer, ControlPlane, ControlPlanes, Crd, Kind, Namespace, Object, ObjectKey, Ownership, Quoted,
     Requester, Secret, TargetKey, TargetType, Unavailable,
 };
 use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter};
@@ -119,6 +120,9 @@ impl Live<'_> {
             match self.in_time(doing, api.get(name)).await? {
                 Ok(stored) => Ok(Some(stored)),
                 Err(error) if is_missing_object(&error) => Ok(None),
+                Err(error) if has_status(&error, &[403]) => {
+                    Err(Unavailable::Misconfigured(format!("could not {doing}: RBAC forbids it")))
+                }
                 Err(kube::Error::Api(status)) => {
                     Err(could_not(doing, &format!("HTTP {} {}", status.code, Quoted(&status.reason))))
                 }
@@ -128,7 +132,7 @@ impl Live<'_> {
         self.read_once(api, name, read).await
     }
 
-    async fn in_time<T>(&self, doing: &str, work: impl Future<Output = T>) -> Answer<T> {
+    pub(super) async fn in_time<T>(&self, doing: &str, work: impl Future<Output = T>) -> Answer<T> {
         timeout_at(self.deadline, work)
             .await
             .map_err(|_| could_not(doing, "the API server did not answer in time"))
@@ -269,7 +273,7 @@ impl ClusterFacts for Live<'_> {
     async fn ownerships(&self, is_wanted: OwnershipFilter<'_>) -> Answer<Vec<Arc<Ownership>>> {
         let (cache, doing) = (&self.cluster.ownership_cache, "list CoderOwnerships");
         if self.cluster.cache.is_watched() {
-            self.in_time(doing, cache.wait_until_synced()).await?;
+            self.await_ownership_cache().await?;
             return Ok(cache
                 .keys(|_, it| is_wanted(it))
                 .into_iter()
@@ -288,7 +292,7 @@ impl ClusterFacts for Live<'_> {
         if !self.cluster.cache.is_watched() {
             return self.ownerships(&|it| it.spec.holder.has_name_of(object)).await;
         }
-        self.in_time("list CoderOwnerships", self.cluster.ownership_cache.wait_until_synced()).await?;
+        self.await_ownership_cache().await?;
         Ok(self.cluster.ownership_cache.of_holder(object))
     }
 
@@ -317,6 +321,10 @@ impl ClusterFacts for Live<'_> {
         };
         self.control_plane_lists.lock().insert(namespace.to_owned(), answer.clone());
         answer
+    }
+
+    async fn used_reasons(&self, config: &Config, bearer: Bearer<'_>) -> Answer<Vec<String>> {
+        Ok(self.read_reasons(config, bearer).await?.0)
     }
 
     async fn served(&self, namespace: &str) -> Answer<Served> {

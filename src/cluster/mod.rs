@@ -16,6 +16,7 @@ mod name_claims;
 mod ownership_cache;
 mod ownerships;
 mod pages;
+mod reasons;
 mod reconcile;
 mod secrets;
 mod steps;

@@ -5,9 +5,9 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, Preconditions, ResourceExt};
 
-use super::{DEFAULT_NAME, Live, WriteOutcome};
+use super::{Live, WriteOutcome};
 use crate::config::Config;
-use crate::model::{Answer, NameClaim, Unavailable, account_namespace};
+use crate::model::{Answer, NameClaim, Unavailable};
 
 /// Its value is the release's name.
 const LABEL: &str = "lifecycle.coder.com/name-claim";
@@ -20,9 +20,9 @@ pub struct NameClaims<'a> {
 
 impl<'a> NameClaims<'a> {
     pub fn of(live: &'a Live<'a>, config: &'a Config) -> Self {
-        let namespace = config.account.as_deref().and_then(account_namespace).unwrap_or(DEFAULT_NAME);
-        Self { live, release: &config.release, api: Api::namespaced(live.cluster.client.clone(), namespace) }
+        Self { live, release: &config.release, api: live.leases(config) }
     }
+
     pub async fn get(&self, key: &str) -> Answer<Option<NameClaim>> {
         let lease = self.live.call("read the claim on its name", self.api.get_opt(&self.name(key))).await?;
         let unreadable =

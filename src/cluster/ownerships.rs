@@ -1,7 +1,8 @@
 //! Decodes and writes CoderOwnership objects. A write succeeds only if the stored `resourceVersion` is still the one
 //! that was read.
 
-use kube::api::{Api, DeleteParams, Patch, Preconditions, ResourceExt};
+use futures::FutureExt;
+use kube::api::{Api, DeleteParams, ListParams, Patch, Preconditions, ResourceExt};
 
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
 use super::pages::Pages;
@@ -38,6 +39,18 @@ impl Stored {
 }
 
 impl Live<'_> {
+    /// Fails at once if the watch cannot catch up, because the CRD or the right to list it is missing.
+    pub(super) async fn await_ownership_cache(&self) -> Answer<()> {
+        let (cache, doing) = (&self.cluster.ownership_cache, "list CoderOwnerships");
+        if cache.wait_until_synced().now_or_never().is_some() {
+            return Ok(());
+        }
+        match self.call(doing, self.cluster.ownerships().list(&ListParams::default().limit(1))).await {
+            Err(lasting @ Unavailable::Refused(_, 403 | 404, _)) => Err(name_missing_crd(lasting)),
+            _ => self.in_time(doing, cache.wait_until_synced()).await,
+        }
+    }
+
     pub async fn put_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {
         // The write would remove the finalizer by which the garbage collector knows what to do with its Secret.
         if ownership.terminating {
@@ -54,7 +67,7 @@ impl Live<'_> {
                 api.create(&POST, &stored).await
             }
         };
-        self.write_object("write the CoderOwnership", (&api, &name), write).await
+        self.write_object("write the CoderOwnership", (&api, &name), write).await.map_err(name_missing_crd)
     }
 
     /// Consents to the loss of the Secret that the ownership keeps, until the webhook next writes the ownership.
@@ -71,5 +84,15 @@ impl Live<'_> {
         let unchanged = Preconditions { resource_version: ownership.version.clone(), uid: None };
         let (api, parameters) = (self.cluster.ownerships(), DeleteParams::default().preconditions(unchanged));
         self.write("delete the CoderOwnership", api.delete(&ownership.name(), &parameters)).await
+    }
+}
+
+/// A missing object is a conflict or an empty list, so a 404 that gets this far is about the kind.
+fn name_missing_crd(cause: Unavailable) -> Unavailable {
+    match cause {
+        Unavailable::Refused(_, 404, _) => {
+            Unavailable::Misconfigured("the cluster has lost the CoderOwnership CRD".into())
+        }
+        cause => cause,
     }
 }

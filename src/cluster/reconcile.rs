@@ -102,11 +102,10 @@ impl Cluster {
         let Some(kept) = &ownership.status.kept_secret else {
             return !object.retains() && !seen.flatten().is_some_and(GuardedSecret::is_kept);
         };
-        let plane = self.cache.control_plane(&object.namespace, &object.identity.control_plane);
+
         object.retains()
             && (&kept.namespace, &*kept.name) == (&object.namespace, name)
             && seen.is_none_or(|seen| seen == Some(GuardedSecret::new(&kept.uid, [&ownership.reference()])))
-            && plane.is_none_or(|plane| plane.annotations.consent() == kept.control_plane_consent.as_deref())
     }
 
     fn settled(&self, ownership: &Ownership, holder: Option<&Object>) -> Option<Ownership> {

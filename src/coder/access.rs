@@ -16,6 +16,8 @@ pub enum Cause {
     Refused,
     Organization,
     Rights,
+    /// Coder took the token, but was too slow, failed, or answered with too much.
+    Answer,
 }
 
 impl Session<'_> {
@@ -64,6 +66,9 @@ impl Session<'_> {
                 .map_err(|cause| missing(format!(" that the token can see ({cause})")))?;
             scope.organization.ok_or_else(|| missing(String::new()))?;
         }
-        self.target_by_name(deployment, &declared).await.map(drop).map_err(|error| (Cause::Rights, error))
+        self.target_by_name(deployment, &declared).await.map(drop).map_err(|error| match error {
+            Unavailable::Misconfigured(_) => (Cause::Rights, error),
+            _ => (Cause::Answer, error),
+        })
     }
 }

@@ -68,29 +68,32 @@ pub struct Request {
     body: Option<String>,
 }
 
+/// Calls to an `http` URL and to a control plane's Service, which has no `base`, never go through a proxy.
+pub fn http_client(base: Option<&Url>, ca_file: Option<&Path>) -> anyhow::Result<reqwest::Client> {
+    let mut http = reqwest::Client::builder()
+        // Following a redirect would send the token to wherever it points.
+        .redirect(redirect::Policy::none())
+        .timeout(CALL_TIMEOUT)
+        .user_agent(concat!("coder-lifecycle/", env!("CARGO_PKG_VERSION")));
+    match base.map(Url::scheme) {
+        None => http = http.no_proxy(),
+        // A proxy would see the token in clear text.
+        Some("http") => http = http.no_proxy().tls_certs_only([]),
+        Some(_) => {}
+    }
+    if let Some(path) = ca_file {
+        let fix = || format!("caFile: {} holds no certificate; point it at a PEM file", path.display());
+        let certificates =
+            Certificate::from_pem_bundle(&std::fs::read(path).with_context(fix)?).with_context(fix)?;
+        anyhow::ensure!(!certificates.is_empty(), fix());
+        http = http.tls_certs_only(certificates);
+    }
+    http.build().context("cannot set up TLS; install CA certificates or set caFile")
+}
+
 impl Client {
-    /// Calls to an `http` URL and to a control plane's Service never go through a proxy.
     pub fn new(base: Option<&Url>, ca_file: Option<&Path>, max_waiting: usize) -> anyhow::Result<Arc<Self>> {
-        let mut http = reqwest::Client::builder()
-            // Following a redirect would send the token to wherever it points.
-            .redirect(redirect::Policy::none())
-            .timeout(CALL_TIMEOUT)
-            .user_agent(concat!("coder-lifecycle/", env!("CARGO_PKG_VERSION")));
-        match base.map(Url::scheme) {
-            None => http = http.no_proxy(),
-            // A proxy would see the token in clear text.
-            Some("http") => http = http.no_proxy().tls_certs_only([]),
-            Some(_) => {}
-        }
-        if let Some(path) = ca_file {
-            let fix = || format!("caFile: {} holds no certificate; point it at a PEM file", path.display());
-            let certificates =
-                Certificate::from_pem_bundle(&std::fs::read(path).with_context(fix)?).with_context(fix)?;
-            anyhow::ensure!(!certificates.is_empty(), fix());
-            http = http.tls_certs_only(certificates);
-        }
-        let http = http.build().context("cannot set up TLS; install CA certificates or set caFile")?;
-        Ok(Arc::new(Self { http, waiting: Slots::new(max_waiting) }))
+        Ok(Arc::new(Self { http: http_client(base, ca_file)?, waiting: Slots::new(max_waiting) }))
     }
 }
 
@@ -227,7 +230,11 @@ impl Endpoint {
             }
             _ => fault.text,
         };
-        if fault.is_lasting { misconfigured(&self.name, text) } else { failed(&self.name, text) }
+        match (fault.outcome, fault.is_lasting) {
+            ("too-large", _) => Unavailable::TooLarge(failed(&self.name, text).to_string()),
+            (_, true) => misconfigured(&self.name, text),
+            (_, false) => failed(&self.name, text),
+        }
     }
 }
 

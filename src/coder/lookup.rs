@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 use uuid::Uuid;
 
 use super::endpoint::Call::{Get, Post};
-use super::wire::{PrincipalJson, TargetJson, TargetList};
+use super::wire::{PrincipalJson, Regions, TargetJson, TargetList};
 use super::{Session, failed, misconfigured, unaskable};
 use crate::model::{
     Answer, BuildInfo, ControlPlane, Declared, Principal, Quoted, Reference, Right, Route, Scope, Target,
@@ -205,10 +205,15 @@ impl Lookup<'_> {
         }
         let call = Get(&segments, query);
         let found = if let Route::List(_) = route {
-            let list: Option<TargetList> = self.session.ask(self.deployment, call).await?;
+            let list: Option<TargetList> = match target_type {
+                TargetType::WorkspaceProxy => {
+                    self.session.ask(self.deployment, call).await?.map(|list: Regions| list.regions)
+                }
+                _ => self.session.ask(self.deployment, call).await?,
+            };
             let list =
                 list.ok_or_else(|| misconfigured(self.deployment, "does not let the token list this type"))?;
-            list.into_targets().into_iter().find(|it| !it.deleted && is_wanted(it.id, it.name()))
+            list.into_iter().flatten().find(|it| !it.deleted && is_wanted(it.id, it.name()))
         } else {
             self.session.ask::<TargetJson>(self.deployment, call).await?.filter(|it| !it.deleted)
         };

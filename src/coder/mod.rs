@@ -20,6 +20,7 @@ pub use access::Cause;
 use anyhow::Context;
 use bytes::Bytes;
 use control_planes::ControlPlanes;
+pub use endpoint::http_client;
 use endpoint::{Call, Client, Endpoint, Request, Token};
 use parking_lot::Mutex;
 use reply::Body;

@@ -7,11 +7,16 @@ use bytes::Bytes;
 use reqwest::Response;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 use super::pacing::Allowance;
 use crate::model::{Quoted, describe};
 
-const MAX_BODY_BYTES: usize = 4 << 20;
+/// Coder lists an organization's keys in one reply, and this is enough for about 100,000.
+const MAX_BODY_BYTES: usize = 32 << 20;
+/// Only two replies of more than this are read at a time, which bounds the memory that they take.
+const LARGE_BODY_BYTES: usize = 4 << 20;
+static LARGE_BODIES: Semaphore = Semaphore::const_new(2);
 const NOT_FOUND: &str = "Resource not found or you do not have access to this resource";
 const NO_SUCH_USER: &str = "\"user\" must be an existing uuid or username.";
 
@@ -67,16 +72,19 @@ pub async fn read(mut response: Response) -> Result<Body, Fault> {
     let retry_after = Duration::from_secs(header(RETRY_AFTER.as_str()).parse().unwrap_or(60).clamp(1, 60));
     let missing_users_are_400 = is_before_2_31(header("X-Coder-Build-Version"));
 
-    let mut body = Vec::new();
+    let (mut body, mut permit) = (Vec::new(), None);
     let broken = |error: reqwest::Error| {
         Fault::new("unreachable", format!("broke off: {}", describe(&error.without_url())))
     };
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         if body.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(Fault::new(
-                "bad-reply",
+                "too-large",
                 format!("answered with more than {} MiB", MAX_BODY_BYTES >> 20),
             ));
+        }
+        if body.len() > LARGE_BODY_BYTES && permit.is_none() {
+            permit = Some(LARGE_BODIES.acquire().await);
         }
         body.extend_from_slice(&chunk);
     }

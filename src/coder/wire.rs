@@ -47,22 +47,14 @@ struct Build {
 }
 
 /// A list of targets. Go encodes an empty one as `null`.
-#[derive(Deserialize)]
-#[serde(untagged)]
-pub enum TargetList {
-    Plain(Option<Vec<TargetJson>>),
-    Proxies {
-        // This attribute makes `regions` required. Without it, any JSON object would parse as an empty list.
-        #[serde(deserialize_with = "Option::deserialize")]
-        regions: Option<Vec<TargetJson>>,
-    },
-}
+pub type TargetList = Option<Vec<TargetJson>>;
 
-impl TargetList {
-    pub fn into_targets(self) -> Vec<TargetJson> {
-        let (Self::Plain(targets) | Self::Proxies { regions: targets }) = self;
-        targets.unwrap_or_default()
-    }
+/// The list of proxies, which has a field around it.
+#[derive(Deserialize)]
+pub struct Regions {
+    // This attribute makes `regions` required. Without it, any JSON object would parse as an empty list.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub regions: TargetList,
 }
 
 impl TargetJson {

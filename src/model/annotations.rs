@@ -141,13 +141,8 @@ impl Annotations {
     }
 
     /// The reason in `allow-loss`, unless that is blank.
-    pub fn consent(&self) -> Option<&str> {
+    pub fn reason(&self) -> Option<&str> {
         self.get(Key::AllowLoss).filter(|reason| !reason.trim().is_empty())
-    }
-
-    /// Consent that `before` did not have, so that a line which is left in a manifest consents only once.
-    pub fn fresh_consent(&self, before: Option<&Self>) -> Option<&str> {
-        self.consent().filter(|reason| before.and_then(Self::consent) != Some(reason))
     }
 
     pub fn locks(&self) -> Option<Locks> {

@@ -71,6 +71,14 @@ impl ControlPlane {
         self.is_ready && !self.lacks_pods && !self.url.is_empty() && self.token.is_some()
     }
 
+    /// Whether `url` has the scheme and the port that its spec asks for. After an edit of those, the controller has to catch up.
+    pub fn has_url_of_spec(&self) -> bool {
+        base_url(&self.url).is_ok_and(|url| {
+            (url.scheme(), url.port_or_known_default().map(u64::from))
+                == (self.endpoint.0, Some(self.endpoint.1))
+        })
+    }
+
     /// Whether `url` is its access URL, or leads to its Service.
     pub fn is_at(&self, key: (&str, &str), url: &str) -> bool {
         let is_own = |own: &String| base_url(own).is_ok_and(|own| base_url(url) == Ok(own));

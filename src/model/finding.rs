@@ -119,6 +119,9 @@ pub enum Unavailable {
     /// Coder cannot be asked about this name.
     #[error("{0}")]
     Unaskable(String),
+    /// Coder's answer is larger than the webhook reads.
+    #[error("{0}")]
+    TooLarge(String),
     /// Left unasked on purpose, by the offline check. It holds the name of the check.
     #[error("{0} was not run")]
     Offline(&'static str),
@@ -143,14 +146,15 @@ pub type Answer<T> = Result<T, Unavailable>;
 impl From<Unavailable> for Finding {
     fn from(cause: Unavailable) -> Self {
         let advice = match cause {
-            Unavailable::Unaskable(_) => "so choose another name",
-            Unavailable::Starting(_) => "so try again once it is ready",
+            Unavailable::Unaskable(_) => "Choose another name",
+            Unavailable::Starting(_) => "Nothing was changed, so try again once it is ready",
             Unavailable::Misconfigured(_)
+            | Unavailable::TooLarge(_)
             | Unavailable::UnreadableOwnership(_)
-            | Unavailable::Refused(_, 403, _) => "and only an administrator can mend this",
-            _ => "so try again",
+            | Unavailable::Refused(_, 403, _) => "Only an administrator can mend this",
+            _ => "Nothing was changed, so try again",
         };
-        Code::Unavailable.because(format!("{cause}; nothing was decided, {advice}"))
+        Code::Unavailable.because(format!("{cause}. {advice}"))
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod aggregated;
 mod annotations;
 mod base_url;
+mod bearer;
 mod cluster_objects;
 mod control_plane;
 pub mod deployers;
@@ -24,6 +25,7 @@ mod target_type;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
+pub use bearer::Bearer;
 pub use cluster_objects::{Crd, Labels, Namespace};
 pub use control_plane::{ControlPlane, ControlPlanes};
 pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe, first_few};
@@ -33,12 +35,14 @@ pub use mutation::{Applied, Mutation};
 pub use name_claim::NameClaim;
 pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester, account_namespace};
 pub use ownership::{Ownership, Phase, Verification};
-pub use ownership_spec::{Holder, KeptSecret, LastHolder, Left, Origin, OwnershipSpec, OwnershipStatus};
+pub use ownership_spec::{
+    Holder, KeptSecret, LastHolder, Left, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus,
+};
 pub use policy::{Deletion, Locks, Policy, Reconcile, Source, Sources};
 pub use secret::Secret;
 pub use state::{
     AUTO_DETACHED, AutoDetach, Cascade, Control, DETACHED_AT, Finalizer, HELD, Hold, LINGER_FINALIZER, MARKS,
-    RECORD_REMOVED, RESUMING, Retention, STRICT_MANAGER, Wait,
+    RECORD_REMOVED, REHEARSING, RESUMING, Retention, STRICT_MANAGER, Wait,
 };
 pub use syntax::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
 pub use target::{BuildInfo, Declared, Principal, Reference, Scope, Target, TargetId};

@@ -38,6 +38,12 @@ impl OwnerRef {
     }
 }
 
+impl Display for OwnerRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {}", self.kind.escape_debug(), Quoted(&self.name))
+    }
+}
+
 /// Where an object is stored. Keys sort by namespace first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {

@@ -326,6 +326,16 @@ impl Ownership {
         self
     }
 
+    pub fn wanted(mut self, now: Timestamp) -> Self {
+        self.status.wanted_at = Some(whole_seconds(now));
+        self
+    }
+
+    /// Whether a create that takes the target's name has been admitted, and may yet be stored.
+    pub fn is_wanted(&self, now: Timestamp) -> bool {
+        self.status.wanted_at.is_some_and(|at| now.duration_since(at) < CLAIM_LIFETIME)
+    }
+
     pub fn is_released(&self) -> bool {
         self.released_at().is_some()
     }

@@ -36,7 +36,7 @@ pub struct KeptSecret {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// The allow-loss that the holder's control plane had. It is no consent on one that is created anew.
+    /// The allow-loss that the holder's control plane had under version 0.3.0. It is never a new reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane_consent: Option<String>,
 }
@@ -52,7 +52,7 @@ pub struct Deleted {
 }
 
 /// The Coder object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct OwnedTarget {
     /// A configured deployment's name, or NAME.NAMESPACE of a control plane.
     pub deployment: String,
@@ -76,7 +76,7 @@ impl std::fmt::Display for OwnedTarget {
 }
 
 /// The Kubernetes object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Holder {
     pub group: String,
     pub kind: String,
@@ -123,6 +123,14 @@ pub struct OwnershipStatus {
     /// The last DELETE of its holder that the webhook admitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted: Option<Box<Deleted>>,
+    /// When `coder-lifecycle purge` began to delete the target. While it is present, no object can have the target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub purging_since: Option<Timestamp>,
+    /// When a create was last admitted that takes the name of this leaked target, which keeps `purge` away from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub wanted_at: Option<Timestamp>,
     /// Present until the write that took the ownership is seen to have landed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Box<Claim>>,

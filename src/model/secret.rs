@@ -17,6 +17,7 @@ pub struct Secret {
     pub destinations: String,
     /// By key, the fingerprint of each value that is not empty.
     pub values: BTreeMap<String, u64>,
+    pub is_immutable: bool,
 }
 
 impl Secret {
@@ -26,15 +27,15 @@ impl Secret {
 
     /// Its references to CoderOwnerships, which keep it from being garbage-collected.
     pub fn keepers(&self) -> impl Iterator<Item = &OwnerRef> {
-        self.owners.iter().filter(|it| it.is_ownership())
+        self.owners.iter().filter(|owner| owner.is_ownership())
     }
 
     pub fn is_kept_by(&self, ownership: &Ownership) -> bool {
-        self.keepers().any(|it| *it.uid == ownership.reference().uid)
+        self.keepers().any(|keeper| *keeper.uid == ownership.reference().uid)
     }
 
     pub fn is_owned_by(&self, object: &Object) -> bool {
-        self.owners.iter().any(|it| it.uid == object.uid)
+        self.owners.iter().any(|owner| owner.uid == object.uid)
     }
 
     /// The fingerprint of the value under this key, or without one, of its first value.
@@ -43,7 +44,12 @@ impl Secret {
     }
 
     pub fn controller(&self) -> Option<&OwnerRef> {
-        self.owners.iter().find(|it| it.controller == Some(true))
+        self.owners.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// The tool that has taken charge of it, such as one that seals Secrets. The object's controller then refuses to use it.
+    pub fn foreign_controller(&self, object: &Object) -> Option<&OwnerRef> {
+        self.controller().filter(|owner| owner.kind != object.kind.name)
     }
 }
 

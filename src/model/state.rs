@@ -21,6 +21,8 @@ pub const RESUMING: &str = "lifecycle.coder.com/resuming";
 pub const HELD: &str = "lifecycle.coder.com/held";
 /// The field manager of those two commands. The webhook reviews their writes as in enforce mode.
 pub const STRICT_MANAGER: &str = "coder-lifecycle-restore";
+/// The reason on the dry run by which those commands have an adoption checked. They bring the credential, which it cannot show.
+pub const REHEARSING: &str = "restore is checking this write, and will not make it";
 
 /// What an object's controller does with its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,6 +180,11 @@ impl Object {
     /// `retain` on a kind that cannot be retained.
     pub fn retains(&self) -> bool {
         self.annotations.retains() && (self.kind.retainable || self.annotations.has_chosen_deletion())
+    }
+
+    /// Whether the write that makes it from `old` lowers the deletion policy of an object that is staying.
+    pub fn ends_retain_of(&self, old: &Self) -> bool {
+        old.retains() && !self.retains() && !self.terminating && self.has_target()
     }
 
     /// Whether anything asks for the target to outlive it: `retain`, but also `observe`, `detach` or a misspelt policy.

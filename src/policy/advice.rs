@@ -87,25 +87,6 @@ impl<'a> Advice<'a> {
         }
         (!settings.is_empty()).then(|| format!("set {}", settings.join(" and ")))
     }
-
-    /// What to write so that the target may be deleted, or `None` if a lock rules that out.
-    pub fn let_go(self) -> Option<String> {
-        let annotations = self.annotations;
-        if self.locks_retain || (annotations.observes() && self.locks_observe) {
-            return None;
-        }
-        let mut text = format!("set {}: \"delete\"", Key::Deletion);
-        if annotations.observes() {
-            text += &format!(" and {}: \"manage\"", Key::Reconcile);
-        }
-        if annotations.has_detach() {
-            text += &format!(" and remove {}", Key::Detach);
-        }
-        if annotations.has(Key::Adopt) || annotations.has_detach() {
-            text += ", as a user who may adopt";
-        }
-        Some(text)
-    }
 }
 
 /// How to make another object of this kind give up its target without harming the target.
@@ -116,7 +97,6 @@ pub fn release(kind: &Kind) -> &'static str {
 /// How to free a target whose ownership the webhook can no longer release by itself.
 pub fn free_ownership(name: &str) -> String {
     format!(
-        "if no object manages that target any more, have an administrator run `kubectl delete coderownership {name}`, \
-         which also deletes any Secret that only it keeps"
+        "if no object manages that target any more, have an administrator run `kubectl delete coderownership {name}`"
     )
 }

@@ -33,7 +33,8 @@ pub fn leak_finding(ownership: &Ownership) -> Option<Finding> {
     let target = &ownership.spec.target;
     ownership.status.leaked_since.map(|_| {
         Code::Leaked.because(format!(
-            "it was deleted with the policy \"delete\", but {target} is still in Coder; delete it there",
+            "it was deleted with the policy \"delete\", but {target} is still in Coder; clear it out with `coder-lifecycle purge {}`",
+ target.id
         ))
     })
 }
@@ -60,7 +61,7 @@ pub fn namespace_findings(namespace: &Annotations) -> Vec<Finding> {
 
 /// For a Namespace that has a retained credential in it. Its DELETE needed consent, unless that was not reviewed.
 pub fn stuck_namespace(name: &str, namespace: &Namespace) -> Option<Finding> {
-    (namespace.terminating && namespace.annotations.consent().is_none()).then(|| {
+    (namespace.terminating && namespace.annotations.reason().is_none()).then(|| {
         Code::Stuck.because(format!(
             "it is being deleted, and stays because a retained credential would be lost. Run `coder-lifecycle backup -n \
              {name}`, and then set {} on the Namespace to your reason. Once it has gone, create it and its control plane \
@@ -74,7 +75,7 @@ pub fn stuck_namespace(name: &str, namespace: &Namespace) -> Option<Finding> {
 pub fn standing_consent(annotations: &Annotations) -> Option<Finding> {
     let text = format!(
         "it says {}, so deleting it is not refused; remove it unless that is still meant",
-        Quoted(annotations.consent()?)
+        Quoted(annotations.reason()?)
     );
     Some(Code::LessSafe.at(Key::AllowLoss, text))
 }
@@ -83,8 +84,9 @@ pub fn standing_consent(annotations: &Annotations) -> Option<Finding> {
 pub fn missing_finding(ownership: &Ownership) -> Option<Finding> {
     let (target, since) = (&ownership.spec.target, ownership.status.missing_since?);
     Some(Code::NotFound.because(format!(
-        "Coder has not had the retained {target} since {since}. Its Secret stays for a week; {}",
-        advice::free_ownership(&ownership.name())
+        "Coder has not had the retained {target} since {since}. Its Secret stays for a week, in case Coder's database is restored. \
+         To remove it now, run `coder-lifecycle purge {}`",
+        target.id
     )))
 }
 
@@ -231,9 +233,7 @@ pub fn unguarded(object: &Object, secret: Option<&Secret>) -> Option<Finding> {
     let why = match secret.map(Secret::controller) {
         None => "it is missing; put it back with `coder-lifecycle restore`, or its controller makes another credential".to_owned(),
         Some(Some(tool)) => format!(
-            "the {} {} controls it; remove that owner reference, and have that tool leave the Secret alone",
-            Quoted(&tool.kind),
-            Quoted(&tool.name)
+            "{tool} controls it; remove that owner reference, and have that tool leave the Secret alone"
         ),
         Some(None) => "it has no owner, and no ownership keeps it yet; see that a tenant entry or a control plane covers the \
                        object, and run `coder-lifecycle doctor`"

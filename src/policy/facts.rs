@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use url::Url;
 
+use crate::config::Config;
 use crate::model::aggregated::Served;
 use crate::model::{
-    Answer, BuildInfo, ControlPlane, ControlPlanes, Crd, Declared, Kind, Labels, Namespace, Object,
+    Answer, Bearer, BuildInfo, ControlPlane, ControlPlanes, Crd, Declared, Kind, Labels, Namespace, Object,
     Ownership, Reference, Requester, Scope, Secret, Target, TargetId, TargetKey, TargetType, Unavailable,
 };
 
@@ -94,6 +95,9 @@ pub trait ClusterFacts: Sync {
 
     /// Every control plane in a namespace, read fresh.
     async fn control_planes_in(&self, namespace: &str) -> Answer<ControlPlanes>;
+
+    /// The digests of the reasons that a bearer has used up, read fresh.
+    async fn used_reasons(&self, config: &Config, bearer: Bearer<'_>) -> Answer<Vec<String>>;
 
     /// Whether coder-k8s's aggregated API serves the namespace.
     async fn served(&self, namespace: &str) -> Answer<Served>;

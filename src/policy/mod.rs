@@ -12,12 +12,14 @@
 //! | [`tenancy`] | Which Coder an object's target is in, and whether its namespace may have it |
 //! | [`adoption`] | Taking a name or a target that may be somebody else's |
 //! | [`deletion`] | The guards against destroying a target that is meant to stay |
-//! | [`keeping`] | Keeping a credential, resuming a target, and consent to a loss |
+//! | [`keeping`] | Keeping a credential, and resuming a target |
+//! | [`consent`] | The two rules by which a user accepts a loss |
 
 pub mod adoption;
 mod advice;
 pub mod annotations;
 pub mod audit;
+pub mod consent;
 pub mod deletion;
 mod effect;
 mod facts;

@@ -171,7 +171,7 @@ async fn step_before_leaving(
 ) -> Answer<(Option<Step>, SecretFate)> {
     // In a terminating Namespace, the DELETE has had consent to losing the Secret.
     let can_resume = object.control() != Control::Held && !facts.cluster.is_terminating(&object.namespace);
-    let with_consent = |cause| object.annotations.consent().map(|_| false).ok_or(cause);
+    let with_consent = |cause| object.annotations.reason().map(|_| false).ok_or(cause);
     if !(can_resume
         && (object.retains() || object.manages())
         && keeping::can_keep(facts, object).await.or_else(with_consent)?)
@@ -212,7 +212,7 @@ pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Ti
         Occasion::Delete
             if around.secret == SecretFate::Lost
                 && object.holds_target()
-                && object.annotations.consent().is_none() =>
+                && object.annotations.reason().is_none() =>
         {
             Step::Blocked(format!(
                 "its Secret cannot be kept, because its controller has not recorded the target yet or another object owns \

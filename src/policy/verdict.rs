@@ -39,14 +39,6 @@ impl Verdict {
         Self { warnings: Vec::from_iter(warnings), ..Self::default() }
     }
 
-    /// For a loss. It is admitted if there is consent, and otherwise gets the refusal.
-    pub fn if_consented(consent: Option<&str>, warning: Option<String>, refusal: Finding) -> Self {
-        consent.map_or(refusal.into(), |reason| Self {
-            consent: Some(reason.to_owned()),
-            ..Self::warning(warning)
-        })
-    }
-
     pub fn claiming(ownership: Ownership, required: bool) -> Self {
         Self { claim: Some(Claim { ownership, required }), ..Self::default() }
     }

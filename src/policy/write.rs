@@ -1,7 +1,7 @@
 //! A request about a governed object, and the questions that rules ask about what a write changes.
 
 use super::{Checked, Failure, Verdict};
-use crate::model::{Cascade, Finalizer, Key, Object, Requester, Unavailable};
+use crate::model::{Cascade, Finalizer, Key, Object, REHEARSING, Requester, Unavailable};
 
 #[derive(Clone, Copy)]
 pub struct Delete<'a> {
@@ -58,6 +58,10 @@ impl Write<'_> {
     pub fn ends_a_deletion(&self) -> bool {
         let is_kept = |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Linger);
         self.new.terminating && !is_kept(self.new) && self.old.is_some_and(is_kept)
+    }
+
+    pub fn is_rehearsal(&self) -> bool {
+        self.dry_run && self.new.annotations.reason() == Some(REHEARSING)
     }
 
     pub fn changes_id(&self) -> bool {

@@ -25,6 +25,8 @@ pub struct RawObject<'a> {
     /// A Secret's values.
     #[serde(borrow, default, deserialize_with = "Members::if_any")]
     data: Members<'a>,
+    #[serde(borrow)]
+    immutable: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +119,7 @@ impl<'a> RawObject<'a> {
             annotations: self.annotations(),
             owners: self.metadata.owner_references.clone().unwrap_or_default(),
             values: values.map(|(key, value)| (key, fingerprint(value))).collect(),
+            is_immutable: self.immutable.map(RawValue::get) == Some("true"),
         }
     }
 

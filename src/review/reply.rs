@@ -90,7 +90,7 @@ impl Reply {
     }
 }
 
-/// A finding as programs read it. The cause of an `exists` that offers an adoption has the target's ID as its `field`.
+/// A finding as programs read it. The cause of an `exists` whose target could be adopted has the target's ID as its `field`.
 fn cause(finding: &Finding) -> Value {
     let mut cause = json!({ "reason": finding.code, "message": finding.text });
     if let Place::Target(id) = finding.place {

@@ -76,7 +76,9 @@ fn the_namespace_that_it_is_pinned_to_is_guarded_even_while_it_is_down_and_no_ot
     assert_eq!(server.total(), 10_001);
 
     server.state().names.insert("coderworkspaces", ["acme.alice.dev".into()].into());
-    world.admin.annotate("Namespace", "coder", ALLOW_LOSS, "the trial is over").ok();
+    world.admin.annotate("Namespace", "coder", ALLOW_LOSS, "its keys are backed up").ok();
+    world.admin.delete("Namespace", "coder").refused("would-delete").says("the word \"workspaces\"");
+    world.admin.annotate("Namespace", "coder", ALLOW_LOSS, "Workspaces, templates and all may go").ok();
     world.admin.delete("Namespace", "coder").ok().says(HARM);
     eventually("Kubernetes has deleted them all", || server.total() == 0);
 }

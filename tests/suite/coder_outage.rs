@@ -36,7 +36,7 @@ fn no_fault_admits_an_adoption_or_reads_as_not_found() {
         .apply(adopter("a", "faulty", &id))
         .refused("unavailable")
         .says("token file")
-        .says("only an administrator can mend this")
+        .says("Only an administrator can mend this")
         .never_says("try again");
     assert!(elsewhere.state().calls.is_empty(), "the redirect was followed");
     assert!(WORLD.admin.get("CoderOwnership", &format!("lab.template.{id}")).is_null());

@@ -1,6 +1,6 @@
 //! The guides' commands, as the docs give them.
 
-use crate::keeping::{Kept, locked_site, own_world};
+use crate::keeping::{Kept, locked_site};
 use crate::prelude::*;
 use crate::support::coder::WEBHOOK_TOKEN;
 use crate::support::guide::Reader;
@@ -129,8 +129,8 @@ fn a_pilot_enforces_for_one_team_and_warns_the_others() {
 }
 
 #[test]
-fn keys_are_rotated_recovered_and_cleared_out_on_purpose() {
-    let world = &own_world(1);
+fn keys_are_rotated_recovered_moved_to_a_port_renamed_and_cleared_out() {
+    let world = &plain_world(1);
     world.admin.create(&namespace("team-a", LOCKED)).ok();
     let mut site = Site::at(world.admin.within("team-a"), &world.coder, Generation::Today);
     let mut others = locked_site(world, Generation::Today);
@@ -157,27 +157,26 @@ fn keys_are_rotated_recovered_and_cleared_out_on_purpose() {
         .into_iter()
         .for_each(|it| Kept::of(world, &site.team, it).await_keeping());
 
-    let _operator = site.operator.start(std::time::Duration::from_secs(1));
-    let mut successor = String::new();
-    reader.follow("off-board", |command| {
-        if command.starts_with("kubectl delete namespace") {
-            eventually("three targets are left", || {
-                world.cli("audit -n team-a -o json").json()["retained"].as_array().unwrap().len() == 3
-            });
-        } else if command.starts_with("jq -r") {
-            // Somebody makes another key of one of those names.
-            world
-                .coder
-                .change(&world.coder.find("provisioner-key", "nightly").unwrap(), |it| it.deleted = true);
-            successor = world.coder.add("provisioner-key", "nightly", "acme");
+    let manifests = [provisioner("ci").set("spec/tags/size", "large"), provisioner("nightly")]
+        .map(|manifest| manifest.set("metadata/namespace", "team-a").to_string());
+    reader.folder.write("provisioners.yaml", manifests.join("\n"));
+    let (before, port) = (credentials(&site.team), crate::ways_out::Port::to(&world.coder));
+    let keys = ["ci", "nightly"].map(|name| Kept::of(world, &site.team, provisioner(name)));
+    reader.follow("change-port", |command| {
+        if command.contains("patch codercontrolplane") {
+            port.publish(&site.team).ok();
         }
     });
-    assert_eq!(are_deleted("ci"), [true; 3]);
-    assert!(world.coder.has(&successor) && world.coder.has(&id));
-    let everything = "coder-lifecycle audit -o json | jq .retained | examples/delete-keys.sh prod";
-    reader.follow_text(
-        &format!("```console\n$ {everything}\n{}, because it has an object\n```", bystander.name),
-        |_| {},
-    );
+    keys.iter().for_each(|key| key.assert_resumed(&mut site));
+    assert_eq!(credentials(&site.team), before);
+
+    reader.follow("rename", |_| site.operator.settle());
+    keys[0].assert_works();
+    assert_eq!(recorded_id(&site.team.get(KEY, "linux")), keys[0].id);
+
+    reader.follow("off-board", |_| site.operator.settle());
+    assert_eq!((are_deleted("ci"), are_deleted("nightly")), (vec![true; 3], vec![true; 2]));
+    assert!(!world.coder.has(&id));
+    world.cli("audit").ok().never_says("team-a/");
     bystander.assert_works();
 }

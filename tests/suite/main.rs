@@ -59,6 +59,7 @@ mod upgrade;
 mod upkeep;
 mod waits;
 mod watches;
+mod ways_out;
 
 mod prelude {
     pub use serde_json::{Value, json};

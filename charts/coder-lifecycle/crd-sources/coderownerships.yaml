@@ -46,7 +46,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Proof that a Kubernetes object owns a Coder object. Only the webhook writes it.
+        description: >-
+          Proof that a Kubernetes object owns a Coder object. Only the webhook and its
+          command line write it.
         properties:
           spec:
             description: Which Kubernetes object holds which Coder object.
@@ -322,8 +324,8 @@ spec:
                 properties:
                   controlPlaneConsent:
                     description: >-
-                      The allow-loss that the holder's control plane had. It is no consent on one
-                      that is created anew.
+                      The allow-loss that the holder's control plane had under version 0.3.0. It is
+                      never a new reason.
                     nullable: true
                     type: string
                   name:
@@ -351,6 +353,18 @@ spec:
                 type: string
               missingSince:
                 description: When the target was first found to be gone.
+                nullable: true
+                type: string
+              purgingSince:
+                description: >-
+                  When `coder-lifecycle purge` began to delete the target. While it is present,
+                  no object can have the target.
+                nullable: true
+                type: string
+              wantedAt:
+                description: >-
+                  When a create was last admitted that takes the name of this leaked target,
+                  which keeps `purge` away from it.
                 nullable: true
                 type: string
             type: object

@@ -108,6 +108,84 @@ spec:
                 default: {}
                 description: "How many governed objects there are: total, delete, retain, manage and observe."
                 type: object
+              retained:
+                default: []
+                description: The first 500 retained targets that an object of this namespace has let go of.
+                items:
+                  properties:
+                    deletedBy:
+                      nullable: true
+                      type: string
+                    lastHolder:
+                      description: The Kubernetes object.
+                      properties:
+                        group:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - group
+                      - kind
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    since:
+                      description: When that object let go of it.
+                      nullable: true
+                      type: string
+                    target:
+                      description: The Coder object.
+                      properties:
+                        deployment:
+                          description: A configured deployment's name, or NAME.NAMESPACE of a control plane.
+                          type: string
+                        deploymentID:
+                          description: >-
+                            The ID of the Coder database that had it. Only that one can say that it has
+                            gone.
+                          nullable: true
+                          type: string
+                        id:
+                          type: string
+                        name:
+                          description: Its name when the ownership was taken.
+                          type: string
+                        organization:
+                          description: "Its organization: the UUID if Coder was asked, else as the holder declared it."
+                          nullable: true
+                          type: string
+                        type:
+                          enum:
+                          - template
+                          - workspace
+                          - group
+                          - provisioner-key
+                          - workspace-proxy
+                          - ai-provider
+                          - mcp-server
+                          type: string
+                      required:
+                      - deployment
+                      - id
+                      - name
+                      - type
+                      type: object
+                  required:
+                  - lastHolder
+                  - target
+                  type: object
+                type: array
+              retainedCount:
+                default: 0
+                format: int64
+                type: integer
               tenants:
                 default: []
                 description: The tenant entries that cover this namespace.

@@ -100,10 +100,13 @@ oldObject.metadata.?ownerReferences.orValue([]).map(o, o.apiVersion.split("/")[0
   : owner == "lifecycle.coder.com/CoderOwnership" || owner in {{ toJson $owners }})
 {{- end }}
 
-{{/* Whether a write to a CoderControlPlane can give it another URL or UID, or names another token behind the controller's back. */}}
+{{/*
+Whether a request can give a CoderControlPlane another URL or UID, takes a reason off it that has to be remembered, or names
+another token behind the controller's back.
+*/}}
 {{- define "cel.controlPlaneMoves" -}}
-request.operation == "CREATE"
-{{- range list "/spec/service/port" "/spec/tls/secretNames/0" "/status/url" }}
+request.operation == "DELETE" ? oldObject.metadata.?annotations[?"coder.com/allow-loss"].hasValue() : request.operation == "CREATE"
+{{- range list "/spec/service/port" "/spec/tls/secretNames/0" "/status/url" "/metadata/annotations/coder.com~1allow-loss" }}
 || {{ include "cel.changed" . }}
 {{- end }}
 || {{ include "cel.changed" "/status/operatorTokenSecretRef" }} && !({{ include "cel.byController" . }})

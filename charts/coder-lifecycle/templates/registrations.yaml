@@ -103,7 +103,7 @@ webhooks:
   - name: control-planes.lifecycle.coder.com
     {{- include "lifecycle.hook" (list . "/validate" "Fail" $timeout) | nindent 4 }}
     rules:
-      - {apiGroups: [coder.com], apiVersions: ["*"], resources: [codercontrolplanes, codercontrolplanes/status], operations: [CREATE, UPDATE]}
+      - {apiGroups: [coder.com], apiVersions: ["*"], resources: [codercontrolplanes, codercontrolplanes/status], operations: [CREATE, UPDATE, DELETE]}
     matchConditions:
       - name: moves
         expression: |- {{- include "cel.controlPlaneMoves" . | nindent 10 }}
@@ -111,6 +111,9 @@ webhooks:
     {{- include "lifecycle.hook" (list . "/validate" "Ignore" 2) | nindent 4 }}
     rules:
       - {apiGroups: [coder.com], apiVersions: ["*"], resources: [codercontrolplanes], operations: [DELETE]}
+    matchConditions:
+      - name: routine
+        expression: |- {{- include "cel.controlPlaneMoves" . | printf "!(%s)" | nindent 10 }}
   {{- end }}
   {{- if $kinds }}
   - name: routine.objects.lifecycle.coder.com

@@ -118,7 +118,7 @@ fn entries_that_name_two_deployments_give_none() {
     let other = json!({ "other": { "url": "https://other.example.com", "tokenFile": "t" } });
     let sim =
         &mut Sim::configured(json!({ "deployments": other, "tenants": [entry("prod"), entry("other")] }));
-    sim.create(template("a")).refused("tenant").says("exactly one deployment");
+    sim.create(template("a")).refused("tenant").says("name none for it, or several");
 }
 
 #[test]

@@ -39,7 +39,6 @@ const OBSERVE: Change = |it| it.with(RECONCILE, "observe");
 const DETACHING: Change = |it| it.with(DETACH, "true");
 const CONSENT: Change = |it| it.with(ALLOW_LOSS, "there is no backup");
 const RENAME: Change = |it| it.set("spec/key/name", "other");
-const SET_DELETE: &str = "set coder.com/deletion-policy: \"delete\"";
 
 fn plain(_: &mut Sim) {}
 
@@ -114,15 +113,14 @@ fn loss_cases() -> Vec<Case> {
         Case("would-delete", plain, Edit(kept().set("status/provisionerKeyID", ID), |it| it.set("spec/tags/a", "b")),
             vec![Instead(ALLOW_LOSS, CONSENT)]),
         Case("would-delete", plain, Delete(OBSERVE(DELETE(live()))), vec![
-            First("first set coder.com/deletion-policy: \"retain\"", RETAIN),
-            First("\"delete\" and coder.com/reconcile-policy: \"manage\"", |it| MANAGE(DELETE(it)))]),
+            First("first set coder.com/deletion-policy: \"retain\"", RETAIN)]),
         Case("would-delete", plain, Delete(template("a").with(DELETION, "Retain").set("metadata/finalizers", json!([CLEANUP]))),
-            vec![First("first set coder.com/deletion-policy: \"retain\"", RETAIN), First(SET_DELETE, DELETE)]),
+            vec![First("first set coder.com/deletion-policy: \"retain\"", RETAIN)]),
         Case("would-delete", plain, Edit(kept(), RENAME),
-            vec![Instead("leave these fields", |it| it.set("spec/key", Value::Null)), Instead(SET_DELETE, DELETE)]),
+            vec![Instead("leave this object", |it| it.set("spec/key", Value::Null))]),
         Case("would-delete", locked, Edit(kept(), RENAME), vec![Never("\"delete\"", DELETE)]),
         Case("would-delete", plain, Edit(live().set("metadata/deletionTimestamp", "2026-01-01T00:00:00Z"), RETAIN),
-            vec![Instead("also set coder.com/detach", DETACHING), Instead(SET_DELETE, DELETE)]),
+            vec![Instead("also set coder.com/detach", DETACHING)]),
         Case("would-delete", key_exists, Create(provisioner("a").with(ADOPT, ID)), vec![Instead(ALLOW_LOSS, CONSENT)]),
         Case("would-delete", key_exists, Create(DELETE(provisioner("a")).with(ADOPT, ID).with(SOURCE, "deletion-policy=default")),
             vec![Instead(ALLOW_LOSS, CONSENT)]),

@@ -32,7 +32,7 @@ fn adopting_a_key_replaces_it_so_the_object_must_say_delete() {
     }
     let sim = &mut Sim::new();
     sim.coder.add(TargetType::ProvisionerKey, "a", "acme");
-    sim.create(provisioner("a")).refused("exists").says("would delete the key");
+    sim.create(provisioner("a")).refused("exists").says("or replace it");
 }
 
 #[test]

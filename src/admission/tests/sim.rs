@@ -217,7 +217,7 @@ impl Sim {
             new => (new, Vec::new()),
         };
         let review = self.review(Hook::Validate, old.as_ref(), new.as_ref());
-        let (Decision { reply, effect, .. }, claim) = match &review.subject {
+        let (Decision { reply, effect, consent }, claim) = match &review.subject {
             Subject::Write { old, new, .. } => {
                 let write = Write {
                     old: old.as_ref(),
@@ -248,6 +248,12 @@ impl Sim {
         let is_governed = !["Namespace", "Secret", "CoderControlPlane"].contains(&&*review.kind_label);
         if reply.allowed() && !self.dry_run {
             claim.into_iter().for_each(|claim| self.store_ownership(claim.ownership));
+            if let Some((bearer, digests)) = crate::admission::used_reasons(
+                &review,
+                &crate::policy::Verdict { consent, ..Default::default() },
+            ) {
+                self.cluster.used_reasons.entry(bearer.key()).or_default().extend(digests);
+            }
             match &new {
                 _ if self.loses_writes || is_duplicate || !is_governed => {}
                 Some(new) if self.waits_for_finalizers && is_terminating(new) && !has_finalizers(new) => {

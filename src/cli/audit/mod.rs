@@ -21,7 +21,7 @@ use super::kubeconfig::Kubeconfig;
 use super::output::{Format, label, notice, progress};
 use super::published::add_published;
 use super::{Out, Outcome};
-use crate::cluster::crds::Summary;
+use crate::cluster::crds::{RetainedTarget, Summary};
 use crate::cluster::{Cluster, InMemoryCluster, unless};
 use crate::config::Config;
 use crate::model::{
@@ -250,18 +250,22 @@ impl Audit<'_> {
     /// Reports the retained targets, and then starts the findings with the stuck ownerships and the lost targets.
     async fn report_ownerships(&mut self, all: Ownerships, report: &mut Report<'_>) -> anyhow::Result<()> {
         let ownerships = || all.notable.iter().filter_map(|(_, ownership)| ownership.as_ref());
-        for ownership in ownerships().filter(|ownership| ownership.retains_target()) {
-            if self.is_in_use(ownership).await {
-                continue;
-            }
-            let holder = &ownership.spec.holder;
+        let retained = ownerships().filter(|ownership| ownership.retains_target()).map(RetainedTarget::of);
+        let published = self.published.iter().flat_map(|status| status.retained.iter().cloned());
+        for retained in retained.chain(published) {
+            let holder = &retained.last_holder;
             let kind = self.config.kind_by_name(&holder.group, &holder.kind);
-            report.retained(
-                ownership,
-                kind.is_some_and(|kind| self.context.objects.contains_key(&holder.key(kind))),
-            )?;
+            if !self.is_in_use(&retained).await {
+                report.retained(
+                    &retained,
+                    kind.is_some_and(|kind| self.context.objects.contains_key(&holder.key(kind))),
+                )?;
+            }
         }
-        report.begin_findings(all.are_hidden)?;
+        let is_published_whole = |status: &Summary| {
+            !status.config.is_empty() && status.retained_count == status.retained.len() as i64
+        };
+        report.begin_findings(all.are_hidden && !self.published.as_ref().is_some_and(is_published_whole))?;
         for (name, ownership) in &all.notable {
             let finding = audit::stuck_ownership(self.config, name, ownership.as_ref());
             finding.iter().try_for_each(|finding| report.finding("", "CoderOwnership", name, finding))?;
@@ -283,10 +287,7 @@ impl Audit<'_> {
     }
 
     /// Whether a stored object has the target of a released ownership, by its ID or, if it records none, by its name.
-    async fn is_in_use(
-        &self,
-        Ownership { spec: OwnershipSpec { target, holder, .. }, .. }: &Ownership,
-    ) -> bool {
+    async fn is_in_use(&self, RetainedTarget { target, last_holder: holder, .. }: &RetainedTarget) -> bool {
         let declared = Declared {
             target_type: target.target_type,
             name: target.name.clone(),
@@ -307,7 +308,8 @@ impl Audit<'_> {
         false
     }
 
-    async fn audit_object(&self, object: &Object, report: &mut Report<'_>) -> anyhow::Result<()> {
+    async fn audit_object(&self, stored_object: &Arc<Object>, report: &mut Report<'_>) -> anyhow::Result<()> {
+        let object = &**stored_object;
         let stored;
         let tenancy = self.tenancy(object).await;
         let name = tenancy
@@ -344,9 +346,8 @@ impl Audit<'_> {
             }
         }
         add_published(self.published.as_ref(), &object, &mut findings);
-        report
-            .on_delete
-            .count(&validate::predict_delete(facts, &object, Cascade::Background).await, facts.mode);
+        let on_delete = validate::predict_delete(facts, &object, Cascade::Background).await;
+        report.note(stored_object, &on_delete, facts.mode);
         if audit::is_tenant_undecided(facts, &object).await {
             report.undecided.push(label(&object));
         }

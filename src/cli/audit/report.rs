@@ -1,7 +1,8 @@
-//! Writes the audit: first the retained targets, then the findings. Text gives one row to objects that share a finding.
+//! Writes the audit: the retained targets, the objects that are unprotected or held, and the findings. Text gives one row to objects that share a finding.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
@@ -10,11 +11,12 @@ use serde_json::{Value, json};
 use super::aggregated::ServedNamespace;
 use crate::cli::Out;
 use crate::cli::output::{Format, cell, label, notice};
+use crate::cluster::crds::RetainedTarget;
 use crate::config::Mode;
-use crate::model::{Answer, Code, Finding, Key, Object, Ownership, count, first_few};
+use crate::model::{Answer, Code, Finding, Key, Object, count, first_few};
 use crate::policy::{Effect, Verdict};
 
-/// Columns are aligned within this many rows, so that no more are ever held.
+/// Columns are aligned within this many rows, so that no more are ever kept in memory.
 const BLOCK: usize = 1000;
 const MAX_NAMES: usize = 3;
 
@@ -22,13 +24,16 @@ pub struct Report<'a> {
     format: Format,
     out: &'a mut Out,
     progress: ProgressBar,
-    held: String,
+    /// The output that has not been written yet.
+    pending: String,
     /// In the current section.
     rows: usize,
     /// It is `None` if the caller may not list ownerships.
     retained: Option<usize>,
     pub objects: usize,
-    pub on_delete: OnDelete,
+    on_delete: OnDelete,
+    unprotected: Vec<Arc<Object>>,
+    held: Vec<Arc<Object>>,
     findings: usize,
     /// For text: how many objects share each row, and the first few names.
     groups: BTreeMap<Group, (usize, Vec<String>)>,
@@ -58,29 +63,20 @@ pub struct OnDelete {
     refused: usize,
 }
 
-impl OnDelete {
-    pub fn count(&mut self, verdict: &Verdict, mode: Mode) {
-        *match verdict.effect {
-            _ if verdict.denies(mode) => &mut self.refused,
-            Some(Effect::Delete) => &mut self.delete,
-            Some(Effect::Keep) => &mut self.keep,
-            _ => &mut self.none,
-        } += 1;
-    }
-}
-
 impl<'a> Report<'a> {
     pub fn new(format: Format, out: &'a mut Out, progress: ProgressBar) -> Self {
-        let held = if format == Format::Json { "{\n  \"retained\": [" } else { "" }.to_owned();
+        let pending = if format == Format::Json { "{\n  \"retained\": [" } else { "" }.to_owned();
         Self {
             format,
             out,
             progress,
-            held,
+            pending,
             rows: 0,
             retained: None,
             objects: 0,
             on_delete: OnDelete::default(),
+            unprotected: Vec::new(),
+            held: Vec::new(),
             findings: 0,
             groups: BTreeMap::new(),
             fixable: 0,
@@ -91,10 +87,10 @@ impl<'a> Report<'a> {
     }
 
     /// `has_object` says whether an object of the last holder's name is there, as when that is only detached.
-    pub fn retained(&mut self, ownership: &Ownership, has_object: bool) -> io::Result<()> {
-        let (target, holder) = (&ownership.spec.target, &ownership.spec.holder);
+    pub fn retained(&mut self, retained: &RetainedTarget, has_object: bool) -> io::Result<()> {
+        let RetainedTarget { target, last_holder: holder, since, deleted_by } = retained;
         let last_holder = cell(&format!("{}/{}/{}", holder.namespace, holder.kind, holder.name));
-        let (since, deleted_by) = (ownership.released_at(), ownership.deleter());
+
         let cells = [
             &cell(&target.name),
             target.target_type.as_str(),
@@ -102,8 +98,8 @@ impl<'a> Report<'a> {
             &cell(&target.deployment),
             &last_holder,
             &cell(target.organization.as_deref().unwrap_or("-")),
-            &since.map(|it| it.to_string()).unwrap_or_default(),
-            &cell(deleted_by.unwrap_or("unknown")),
+            &since.map(|time| time.to_string()).unwrap_or_default(),
+            &cell(deleted_by.as_deref().unwrap_or(if has_object { "nobody" } else { "unknown" })),
         ];
         self.row(
             "RETAINED\tTYPE\tID\tDEPLOYMENT\tLAST HOLDER\tORGANIZATION\tSINCE\tDELETED BY",
@@ -137,6 +133,35 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
+    /// Takes note of what an object's DELETE would do, and of whether it is held.
+    pub fn note(&mut self, object: &Arc<Object>, on_delete: &Verdict, mode: Mode) {
+        // A proxy's controller leaves it in Coder, but its only token goes with the object.
+        let loses_credential =
+            object.wanted_secret().is_some() && !object.means_to_keep() && !on_delete.needs_steps;
+        if on_delete.denies(mode) {
+            self.on_delete.refused += 1;
+        } else if on_delete.effect == Some(Effect::Delete) || loses_credential {
+            self.on_delete.delete += 1;
+            self.unprotected.push(Arc::clone(object));
+        } else if on_delete.effect == Some(Effect::Keep) {
+            self.on_delete.keep += 1;
+        } else {
+            self.on_delete.none += 1;
+        }
+        self.held.extend(object.hold.map(|_| Arc::clone(object)));
+    }
+
+    /// `key` names the section in JSON, and `header` in text.
+    fn objects_section(&mut self, key: &str, header: &str, objects: Vec<Arc<Object>>) -> io::Result<()> {
+        self.end_section(&format!("\n  ],\n  \"{key}\": ["))?;
+        for object in objects {
+            let (Object { kind, namespace, name, .. }, target) = (&*object, object.describe_target());
+            let json = json!({ "namespace": namespace, "kind": kind.name, "name": name, "target": target });
+            self.row(&format!("{header}\tTARGET"), &[&label(&object), &target], json)?;
+        }
+        Ok(())
+    }
+
     pub fn fixed(&mut self, object: &Object, values: &[(Key, &str)], dry_run: bool, outcome: Answer<()>) {
         let annotations: Value = values.iter().map(|(key, value)| (key.as_str(), *value)).collect();
         let settings =
@@ -154,6 +179,12 @@ impl<'a> Report<'a> {
 
     /// Gives the number of findings.
     pub fn finish(mut self, fix_command: &str) -> io::Result<usize> {
+        let (unprotected, held) = (std::mem::take(&mut self.unprotected), std::mem::take(&mut self.held));
+        self.objects_section("unprotected", "UNPROTECTED", unprotected)?;
+        self.objects_section("held", "HELD", held)?;
+        if self.format == Format::Text {
+            self.end_section("")?;
+        }
         for (Group { namespace, code, message, kind }, (total, names)) in std::mem::take(&mut self.groups) {
             let more = if total > names.len() {
                 format!(" and {} more", total - names.len())
@@ -197,7 +228,7 @@ impl<'a> Report<'a> {
         if self.objects > 0 {
             writeln!(
                 self.out,
-                "If each object were deleted, {delete} would delete a target, {keep} would keep one, and {refused} would be refused."
+                "If each object were deleted, {delete} would lose a target, {keep} would keep one, and {refused} would be refused."
             )?;
         }
         let objects = count(self.objects, "governed object");
@@ -208,7 +239,7 @@ impl<'a> Report<'a> {
     }
 
     fn row(&mut self, header: &str, cells: &[&str], json: Value) -> io::Result<()> {
-        self.held += &match (self.format, self.rows) {
+        self.pending += &match (self.format, self.rows) {
             (Format::Json, 0) => format!("\n    {json}"),
             (Format::Json, _) => format!(",\n    {json}"),
             (Format::Text, 0) => format!("{header}\n{}\n", cells.join("\t")),
@@ -220,8 +251,8 @@ impl<'a> Report<'a> {
 
     fn end_section(&mut self, json: &str) -> io::Result<()> {
         match self.format {
-            Format::Json => self.held += json,
-            Format::Text if self.rows > 0 => self.held += "\n",
+            Format::Json => self.pending += json,
+            Format::Text if self.rows > 0 => self.pending += "\n",
             Format::Text => {}
         }
         self.rows = 0;
@@ -229,8 +260,8 @@ impl<'a> Report<'a> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let (held, mut table) = (std::mem::take(&mut self.held), self.out.table());
-        self.progress.suspend(|| table.write_all(held.as_bytes()).and_then(|()| table.flush()))?;
+        let (pending, mut table) = (std::mem::take(&mut self.pending), self.out.table());
+        self.progress.suspend(|| table.write_all(pending.as_bytes()).and_then(|()| table.flush()))?;
         drop(table);
         self.progress.suspend(|| self.out.flush())
     }

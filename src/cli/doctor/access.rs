@@ -103,7 +103,7 @@ impl Doctor {
             });
         };
         let describe = |((cause, problem), types): (&(Cause, &String), &Vec<&str>)| match cause {
-            Cause::Rights => format!("{}: {problem}", types.join(", ")),
+            Cause::Rights | Cause::Answer => format!("{}: {problem}", types.join(", ")),
             _ => (*problem).clone(),
         };
         Err(Failure::new(
@@ -140,6 +140,9 @@ impl Doctor {
                 format!("check deployments.{deployment}.url, its caFile, and that the pods can reach it")
             }
             Cause::Organization => "correct that name under `organizations` in the tenant entries".into(),
+            Cause::Answer => {
+                "look at that Coder's health and at how many of these it has, since it took the token".into()
+            }
             Cause::Rights => "put a token of a user who can read these types into the token's Secret".into(),
         }
     }

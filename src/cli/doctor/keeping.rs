@@ -36,7 +36,9 @@ impl Doctor {
             cluster.api_of::<ValidatingAdmissionPolicy>(None),
             cluster.api_of::<ValidatingAdmissionPolicyBinding>(None),
         ];
-        for name in [format!("{release}-auto-detach"), format!("{DEFAULT_NAME}-retained")] {
+        // With no kinds, the webhook takes no steps and the chart leaves the first policy out.
+        let for_steps = (!self.config.kinds.is_empty()).then(|| format!("{release}-auto-detach"));
+        for name in for_steps.into_iter().chain([format!("{DEFAULT_NAME}-retained")]) {
             for api in &apis {
                 if cluster.live().get("read an admission policy", api, &name).await?.is_none() {
                     return Err(Failure::new(
@@ -46,7 +48,7 @@ impl Doctor {
                 }
             }
         }
-        Ok("Secrets and control planes are guarded, and both admission policies are in place".into())
+        Ok("Secrets and control planes are guarded, and the admission policies are in place".into())
     }
 
     pub async fn terminating_namespaces(&self) -> CheckResult {

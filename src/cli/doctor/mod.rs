@@ -209,7 +209,8 @@ impl Doctor {
                 count(total, "object"),
                 named.join(", ")
             ),
-            "delete each of them first, which keeps its target, or set coder.com/detach on it",
+            "set coder.com/detach: \"true\" on each, which stops its controller and leaves its pods running. If this still lists \
+             one, `coder-lifecycle explain` says why",
         ))
     }
 }

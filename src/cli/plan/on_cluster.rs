@@ -19,7 +19,7 @@ use crate::cli::sources::NAMESPACE;
 use crate::cluster::{Cluster, Stored, is_name};
 use crate::config::Config;
 use crate::model::deployers::{Deployer, Directive, Directives};
-use crate::model::{Applied, Code, ControlPlane, Object, Quoted, Requester, count};
+use crate::model::{Applied, Bearer, Code, ControlPlane, Object, Quoted, Requester, count};
 use crate::policy::{Effect, Facts, Write, deletion, keeping, precedence, validate};
 use crate::reader::RawObject;
 
@@ -165,8 +165,13 @@ impl Planner<'_> {
         };
         let (old, new) = (stored.as_ref().map(ControlPlane::from_json), ControlPlane::from_json(&sent));
         let facts = Facts::without_coder(self.config, &live);
-        let verdict =
-            keeping::validate_control_plane(facts, (namespace, name), old.as_ref(), Some(&new)).await;
+        let verdict = keeping::validate_control_plane(
+            facts,
+            Bearer::control_plane(namespace, name),
+            old.as_ref(),
+            Some(&new),
+        )
+        .await;
         let effect = verdict.ok().and_then(|verdict| verdict.effect);
         let change = Change::named(id.to_string()).with_effect(&effect.unwrap_or(Effect::None));
         Ok(Some(answer.added_to(change)).filter(Change::has_messages))

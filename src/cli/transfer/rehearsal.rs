@@ -6,12 +6,9 @@ use serde_json::{Value, json};
 use super::Transfer;
 use super::dump::{self, Dump};
 use super::resume::Backup;
-use crate::model::{Code, Key, Object, Quoted, Secret};
+use crate::model::{Code, Key, Object, Quoted, REHEARSING, Secret};
 use crate::policy::keeping::{self, Handover};
 use crate::policy::{Access, ClusterFacts, Facts};
-
-/// The consent in a dry run. The webhook cannot see the Secret and the status that are yet to be restored.
-const REHEARSING: &str = "restore is checking this write, and will not make it";
 
 impl Transfer {
     /// Changes nothing. `held` is the object that is stored under the backup's name, if there is one.

@@ -18,6 +18,7 @@ pub async fn claim(
         Err(cause @ Unavailable::UnreadableOwnership(_)) => return Err(stays_owned(&ownership, cause)),
         answer => answer?,
     };
+    current.iter().try_for_each(guard_purged)?;
     let mut phase = Phase::Released;
     if let Some(current) = current.as_ref().filter(|current| !current.is_released()) {
         let holder = &current.spec.holder;
@@ -49,6 +50,16 @@ pub async fn claim(
     let (ownership, current) =
         (tenancy::with_deployment_id(facts, ownership).await, current.map(|current| (phase, current)));
     Ok(name.and(Verdict::claiming(ownership.claiming(current, write.old.is_none(), facts.now), true)))
+}
+
+/// `purge` marks an ownership before it deletes the target. That write and a claim are both conditional, so one of them wins.
+pub fn guard_purged(ownership: &Ownership) -> Checked {
+    let text = format!(
+        "`coder-lifecycle purge` is deleting {}. Once that has finished, try again to get a new one. If it was interrupted, \
+         have it run again",
+        ownership.spec.target
+    );
+    ownership.status.purging_since.map_or(Ok(()), |_| Err(Code::Unavailable.because(text).into()))
 }
 
 /// Claims the target whose ID is in the object's status.

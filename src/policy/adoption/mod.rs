@@ -5,6 +5,7 @@ mod exclusive;
 mod names;
 mod restoring;
 mod status;
+mod taken;
 mod waiting;
 
 pub use attempts::{check_ambiguous_create, check_attempt, check_recorded_id};
@@ -74,12 +75,13 @@ async fn adopt_in_tenant(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>
     // Keys rotate, so a backup's `adopt` may be out of date. The ID that is restored into status will outrank it.
     let is_created_detached = write.old.is_none() && new.is_detached();
     if target.is_none() && is_created_detached && target_type.descriptor().has_one_time_secret {
-        let text = format!("{}: the tenant has no such key, so it will not be adopted", Key::Adopt);
+        let text = format!("{}: Coder has no such key, so it will not be adopted", Key::Adopt);
         return Ok(Verdict::warning([text]));
     }
     let Some(target) = target.filter(|target| lookup.covers(target)) else {
-        let text =
-            format!("this namespace's tenant has no {target_type} with the ID {id}; check the ID in Coder");
+        let text = format!(
+            "Coder has no {target_type} with the ID {id} that this namespace may have; check the ID in Coder"
+        );
         return Err(Code::NotFound.at(Key::Adopt, text).into());
     };
     check_identity(&lookup.declared, &target)?;
@@ -123,10 +125,16 @@ pub async fn check_undoing(facts: Facts<'_>, write: Write<'_>, writer: Writer) -
     check_requester(facts, write, action).await
 }
 
+async fn may_adopt(facts: Facts<'_>, Write { new, requester, .. }: Write<'_>) -> Answer<bool> {
+    facts
+        .cluster
+        .allows(requester, Access { name: &new.name, ..Access::to("adopt", &new.kind, &new.namespace) })
+        .await
+}
+
 pub async fn check_requester(facts: Facts<'_>, write: Write<'_>, action: &str) -> Checked {
-    let Object { kind, namespace, name, .. } = write.new;
-    let access = Access { name, ..Access::to("adopt", kind, namespace) };
-    if facts.cluster.allows(write.requester, access).await? {
+    let Object { kind, namespace, .. } = write.new;
+    if may_adopt(facts, write).await? {
         return Ok(());
     }
     let text = format!(

@@ -1,11 +1,12 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
-use super::check_identity;
-use crate::model::{Answer, Code, Finding, Holder, Key, Left, Object, Ownership, Place, Target, Unavailable};
+use super::exclusive;
+use super::taken::{self, Rival};
+use crate::model::{Answer, Code, Finding, Left, Object, Ownership, Unavailable};
 use crate::policy::name_claims::claim_target_name;
 use crate::policy::tenancy::{self, Lookup};
 use crate::policy::twins::{self, By};
-use crate::policy::{Checked, Effect, Facts, Failure, Freshness, Verdict, Write, deletion, keeping};
+use crate::policy::{Checked, Effect, Facts, Failure, Freshness, Verdict, Write};
 
 pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     let new = write.new;
@@ -44,41 +45,26 @@ async fn check_name_is_free(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<
     {
         return Ok(Verdict::default());
     }
-    let target_type = declared.target_type;
     let twin = twins::twin(facts, new, By::Name, |_| true).await?;
-    let twin = twin.map(|twin| new.name_for_author(&twin.kind.name, &twin.namespace, &twin.name));
-
     let ownership = match (&target, &twin, write.old) {
+        (None, None, _) => return Ok(Verdict::default()),
         (Some(target), None, None) => {
-            facts.cluster.ownership(&Ownership::name_for(&tenancy.deployment, target_type, target.id)).await?
+            facts
+                .cluster
+                .ownership(&Ownership::name_for(&tenancy.deployment, declared.target_type, target.id))
+                .await?
         }
         _ => None,
     };
-    if ownership.as_ref().is_some_and(|ownership| is_own_leak(new, ownership)) {
+    if let Some(leak) = ownership.as_ref().filter(|ownership| is_own_leak(new, ownership)) {
+        exclusive::guard_purged(leak)?;
         let warning = format!(
             "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
         );
-        return Ok(Verdict::warning([warning]));
+        return Ok(Verdict::warning([warning]).and(Verdict::claiming(leak.clone().wanted(facts.now), true)));
     }
-    let mut text = match (&target, &twin) {
-        (None, None) => return Ok(Verdict::default()),
-        (None, Some(twin)) => format!("{declared} is already declared by {twin}"),
-        (Some(_), None) => format!("Coder already has {declared}"),
-        (Some(_), Some(twin)) => format!("Coder already has {declared}, declared by {twin}"),
-    };
-    match ownership.filter(|ownership| !ownership.is_leak()) {
-        Some(ownership) => text += &how_to_bring_back(facts, new, &ownership).await?,
-        None => text += "; choose another name",
-    }
-    let is_adoptable = |target: &Target| {
-        lookup.covers(target) && !target.deleting && check_identity(declared, target).is_ok()
-    };
-    // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
-    if let Some(target) = target.filter(|target| is_adoptable(target) && new.recorded_id.is_none()) {
-        let how = how_to_adopt(facts, write, &target, twin.is_some()).await;
-        return Err(Code::Exists.because(text + &how).about(Place::Target(target.id)).into());
-    }
-    Err(Code::Exists.because(text).into())
+    let rival = Rival { target, twin, left_by: ownership.filter(|ownership| !ownership.is_leak()) };
+    Err(taken::refusal(facts, write, lookup, rival).await?.into())
 }
 
 /// Without Coder, a twin that spells the name in the same way is the only reason that can be found to refuse it.
@@ -111,30 +97,6 @@ async fn had_the_name(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -
     Ok(old.declared().as_ref() == Some(&lookup.declared)
         && tenancy::deployment(facts, old, Freshness::Fresh).await?.as_ref()
             == Some(&lookup.tenancy.deployment))
-}
-
-/// The rest of the sentence for a create that has the name of a retained target, and that was not held to resume it.
-async fn how_to_bring_back(facts: Facts<'_>, new: &Object, ownership: &Ownership) -> Answer<String> {
-    let Err(why) = keeping::remains_for(facts, new, ownership).await? else {
-        return Err(Unavailable::Failed(
-            "it can resume its target, but the mutating webhook has not held it".into(),
-        ));
-    };
-    let (when, Holder { kind, namespace, name, .. }) = (ownership.released_at(), &ownership.spec.holder);
-    let when = when.map_or("a moment ago".into(), |time| format!("at {time}"));
-    Ok(format!(
-        ", which {} left {when}. This object cannot resume it: {why}. Bring it back from a backup with \
-         `coder-lifecycle restore`, or choose another name",
-        new.name_for_author(kind, namespace, name)
-    ))
-}
-
-async fn how_to_adopt(facts: Facts<'_>, write: Write<'_>, target: &Target, has_twin: bool) -> String {
-    let when = if has_twin { "once that object lets go of it, " } else { "" };
-    let text = format!(", or {when}take it over with the annotation {}: {}", Key::Adopt, target.id);
-    let replaces = Effect::of_adoption(write.old, write.new).destroys()
-        || keeping::lacks_credential(facts, write).await == Ok(true);
-    if replaces { format!("{text}. {}", deletion::adoption_replaces(write.new, "it")) } else { text }
 }
 
 /// The API server reviews a create before it finds that an object of that name is stored. Such a create must take nothing

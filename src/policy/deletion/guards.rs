@@ -3,13 +3,15 @@
 
 use super::cleanup_records;
 use crate::model::{
-    Code, Deletion, Finding, Key, Left, Object, Ownership, Quoted, Requester, Retention, Unavailable,
+    Bearer, Code, Deletion, Finding, Key, Left, Object, Ownership, Place, Quoted, Requester, Retention,
+    Unavailable,
 };
+use crate::policy::consent::Consent;
 use crate::policy::precedence::Inheritance;
 use crate::policy::twins::{self, By};
 use crate::policy::{
-    Advice, Checked, Effect, Facts, Failure, Freshness, Replacement, Verdict, Write, advice, keeping,
-    plain_names, tenancy,
+    Advice, Checked, Effect, Facts, Failure, Freshness, Replacement, Verdict, Write, keeping, plain_names,
+    tenancy,
 };
 
 /// A request as the guards see it.
@@ -96,17 +98,21 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
         let is_anothers = |ownership: Ownership| {
             ownership.spec.holder.uid != object.uid && ownership.left() == Left::Retained
         };
-        return match tenancy::ownership(facts, object).await {
-            Ok(ownership) => check_replacing_adoption(object, old, ownership.is_some_and(is_anothers)),
-            Err(Unavailable::Offline(_)) => check_replacing_adoption(object, old, false),
-            Err(cause) => Finding::from(cause).into(),
+        let is_retained = match tenancy::ownership(facts, object).await {
+            Ok(ownership) => ownership.is_some_and(is_anothers),
+            Err(Unavailable::Offline(_)) => false,
+            Err(cause) => return Finding::from(cause).into(),
         };
+        let before = old.map(|old| &old.annotations);
+        let consent = Consent::to_edit(facts, Bearer::object(object), before, &object.annotations).await;
+        return consent.map(|consent| check_replacing_adoption(object, consent, is_retained)).into();
     }
     if let (Effect::Replace(Replacement::Field(field)), Some(old)) = (effect, old) {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
-        let consent =
-            (has_credential && object.retains()).then(|| keeping::require_consent(old, object, field));
-        return consent.unwrap_or_default();
+        if !(has_credential && object.retains()) {
+            return Verdict::default();
+        }
+        return keeping::guard_field(facts, old, object, field).await.into();
     }
     if object.retention() == Retention::Off {
         return Verdict::default();
@@ -115,16 +121,15 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
         (Effect::Replace(Replacement::SecretFirst), _) => {
             "its Secret could go first, which would replace the token of"
         }
-        (Effect::Replace(_), _) => "changing its identity fields would delete",
-        (_, Some(_)) => "it is already terminating, which is about to delete",
+        (Effect::Replace(_), _) => "changing its name, organization or Coder would delete",
+        (_, Some(_)) => "the deletion that is under way would delete",
         (_, None) => "deleting the object would delete",
     };
     let (why, target, keep) =
         (why_unheeded(object), subject.describe_target(), how_to_keep(facts, request, false));
-    let twin = twin_risk(facts, subject).await.map(|risk| format!(". Note that {risk}")).unwrap_or_default();
-    let let_go = advice::advice(facts, object).await.let_go().map(|fix| format!(". To let it go, {fix}"));
-    let text = format!("{why}, and {harm} {target}{keep}{twin}{}", let_go.unwrap_or_default());
-    Code::WouldDelete.at(Key::Deletion, text).into()
+    let twin = twin_risk(facts, subject).await.map(|risk| format!(". Also, {risk}")).unwrap_or_default();
+    let text = format!("{harm} {target}, because {why}{keep}{twin}");
+    Code::WouldDelete.because(text).about(Place::Value(Key::Deletion)).into()
 }
 
 /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
@@ -182,9 +187,7 @@ fn how_to_keep(facts: Facts<'_>, request: Guarded<'_>, must_detach: bool) -> Str
     let steps = match (effect, is_leaving) {
         (Effect::Replace(Replacement::Adoption), _) => Some("choose another name".to_owned()),
         (Effect::Replace(Replacement::Field(field)), _) => Some(format!("leave {field} as it is")),
-        (_, false) => {
-            Some("leave these fields as they are, and create another object for the new name".to_owned())
-        }
+        (_, false) => Some("leave this object as it is, and create another".to_owned()),
         (_, true) => steps_to_leave(facts, object, old.is_none(), must_detach),
     };
     steps.map(|steps| format!(". To keep it, {steps}")).unwrap_or_default()
@@ -229,42 +232,30 @@ pub fn announce(
     let why = match effect {
         Effect::Replace(Replacement::Identity) => "its identity changes".to_owned(),
         Effect::Replace(Replacement::Field(field)) => format!("{field} changes"),
-        Effect::Replace(Replacement::Adoption) => "its secret is unknown".to_owned(),
+        Effect::Replace(Replacement::Adoption) => {
+            "its secret is unknown. If the controller stalls on its name, delete it in Coder".to_owned()
+        }
         Effect::Replace(Replacement::SecretFirst) => "its Secret may go first".to_owned(),
         _ => return Some(format!("this deletes {target}")),
     };
     Some(format!("this replaces {target}, as {why}"))
 }
 
-/// Two sentences on why adopting `target` replaces its credential, and on how to accept that.
-pub fn adoption_replaces(object: &Object, target: &str) -> String {
-    let (harm, stall) = match object
-        .kind
-        .target_type
-        .is_some_and(|target_type| target_type.descriptor().has_one_time_secret)
-    {
-        true => (
-            "Coder never shows a key's secret again, so this controller would delete the key and create another in place of",
-            ". If the controller then stalls on the name, as newer ones do, delete the key in Coder",
-        ),
-        false => ("Without its Secret, this controller would generate another token for", ""),
-    };
-    keeping::refusal(&format!("{harm} {target}"), keeping::IN_THIS_WRITE).text + stall
-}
-
 /// An adoption that replaces its target needs consent, which a key's own `delete` gives too, unless another object has left
 /// the target retained.
-pub fn check_replacing_adoption(object: &Object, old: Option<&Object>, is_retained: bool) -> Verdict {
-    // Beside a new `adopt` the consent need not be fresh.
-    let before = old
-        .map(|old| &old.annotations)
-        .filter(|before| before.get(Key::Adopt) == object.annotations.get(Key::Adopt));
-    let consent = object.annotations.fresh_consent(before);
-    if consent.is_none() && object.annotations.says_delete() && !is_retained {
+pub fn check_replacing_adoption(object: &Object, consent: Consent, is_retained: bool) -> Verdict {
+    if !consent.is_given() && object.annotations.says_delete() && !is_retained {
         return Verdict::default();
     }
-    let refusal = Code::WouldDelete.at(Key::Adopt, adoption_replaces(object, &object.describe_target()));
-    Verdict::if_consented(consent, None, refusal)
+    let target = object.describe_target();
+    let harm = match object.kind.target_type.is_some_and(|of| of.descriptor().has_one_time_secret) {
+        true => format!("Coder shows a key's secret only once, so adopting {target} would replace it"),
+        false => format!("without its Secret, adopting {target} would replace its token"),
+    };
+    let mut verdict =
+        consent.decide(&format!("{harm}. To keep it, use `coder-lifecycle restore` with a backup"), None);
+    verdict.findings.iter_mut().for_each(|finding| finding.place = Place::Value(Key::Adopt));
+    verdict
 }
 
 fn why_unheeded(object: &Object) -> String {

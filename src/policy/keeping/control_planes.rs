@@ -3,96 +3,161 @@
 
 use std::sync::Arc;
 
-use super::consent::{IN_THIS_WRITE, refusal};
-use crate::model::{Answer, ControlPlane, Mirror, Object, count, first_few};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::storing::guard_storing;
+use crate::model::{Answer, Bearer, Code, ControlPlane, Mirror, Object, Quoted, count, first_few};
+use crate::policy::consent::{self, Consent};
 use crate::policy::{Checked, Effect, Facts, Replacement, Verdict, precedence};
+
+const WAY_ROUND: &str = "delete their objects, make this change, and apply them again";
 
 /// A CREATE has no `old`, and a DELETE no `new`.
 pub async fn validate_control_plane(
     facts: Facts<'_>,
-    (namespace, name): (&str, &str),
+    bearer: Bearer<'_>,
     old: Option<&ControlPlane>,
     new: Option<&ControlPlane>,
 ) -> Checked<Verdict> {
-    let mut objects = match retained_under(facts, namespace, name).await {
-        // A DELETE only ever gets a warning.
-        Err(_) if new.is_none() => Vec::new(),
-        answer => answer?,
-    };
-    let host = format!("://{name}.{namespace}.svc.cluster.local:");
-    let is_status_write = old.zip(new).is_some_and(|(old, new)| old.url != new.url);
+    let Some(new) = new else { return Ok(warn_of_deletion(facts, bearer).await) };
+    match old {
+        Some(old) if old.url != new.url => guard_new_url(facts, bearer, old, new).await,
+        Some(old) if old.endpoint == new.endpoint => Ok(Verdict::default()),
+        _ => guard_new_spec(facts, bearer, old, new).await,
+    }
+}
+
+async fn warn_of_deletion(facts: Facts<'_>, bearer: Bearer<'_>) -> Verdict {
+    let retained = only_retained(&objects_under(facts, bearer).await.unwrap_or_default());
+    if retained.is_empty() {
+        return Verdict::default();
+    }
+    let text = format!(
+        "a new control plane of this name may replace {}. To keep them, delete their objects before you create it, and \
+         apply them again afterwards",
+        list(&retained, "retained target")
+    );
+    Verdict::warning([text]).and(Effect::Keep)
+}
+
+/// A CREATE, or an edit of the port or of TLS.
+async fn guard_new_spec(
+    facts: Facts<'_>,
+    bearer @ Bearer { namespace, name, .. }: Bearer<'_>,
+    old: Option<&ControlPlane>,
+    new: &ControlPlane,
+) -> Checked<Verdict> {
+    let (host, mut objects) =
+        (format!("://{name}.{namespace}.svc.cluster.local:"), objects_under(facts, bearer).await?);
+    let url = format!("{}{host}{}", new.endpoint.0, new.endpoint.1);
     objects.retain(|object| {
-        let (recorded, Some(new)) = (object.mirrored(Mirror::Url).next(), new) else { return true };
-        if is_status_write {
-            return !new.url.is_empty() && recorded.is_some_and(|url| url != new.url);
-        }
-        let will_differ = recorded != Some(&format!("{}{host}{}", new.endpoint.0, new.endpoint.1));
+        let recorded = object.mirrored(Mirror::Url).next();
         match old {
-            Some(old) => old.endpoint != new.endpoint && will_differ,
+            Some(_) => recorded != Some(&url),
             None => {
                 object.control_plane_uid().is_some()
-                    || (will_differ && recorded.is_some_and(|url| url.contains(&host)))
+                    || recorded.is_some_and(|recorded| recorded != url && recorded.contains(&host))
             }
         }
     });
     if objects.is_empty() {
         return Ok(Verdict::default());
     }
-    let names: Vec<String> = objects.iter().map(|object| object.describe_target()).collect();
-    let targets = format!("{} ({})", count(names.len(), "retained target"), first_few(&names));
-    let way_round = "delete those objects, create the control plane at the same URL, and create them again";
-    let Some(new) = new else {
-        let text =
-            format!("a new control plane of this name may replace {targets}; to keep them, {way_round}");
-        return Ok(Verdict::warning([text]).and(Effect::Keep));
-    };
-    // The controller's write of the URL follows the write that consented, and cannot bring consent of its own.
-    let mut consent =
-        new.annotations.fresh_consent(old.filter(|_| !is_status_write).map(|old| &old.annotations));
-    if old.is_none() && consent.is_some() && has_seen_consent(facts, &objects, consent).await? {
-        consent = None;
-    }
-    let mut finding = refusal(
-        &format!("with another URL or UID here, the controller would replace the credential of {targets}"),
-        if is_status_write { "on the control plane first, to your reason" } else { IN_THIS_WRITE },
-    );
-    finding.text.extend(old.is_none().then(|| format!(". To keep them instead, {way_round}")));
-    if is_status_write && consent.is_some() {
-        return Ok(Verdict::default());
-    }
-    let verdict = Verdict::if_consented(consent, Some(format!("this replaces {targets}")), finding);
+    let verdict = Verdict::from(guard_replacing(facts, bearer, (old, new), &objects).await);
     Ok(verdict.and(Effect::Replace(Replacement::ControlPlane)))
 }
 
-/// Whether an earlier control plane of theirs had this consent too.
-async fn has_seen_consent(facts: Facts<'_>, objects: &[Arc<Object>], consent: Option<&str>) -> Answer<bool> {
+async fn guard_replacing(
+    facts: Facts<'_>,
+    bearer: Bearer<'_>,
+    (old, new): (Option<&ControlPlane>, &ControlPlane),
+    objects: &[Arc<Object>],
+) -> Checked<Verdict> {
+    let (retained, warning) = (only_retained(objects), format!("this replaces {}", list(objects, "target")));
+    let verdict = if retained.is_empty() {
+        Verdict::warning([warning])
+    } else {
+        let change = if old.is_some() { "another port or TLS setting" } else { "a new control plane" };
+        let harm = format!(
+            "{change} would replace {}. To keep them, {WAY_ROUND}",
+            list(&retained, "retained target")
+        );
+        let before = old.map(|old| &old.annotations);
+        let consent = match Consent::to_edit(facts, bearer, before, &new.annotations).await? {
+            Consent::Given(reason) if is_noted_by_a_keeper(facts, &retained, &reason).await? => {
+                Consent::lacking_new_reason(Some(&reason))
+            }
+            consent => consent,
+        };
+        consent.decide(&harm, Some(warning))
+    };
+    if !verdict.findings.is_empty() {
+        return Ok(verdict);
+    }
+    let checks = Vec::from_iter(objects.iter().map(|object| guard_storing(facts, object)));
+    Ok(verdict.and(stream::iter(checks).buffered(16).try_collect::<()>().await))
+}
+
+/// The controller's write of `status.url`. It can bring no reason of its own, so it has consent only if it follows an edit that had.
+async fn guard_new_url(
+    facts: Facts<'_>,
+    bearer: Bearer<'_>,
+    old: &ControlPlane,
+    new: &ControlPlane,
+) -> Checked<Verdict> {
+    let mut retained = only_retained(&objects_under(facts, bearer).await?);
+    retained.retain(|object| object.mirrored(Mirror::Url).any(|recorded| recorded != new.url));
+    if new.url.is_empty()
+        || retained.is_empty()
+        || (!old.has_url_of_spec() && consent::is_in_force(facts, bearer, &new.annotations).await?)
+    {
+        return Ok(Verdict::default());
+    }
+    let text = format!(
+        "another URL would replace {}. To keep them, delete their objects, and apply them again once the control plane has its new URL",
+        list(&retained, "retained target")
+    );
+    Ok(Verdict::from(Code::WouldDelete.because(text)).and(Effect::Replace(Replacement::ControlPlane)))
+}
+
+/// Version 0.3.0 stored a control plane's reason in the ownerships of its keys.
+async fn is_noted_by_a_keeper(facts: Facts<'_>, objects: &[Arc<Object>], reason: &str) -> Answer<bool> {
     for object in objects {
         let ownerships = facts.cluster.ownerships_of(object).await?;
         let mut kept = ownerships.iter().filter_map(|ownership| ownership.status.kept_secret.as_ref());
-        if kept.any(|secret| secret.control_plane_consent.as_deref() == consent) {
+        if kept.any(|secret| secret.control_plane_consent.as_deref() == Some(reason)) {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-/// The retained objects whose controller compares this control plane with what it recorded. A held one is safe.
-async fn retained_under(facts: Facts<'_>, namespace: &str, name: &str) -> Answer<Vec<Arc<Object>>> {
+/// The objects whose controller compares this control plane with what it recorded. A held one is safe.
+async fn objects_under(facts: Facts<'_>, plane: Bearer<'_>) -> Answer<Vec<Arc<Object>>> {
     let mut objects = Vec::new();
     for kind in &facts.config.kinds {
         if kind.mirrors.values().any(|mirror| *mirror == Mirror::Url) {
-            objects.extend(facts.cluster.objects(kind, Some(namespace)).await?);
+            objects.extend(facts.cluster.objects(kind, Some(plane.namespace)).await?);
         }
     }
     objects.retain(|object| {
         object.owns_target()
             && !object.terminating
-            && &*object.identity.control_plane == name
+            && &*object.identity.control_plane == plane.name
             && object.has_recorded_target()
     });
-    Ok(precedence::all_as_raised(facts, objects)
-        .await
-        .into_iter()
-        .filter(|object| object.retains())
-        .collect())
+    Ok(precedence::all_as_raised(facts, objects).await)
+}
+
+fn only_retained(objects: &[Arc<Object>]) -> Vec<Arc<Object>> {
+    objects.iter().filter(|object| object.retains()).cloned().collect()
+}
+
+/// Such as `2 targets (provisioner-key "ci", provisioner-key "nightly")`.
+fn list(objects: &[Arc<Object>], noun: &str) -> String {
+    let name = |object: &Arc<Object>| match object.declared() {
+        Some(declared) => format!("{} {}", declared.target_type, Quoted(&declared.name)),
+        None => object.describe_target(),
+    };
+    format!("{} ({})", count(objects.len(), noun), first_few(&Vec::from_iter(objects.iter().map(name))))
 }

@@ -98,7 +98,13 @@ pub async fn record_of_departure(
             }
         }
     };
-    let noted = ownership.clone().departing(object, &by.username, facts.now);
+    // The review of a Namespace's DELETE has noted who really deletes the objects in it.
+    let earlier = ownership.status.deleted.as_ref().filter(|noted| {
+        facts.cluster.is_terminating(&object.namespace)
+            && facts.now.duration_since(noted.at) < SignedDuration::from_hours(1)
+    });
+    let noted =
+        ownership.clone().departing(object, earlier.map_or(&by.username, |noted| &noted.by), facts.now);
     Ok((noted != ownership).then_some(noted))
 }
 

@@ -9,37 +9,40 @@
 //! | [`resuming`] | Recognizes the CREATE of an object that was deleted, holds it, and checks it |
 //! | [`remains`] | The last holder, and the steps that give a held object its target back, which `restore` takes too |
 //! | [`needs`] | What a controller needs before the hold may be lifted |
-//! | [`consent`], [`ownerships`], [`secret_names`], [`control_planes`] | Refuse the other ways to lose the credential |
+//! | [`guards`], [`ownerships`], [`secret_names`], [`control_planes`], [`storing`] | Refuse the other ways to lose the credential |
 
-mod consent;
 mod control_planes;
 mod departure;
 mod edits;
+mod guards;
 mod needs;
 mod ownerships;
 mod remains;
 mod resuming;
 mod secret_names;
 mod secrets;
+mod storing;
 
-pub use consent::{
-    IN_THIS_WRITE, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
-    lacks_credential, refusal, require_consent,
-};
 pub use control_planes::validate_control_plane;
 pub use departure::{
     awaits_controller, is_unfinished, record_before_detach, record_changed_departure, record_of_departure,
     unrecorded_leak, was_retained,
 };
 pub use edits::{edited_object, would_disturb};
+pub use guards::{
+    guard_field, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
+    lacks_credential,
+};
 pub use needs::{Handover, obstacle, secret_obstacle};
 pub use ownerships::{guard_ownership_delete, guard_ownerships_crd};
 pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{
-    check_resume, forged_mark, guard_unreviewed_delete, hold, last_holder, remains_for, step_of_resuming,
+    check_resume, consent_to_release, forged_mark, guard_unreviewed_delete, hold, is_harmless_while_held,
+    last_holder, remains_for, step_of_resuming,
 };
 pub use secret_names::guard_secret_name;
 pub use secrets::read_keeping;
+pub use storing::guard_storing;
 
 use crate::model::{Answer, Object};
 use crate::policy::Facts;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::remains::Remains;
-use crate::model::{Answer, Key, Mirror, Object, Quoted, Reference, Secret, is_dns_subdomain};
+use crate::model::{Answer, ControlPlane, Key, Mirror, Object, Quoted, Reference, Secret, is_dns_subdomain};
 use crate::policy::{Facts, Freshness, tenancy};
 
 /// coder-k8s shortens the name of the Secret of an object with a longer name than this in a way of its own.
@@ -20,8 +20,7 @@ pub struct Handover<'a> {
     pub held: &'a Remains,
     /// The Secret with the credential, as the controller will find it.
     pub secret: Option<&'a Secret>,
-    /// A restore writes the control plane's URL into the status, so any URL of the deployment will do. It also reads
-    /// Secrets with its user's rights, which `secretNamespaces` does not narrow.
+    /// A restore reads Secrets with its user's rights, which `secretNamespaces` does not narrow.
     pub is_restore: bool,
 }
 
@@ -55,7 +54,7 @@ async fn control_plane_obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Ans
         Quoted(&object.identity.control_plane),
         tenancy::control_plane(facts, object).await?.unwrap_or_default(),
     );
-    let Some(recorded) = recorded else {
+    if recorded.is_none() {
         // Only Coder knows which organization "default" stands for.
         let may_be_its = |listed: &String| {
             Reference::organization(listed).same_as(&Reference::organization(&object.identity.organization))
@@ -66,23 +65,28 @@ async fn control_plane_obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Ans
              the target; list it there"
         );
         return Ok((!plane.mcp_organizations.iter().any(may_be_its)).then_some(text));
-    };
+    }
     if plane.url.is_empty() {
         return Ok(Some(format!("its control plane {name} has no URL yet; bring the control plane up")));
     }
-    let (url, deployment) = (Quoted(&plane.url), tenancy::deployment(facts, object, Freshness::Fresh).await?);
-    let deployment = deployment.and_then(|name| facts.config.deployments.get(&name));
-    Ok(match is_restore {
-        true => deployment.is_some_and(|configured| !configured.is_at(&plane.url)).then(|| {
-            format!("its control plane {name} is at {url}, which is not its deployment's; if it is, add it to that deployment's aliases")
-        }),
-        false => (plane.url != recorded).then(|| {
-            format!(
-                "its control plane {name} is at {url}, so the controller would replace the target; put it back at {}",
-                Quoted(recorded)
-            )
-        }),
-    })
+    if ControlPlane::is_service_url((&object.namespace, &object.identity.control_plane), &plane.url)
+        && !plane.has_url_of_spec()
+    {
+        return Ok(Some(format!(
+            "its control plane {name} has yet to publish the URL that its spec asks for; wait for its controller"
+        )));
+    }
+    // The status is given the control plane's present URL, so any URL at which the target has been found will do.
+    let deployment = tenancy::deployment(facts, object, Freshness::Fresh).await?;
+    let configured = deployment.and_then(|name| facts.config.deployments.get(&name));
+    let is_known = (!is_restore && recorded == Some(&plane.url))
+        || configured.is_none_or(|configured| configured.is_at(&plane.url));
+    Ok((!is_known).then(|| {
+        format!(
+            "its control plane {name} is at {}, which is not its deployment's URL; if it is the same Coder, add it to that deployment's aliases",
+            Quoted(&plane.url)
+        )
+    }))
 }
 
 /// The user's own Secrets, which the spec names in fields such as `apiKeySecretRef`.
@@ -171,12 +175,9 @@ pub fn secret_obstacle(object: &Object, key: Option<&str>, secret: Option<&Secre
     let name = object.secret()?;
     let fault = match secret.filter(|secret| secret.value(key).is_some()) {
         Some(secret) => {
-            let owner = secret.controller().filter(|owner| owner.kind != object.kind.name)?;
+            let tool = secret.foreign_controller(object)?;
             format!(
-                "is controlled by the {} {}, so the controller would refuse to use it; remove that owner reference, and have \
-                 that tool leave the Secret alone",
-                Quoted(&owner.kind),
-                Quoted(&owner.name)
+                "is controlled by {tool}, so the controller would refuse to use it; remove that owner reference"
             )
         }
         None => {

@@ -1,22 +1,23 @@
 //! A kept Secret goes with its CoderOwnership, so the DELETE of that is guarded as the Secret's own is.
 
-use super::consent::{ON_ITSELF, Retained, describe, lose_credential, retained_in};
+use super::guards::{Retained, describe, lose_credential, retained_in};
 use crate::model::{Annotations, Code, Secret, Unavailable};
+use crate::policy::consent::Consent;
 use crate::policy::{Checked, Facts, Verdict};
 
 /// The DELETE of a CoderOwnership, with any cascade: a Secret that is orphaned has no guard and resumes nothing.
 pub async fn guard_ownership_delete(facts: Facts<'_>, name: &str, own: &Annotations) -> Checked<Verdict> {
-    let (doing, consent) = ("deleting this ownership", (own.consent(), ON_ITSELF));
+    let (doing, consent) = ("deleting this ownership", Consent::to_delete(own, "the ownership"));
     let kept = match facts.cluster.ownership(name).await {
         Err(Unavailable::UnreadableOwnership(_)) => {
-            return Ok(lose_credential(doing, "its target", consent.0, consent.1));
+            return Ok(lose_credential(doing, "its target", consent));
         }
         answer => answer?.and_then(|ownership| ownership.status.kept_secret),
     };
     let Some(kept) = kept else { return Ok(Verdict::default()) };
     let secret = match facts.config.may_read_secrets_in(&kept.namespace) {
         true => facts.cluster.secret(&kept.namespace, &kept.name).await?,
-        false => return Ok(lose_credential(doing, "its target", consent.0, consent.1)),
+        false => return Ok(lose_credential(doing, "its target", consent)),
     };
     let Some(secret) = secret else { return Ok(Verdict::default()) };
     let is_its_keeper =
@@ -46,8 +47,8 @@ pub async fn guard_ownerships_crd(facts: Facts<'_>) -> Checked {
             || facts.cluster.secret(&kept.namespace, &kept.name).await?.is_some_and(would_go)
         {
             let text = format!(
-                "this would delete the Secret {}/{}, which has the only credential of {}. `coder-lifecycle audit` lists each such \
-                 target; first have its object resume it, or delete its CoderOwnership",
+                "this would delete the Secret {}/{}, which has the only credential of {}. First apply its manifest again, or clear \
+                 it out with `coder-lifecycle purge`",
                 kept.namespace,
                 kept.name,
                 describe(&ownership)

@@ -101,8 +101,9 @@ fn spec_digest(json: &Value) -> String {
 
 /// The step that makes an object the controlling owner of its Secret, without which today's controllers refuse to use it.
 pub fn step_to_own_secret(secret: &Secret, object: &Object, stored: &Value) -> Option<Step> {
-    // Another tool, such as one that seals Secrets, may have taken charge of it.
-    if secret.controller().is_some_and(|owner| owner.uid == object.uid || owner.kind != object.kind.name) {
+    if secret.foreign_controller(object).is_some()
+        || secret.controller().is_some_and(|owner| owner.uid == object.uid)
+    {
         return None;
     }
     // An old object that still exists stays an owner, so that giving a move up does not take its Secret away.

@@ -7,19 +7,18 @@ use serde_json::Value;
 
 use super::needs::{self, Handover, secret_obstacle};
 use super::remains::Remains;
-use super::{consent, secrets};
+use super::{guards, secrets, storing};
 use crate::model::{
-    Answer, Code, Finding, Holder, Key, Left, Mutation, Object, Origin, Ownership, Quoted, RESUMING,
-    TargetId, Unavailable, Verification,
+    Answer, Bearer, Code, Finding, Holder, Identity, Key, Left, Mirror, Mutation, Object, Origin, Ownership,
+    Quoted, RESUMING, TargetId, Unavailable, Verification,
 };
 use crate::policy::adoption::{self, check_identity};
 use crate::policy::annotations::is_secret_out_of_reach;
+use crate::policy::consent::{self, Consent};
 use crate::policy::name_claims::claim_target_name;
 use crate::policy::steps::Step;
 use crate::policy::twins::By;
-use crate::policy::{
-    Checked, Effect, Facts, Failure, Freshness, Replacement, Verdict, Write, advice, tenancy,
-};
+use crate::policy::{Checked, Effect, Facts, Failure, Freshness, Replacement, Verdict, Write, tenancy};
 
 /// The annotations that hold an object which comes back, or whose name cannot be checked yet. They return on every
 /// write until the webhook lifts them.
@@ -61,29 +60,29 @@ async fn resumable(facts: Facts<'_>, new: &Object) -> Answer<Option<(TargetId, R
     Ok(None)
 }
 
-/// The last holder of the ownership if `new` may resume its target, and otherwise the reason why not.
+/// The last holder of the ownership if `new` may resume its target, and otherwise the reason why not, with its fix.
 pub async fn remains_for(
     facts: Facts<'_>,
     new: &Object,
     ownership: &Ownership,
 ) -> Answer<Result<Remains, String>> {
     let Some((remains, last)) = remains(new, ownership).zip(ownership.spec.last_holder.as_ref()) else {
-        return Ok(Err("that takes the kind, namespace and name of an object that was deleted while it retained, and not with its Namespace".into()));
+        return Ok(Err("the earlier object was detached, or went with its Namespace; bring it back with `coder-lifecycle restore`".into()));
     };
     if is_secret_out_of_reach(facts.config, new) {
-        return Ok(Err("its namespace is not in secretNamespaces".into()));
+        return Ok(Err("its namespace is not in `secretNamespaces`; ask an administrator to add it".into()));
     }
     let secret = secrets::secret_of(facts, &remains.object).await?;
     let why = if ownership.left() == Left::Leaked {
-        "its target was not retained"
+        "its target was not retained; choose another name"
     } else if ownership.terminating {
-        "its CoderOwnership is being deleted"
+        "its CoderOwnership is being deleted; choose another name"
     } else if new.observes() || (new.kind.finalizer.is_none() && new.kind.id.is_some()) {
-        "its controller cannot be held off while its status is restored"
-    } else if remains.object.identity != new.identity {
-        "its identity fields differ from the deleted object's"
+        "its controller cannot be kept waiting while its status is put back; choose another name"
+    } else if !has_same_identity(facts, &remains.object, new, ownership).await? {
+        "its name, organization or Coder is not the deleted object's; write them as they were"
     } else if facts.cluster.namespace(&new.namespace, Freshness::Fresh).await?.uid != last.namespace_uid {
-        "its Namespace has been created anew"
+        "its Namespace has been created anew; bring it back with `coder-lifecycle restore`"
     } else if let Some(obstacle) =
         secret_obstacle(&remains.object, remains.object.secret_key(), secret.as_ref())
     {
@@ -92,13 +91,28 @@ pub async fn remains_for(
         .as_ref()
         .is_some_and(|secret| secret.keepers().count() > 0 && !secret.is_kept_by(ownership))
     {
-        "its Secret has had another credential since"
+        "its Secret has had another credential since; choose another name"
     } else if secret.map(|secret| secret.uid) != last.secret_uid {
-        "its Secret has been created anew"
+        "its Secret has been created anew; bring it back with `coder-lifecycle restore`"
     } else {
         return Ok(Ok(remains));
     };
     Ok(Err(why.into()))
+}
+
+/// An object that names its Coder by a URL may come back with another URL of the same deployment.
+async fn has_same_identity(
+    facts: Facts<'_>,
+    last: &Object,
+    new: &Object,
+    ownership: &Ownership,
+) -> Answer<bool> {
+    if last.identity.url == new.identity.url {
+        return Ok(last.identity == new.identity);
+    }
+    let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
+    Ok(deployment.as_ref() == Some(&ownership.spec.target.deployment)
+        && Identity { url: new.identity.url.clone(), ..last.identity.clone() } == new.identity)
 }
 
 /// Checks a CREATE that has the mark. It needs no right to adopt, because it takes nothing that was not its own.
@@ -109,7 +123,8 @@ pub async fn check_resume(facts: Facts<'_>, write: Write<'_>) -> Verdict {
 async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
     let is_stopped = new.is_detached() || new.kind.finalizer.is_none();
     let current = tenancy::ownership(facts, new).await?.filter(|_| is_stopped).ok_or_else(forged_mark)?;
-    let last = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?.object;
+    let remains = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?;
+    let (has_drifted, last) = (has_drifted(&remains), remains.object);
     if current.spec.origin == Origin::Adopted && !new.annotations.retains() {
         adoption::check_requester(facts, write, "end the \"retain\" of an adopted object").await?;
     }
@@ -130,12 +145,22 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
                 .await
                 .and(Effect::Create)
         }
-        (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
-        (false, Some(field)) if new.annotations.says_delete() => {
-            Effect::Replace(Replacement::Field(field.clone())).into()
+        (false, _) if has_drifted => {
+            let warning = format!(
+                "this resumes {target} if it has the spec that its controller last applied, and is held otherwise"
+            );
+            Verdict::warning([warning]).and(Effect::Resume)
         }
-        (false, Some(field)) => consent::require_consent(&last, new, field)
-            .and(Effect::Replace(Replacement::Field(field.clone()))),
+        (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
+        (false, Some(field)) => {
+            let consent = match new.annotations.says_delete() {
+                true => Verdict::default(),
+                false => guards::guard_field(facts, &last, new, field).await?,
+            };
+            let storing =
+                if consent.findings.is_empty() { storing::guard_storing(facts, new).await } else { Ok(()) };
+            consent.and(storing).and(Effect::Replace(Replacement::Field(field.clone())))
+        }
     };
     if !effect.findings.is_empty() {
         return Ok(effect);
@@ -156,10 +181,14 @@ async fn find_resumed_target(
 ) -> Checked<(Verdict, bool)> {
     let (lookup, verdict) =
         tenancy::check_tenant(facts, new, new.declared().ok_or_else(forged_mark)?).await?;
-    let or_give_up = advice::free_ownership(&ownership.name());
+
     if let Some(found) = lookup.by_id(ownership.spec.target.id).await?.filter(|found| lookup.covers(found)) {
         let with_fix = |finding: Finding| {
-            finding.code.because(format!("it cannot be resumed: {}, or, {or_give_up}", finding.text))
+            let text = format!(
+                "{} has been renamed or moved in Coder, so it cannot be resumed. Change it back there, or give this object another name",
+                new.describe_target_and_id()
+            );
+            finding.code.because(text)
         };
         check_identity(&lookup.declared, &found).map_err(with_fix)?;
         return Ok((verdict, false));
@@ -168,20 +197,15 @@ async fn find_resumed_target(
     let namesake = lookup.by_name().await?;
     let way_out = match (last.secret(), namesake.map(|found| lookup.covers(&found).then_some(found.id))) {
         (None, None) => return Ok((verdict, true)),
-        (Some(secret), None) => {
-            format!("otherwise delete the Secret {}, and a new one will be made", Quoted(&secret))
-        }
+        (Some(secret), None) => format!("To get a new one, delete the Secret {} first", Quoted(&secret)),
         (Some(secret), Some(Some(id))) => format!(
-            "otherwise keep a copy of the Secret {}, which may hold the credential of the one that has its name now (ID {id}), \
-             and then delete that Secret with {}",
-            Quoted(&secret),
-            Key::AllowLoss
+            "The Secret {} may hold the credential of the one that has its name now (ID {id}), so keep a copy before you delete it",
+            Quoted(&secret)
         ),
-        _ => or_give_up,
+        _ => "Another has its name now, so choose another name".to_owned(),
     };
     let text = format!(
-        "it cannot be resumed, because its Coder does not have {} any more. If that Coder has a new database, bring \
-         the old one back; {way_out}",
+        "Coder does not have {} any more, so it cannot be resumed. If Coder has a new database, bring the old one back. {way_out}",
         new.describe_target_and_id()
     );
     Err(Code::NotFound.because(text).into())
@@ -195,7 +219,11 @@ pub fn guard_unreviewed_delete(object: &Object) -> Option<Finding> {
 }
 
 pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {
-    Some(remains(new, &tenancy::ownership(facts, new).await.ok()??)?.object)
+    Some(last_remains(facts, new).await?.object)
+}
+
+async fn last_remains(facts: Facts<'_>, new: &Object) -> Option<Remains> {
+    remains(new, &tenancy::ownership(facts, new).await.ok()??)
 }
 
 /// The next step of resuming. The hold stays for as long as lifting it would replace the target without consent.
@@ -207,26 +235,75 @@ pub async fn step_of_resuming(facts: Facts<'_>, held: &Object, stored: &Value) -
         return Ok(Step::Blocked(why.into()));
     };
     if ownership.unverified_reason().is_some() && held.is_detached() {
-        return match find_resumed_target(facts, held, &remains.object, &ownership).await {
-            Ok(_) => Ok(Step::Store(ownership.verified(Verification::Checked, facts.now).into())),
-            Err(Failure::Denied(finding)) => Ok(Step::Blocked(finding.text)),
-            Err(Failure::Unknown(cause)) => Err(cause),
-        };
+        let found = find_resumed_target(facts, held, &remains.object, &ownership).await;
+        return unless_denied(
+            found,
+            Step::Store(ownership.verified(Verification::Checked, facts.now).into()),
+        );
     }
     let secret = secrets::secret_of(facts, &remains.object).await?;
     let kept = secret.as_ref().filter(|secret| secret.is_kept_by(&ownership));
-    let step = remains.step_to_resume(held, stored, kept, None);
+    let url = present_url(facts, held, &remains.object).await?;
+    let step = remains.step_to_resume(held, stored, kept, url.as_deref());
+    // A key follows its control plane to another URL, if the Coder there has it.
+    if matches!(step, Step::WriteStatus(_))
+        && url.is_some_and(|url| remains.object.mirrored(Mirror::Url).any(|recorded| recorded != url))
+    {
+        return unless_denied(find_resumed_target(facts, held, &remains.object, &ownership).await, step);
+    }
     if step != Step::Lift || !held.is_detached() {
         return Ok(step);
     }
     let current = Remains { json: stored.clone(), object: held.clone() };
     let handover = Handover { last: &remains, held: &current, secret: secret.as_ref(), is_restore: false };
-    let loss = needs::obstacle(facts, handover).await?;
-    let has_consent = held.annotations.fresh_consent(Some(&remains.object.annotations)).is_some()
-        || (held.annotations.says_delete() && remains.object.replaced_field(held).is_some());
-    let blocked =
-        |why| Step::Blocked(format!("{why}, or accept that by setting {} to a new reason", Key::AllowLoss));
-    Ok(loss.filter(|_| !has_consent).map_or(step, blocked))
+    let Some(why) = needs::obstacle(facts, handover).await? else { return Ok(step) };
+    let has_consent = (held.annotations.says_delete() && remains.object.replaced_field(held).is_some())
+        || (held.annotations.reason() != remains.object.annotations.reason()
+            && consent::is_in_force(facts, Bearer::object(held), &held.annotations).await?);
+    let text = format!("{why}. To accept a new credential instead, give a new reason in {}", Key::AllowLoss);
+    Ok(if has_consent { step } else { Step::Blocked(text) })
+}
+
+fn unless_denied<T>(outcome: Checked<T>, step: Step) -> Answer<Step> {
+    match outcome {
+        Ok(_) => Ok(step),
+        Err(Failure::Denied(finding)) => Ok(Step::Blocked(finding.text)),
+        Err(Failure::Unknown(cause)) => Err(cause),
+    }
+}
+
+/// The URL of the object's control plane, if its status records one and the control plane has one.
+async fn present_url(facts: Facts<'_>, held: &Object, last: &Object) -> Answer<Option<String>> {
+    if last.mirrored(Mirror::Url).next().is_none() {
+        return Ok(None);
+    }
+    Ok(tenancy::control_plane(facts, held).await?.map(|plane| plane.url).filter(|url| !url.is_empty()))
+}
+
+/// Whether the object was deleted before its controller had applied its last edit.
+fn has_drifted(last: &Remains) -> bool {
+    needs::drift(last, last).is_some()
+}
+
+/// Whether a write that changes a `replacedBy` field of a held object replaces nothing. It may go back to what the last holder
+/// had. If that had drifted, the hold stays until the spec agrees with the status.
+pub async fn is_harmless_while_held(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> bool {
+    if !old.is_some_and(|old| old.resumes.is_some() && old.is_detached()) {
+        return false;
+    }
+    let last = last_remains(facts, new).await;
+    last.is_some_and(|last| has_drifted(&last) || last.object.replaced_field(new).is_none())
+}
+
+/// A new reason on a held object is consent to releasing it whatever its controller lacks.
+pub async fn consent_to_release(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Answer<Verdict> {
+    let Some(old) = old.filter(|old| old.resumes.is_some() && !old.terminating) else {
+        return Ok(Verdict::default());
+    };
+    let consent =
+        Consent::to_edit(facts, Bearer::object(new), Some(&old.annotations), &new.annotations).await?;
+    let warning = format!("this replaces {} if it cannot be resumed as it is", new.describe_target());
+    Ok(if consent.is_given() { consent.decide("", Some(warning)) } else { Verdict::default() })
 }
 
 /// The last holder, if `object` has its kind, namespace and name.

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use super::consent::{IN_THIS_WRITE, describe, keeper, refusal};
+use super::guards::{describe, keeper};
 use super::resuming::last_holder;
-use crate::model::{Answer, Code, Object, Ownership, Pointer, Quoted, Secret};
+use crate::model::{Answer, Bearer, Code, Object, Ownership, Pointer, Quoted, Secret};
+use crate::policy::consent::Consent;
 use crate::policy::name_claims::claim_secret_name;
 use crate::policy::{Checked, Facts, Freshness, Verdict, Write};
 
@@ -19,8 +20,9 @@ pub async fn guard_secret_name(
             field_of(&new.kind.url),
             old.describe_target()
         );
-        let consent = new.annotations.fresh_consent(Some(&old.annotations));
-        return Ok(Verdict::if_consented(consent, None, refusal(&harm, IN_THIS_WRITE)));
+        let consent =
+            Consent::to_edit(facts, Bearer::object(new), Some(&old.annotations), &new.annotations).await?;
+        return Ok(consent.decide(&harm, None));
     }
     let last = if old.is_none() && new.resumes.is_some() { last_holder(facts, new).await } else { None };
     if let Some(before) = old.or(last.as_ref()) {

@@ -27,8 +27,6 @@ pub struct Keeping {
     pub former: Option<Secret>,
     /// The ownership that it had before the tenant entries gave it another deployment.
     pub superseded: Option<Ownership>,
-    /// The consent on the object's control plane, or on its last one.
-    pub control_plane_consent: Option<String>,
     /// What the ownership must say before the object is deleted. It is absent if that is not being asked for.
     pub last_holder: Option<LastHolder>,
 }
@@ -75,13 +73,6 @@ pub async fn read_keeping(facts: Facts<'_>, object: &Object, leaving: Option<&Va
             former.filter(|former| former.is_kept_by(ownership) && Some(&former.uid) != secret_uid.as_ref());
     }
     keeping.superseded = superseded(facts, object, ownership, secret_uid.as_deref()).await?;
-    let known = ownership.status.kept_secret.as_ref().and_then(|kept| kept.control_plane_consent.clone());
-    keeping.control_plane_consent = match leaving {
-        None if object.retains_credential() => tenancy::control_plane(facts, object)
-            .await?
-            .map_or(known, |plane| plane.annotations.consent().map(Into::into)),
-        _ => known,
-    };
     if let Some(json) = leaving {
         let namespace_uid = facts.cluster.namespace(&object.namespace, Freshness::Fresh).await?.uid;
         // A controller disables a target whose Secret has gone, and `helm uninstall` deletes Secrets first.
@@ -148,7 +139,7 @@ async fn successor(
         return Ok(None);
     }
     // Without Coder, the ownership that it has will do. With consent, an object can go without one.
-    let can_do_without = own.is_some() || (is_leaving && object.annotations.consent().is_some());
+    let can_do_without = own.is_some() || (is_leaving && object.annotations.reason().is_some());
     new_ownership(facts, object).await.or_else(|cause| can_do_without.then_some(None).ok_or(cause))
 }
 
@@ -221,8 +212,9 @@ impl Keeping {
         let mut next = ownership.clone();
         next.status.kept_secret = own.filter(|_| object.retains()).or(self.former.as_ref()).map(|secret| {
             let Secret { namespace, name, uid, .. } = secret.clone();
-            KeptSecret { namespace, name, uid, control_plane_consent: self.control_plane_consent.clone() }
-                .into()
+            let control_plane_consent =
+                ownership.status.kept_secret.as_ref().and_then(|kept| kept.control_plane_consent.clone());
+            KeptSecret { namespace, name, uid, control_plane_consent }.into()
         });
         next.spec.last_holder = self.last_holder.clone().map(Box::new).or(next.spec.last_holder);
         if next != *ownership {

@@ -110,14 +110,17 @@ fn no_tenancy(facts: Facts<'_>, object: &Object, labels: &Labels) -> Failure {
             ),
         }
     } else {
-        let place = match object.kind.url {
-            Some(_) => format!("the URL {}", Quoted(&identity.url)),
-            None => format!("the control plane {}", Quoted(&identity.control_plane)),
-        };
-        format!(
-            "the tenant entries of namespace {namespace} do not name exactly one deployment for {place}; \
-             correct it, or ask an administrator to change `tenants`"
-        )
+        match object.kind.url {
+            Some(_) => format!(
+                "{} is not the URL of a Coder that namespace {namespace} may use. Correct the URL, or ask an administrator to add \
+                 it to the deployment's `aliases`",
+                Quoted(&identity.url)
+            ),
+            None => format!(
+                "the webhook cannot tell which Coder this object belongs to, because the tenant entries of namespace {namespace} \
+                 name none for it, or several. Check the name of its control plane, or ask an administrator to change `tenants`"
+            ),
+        }
     };
     Code::Tenant.because(text).into()
 }
@@ -147,10 +150,13 @@ fn outside_tenant(object: &Object, declared: &Declared, tenancy: &Tenancy<'_>) -
     let remedy = if declared.target_type.has_organization() {
         let own: Vec<String> = tenancy.organizations().take(8).map(ToString::to_string).collect();
         let and_owner = if declared.target_type.has_owner() { " and one of its owners" } else { "" };
-        format!(
-            "use one of its organizations ({}){and_owner}, or ask an administrator to change `tenants`",
-            own.join(", ")
-        )
+        match own.is_empty() {
+            true => "ask an administrator to allow that in `tenants`".to_owned(),
+            false => format!(
+                "use one of its organizations ({}){and_owner}, or ask an administrator to change `tenants`",
+                own.join(", ")
+            ),
+        }
     } else {
         "it has no organization, so an administrator must set deploymentWide: true on the tenant entry"
             .to_owned()

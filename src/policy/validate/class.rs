@@ -45,6 +45,11 @@ pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Answer<Writer>
         Class::Edit
     };
     let (mut effect, mut effect_is_known) = (Effect::of_write(write, class == Class::Adopt), Ok(()));
+    if matches!(effect, Effect::Replace(Replacement::Field(_)))
+        && keeping::is_harmless_while_held(facts, write).await
+    {
+        effect = Effect::None;
+    }
     if effect == Effect::Adopt {
         match keeping::lacks_credential(facts, write).await {
             Ok(true) => effect = Effect::Replace(Replacement::Adoption),

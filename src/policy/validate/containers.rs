@@ -7,7 +7,8 @@ use futures::future::join;
 
 use super::deletes;
 use crate::model::aggregated::Served;
-use crate::model::{Cascade, Code, Finding, Key, Kind, Namespace, Object, Place, Quoted, count, first_few};
+use crate::model::{Cascade, Code, Finding, Kind, Namespace, Object, Place, Quoted, count, first_few};
+use crate::policy::consent::Consent;
 use crate::policy::{Effect, Facts, Verdict, deletion, keeping, precedence};
 
 pub async fn namespace_delete(facts: Facts<'_>, name: &str, namespace: &Namespace) -> Verdict {
@@ -36,9 +37,9 @@ pub async fn guard_served_namespace(facts: Facts<'_>, name: &str, namespace: &Na
     if namespace.terminating {
         return Verdict::default();
     }
-    let consent = namespace.annotations.consent();
+    let consent = Consent::to_delete_naming(&namespace.annotations, "the Namespace", "workspaces");
     let serves = match facts.cluster.served(name).await {
-        Err(cause) if consent.is_none() => return Finding::from(cause).into(),
+        Err(cause) if !consent.is_given() => return Finding::from(cause).into(),
         Ok(Served::No) | Err(_) => return Verdict::default(),
         Ok(Served::Yes) => "serves",
         Ok(Served::Likely) => "could not be asked, but is likely to serve",
@@ -47,9 +48,7 @@ pub async fn guard_served_namespace(facts: Facts<'_>, name: &str, namespace: &Na
         "coder-k8s's aggregated API {serves} this Namespace, so deleting it deletes every template and every \
          user's workspace in that Coder deployment"
     );
-    let text =
-        format!("{harm}. To accept that, set {} on the Namespace first, to your reason", Key::AllowLoss);
-    Verdict::if_consented(consent, Some(harm), Code::WouldDelete.because(text)).and(Effect::Delete)
+    consent.decide(&harm, Some(harm.clone())).and(Effect::Delete)
 }
 
 /// The API server deletes a CRD's objects without a review of each.
@@ -87,11 +86,8 @@ fn sum_up(facts: Facts<'_>, verdicts: Vec<(&Object, String, Verdict)>) -> Verdic
     }
     for (code, (first, names)) in refusals {
         let (total, names) = (count(names.len(), "object"), first_few(&names));
-        let text = format!(
-            "it holds {total} that may not be deleted ({names}), and `coder-lifecycle explain` says why for each. For \
-             the first: {}",
-            first.text
-        );
+        let text =
+            format!("it holds {total} that may not be deleted ({names}). For the first, {}", first.text);
         sum.findings.push(Finding { code, text, place: Place::Object, ..first });
     }
     if !deleted.is_empty() && !sum.denies(facts.mode) {

@@ -123,6 +123,7 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified
             checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
+            checks.then(Firm, keeping::consent_to_release(facts, write)).await;
         }
     }
     if write.old.is_some() {
@@ -136,6 +137,9 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified
 async fn guard_replacement(checks: &mut Checklist<'_>, write: Write<'_>, effect: &Effect) {
     let (facts, request) = (checks.facts, Guarded::write(effect, write));
     checks.then(Firm, deletion::guard_plain_name(facts, request)).await;
+    if matches!(effect, Effect::Replace(_)) && !write.is_rehearsal() {
+        checks.then(Firm, keeping::guard_storing(facts, write.new)).await;
+    }
     checks.then(Firm, deletion::guard_destruction(facts, request)).await;
     if write.ends_a_deletion() && !facts.config.is_controller(&write.requester.username) {
         checks.then(Firm, deletion::guard_unseen_record(facts, write.new)).await;
@@ -153,6 +157,12 @@ async fn warnings(facts: Facts<'_>, write: Write<'_>, class: Class, verdict: &Ve
     if *effect == Effect::Keep {
         warnings.extend(deletion::twin_risk(facts, new).await);
         warnings.extend(deletion::secret_warning(facts, new).await);
+    }
+    if old.is_some_and(|old| new.ends_retain_of(old)) {
+        warnings.push(format!(
+            "{} is no longer retained, so deleting this object now loses it",
+            new.describe_target()
+        ));
     }
     if class == Class::Adopt && *effect != Effect::None && new.manages() {
         warnings.extend(annotations::warn_of_adoption(write));

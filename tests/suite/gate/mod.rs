@@ -77,7 +77,8 @@ fn a_template_or_a_workspace_whose_manifest_goes_is_deleted() {
         none.gate(&base).ok().says("1 to create");
         base.assert_passes(&base.with("a.yaml", manifest.set("spec/displayName", "Docker")));
         base.gate(&base.without("team.yaml")).exits(1).says("1 refused").says("every user's workspace");
-        let consenting = base.with("team.yaml", namespace("team-a", &[(ALLOW_LOSS, "the trial is over")]));
+        let consenting =
+            base.with("team.yaml", namespace("team-a", &[(ALLOW_LOSS, "nobody needs the workspaces")]));
         consenting.gate(&consenting.without("team.yaml")).exits(1).says("2 to delete");
     }
 }

@@ -109,8 +109,11 @@ fn only_the_same_object_resumes() {
         world.await_condition(("provisioner-key", &kept.id), "Bound", "False");
 
         let renamed = provisioner("another").set("spec/key/name", &*kept.name);
-        for (team, manifest) in [(&site.team, &renamed), (&other.team, &kept.manifest)] {
-            team.create(manifest).refused("exists").says(" left at 20").says("coder-lifecycle restore");
+        for (team, manifest, fix) in [
+            (&site.team, &renamed, "coder-lifecycle move"),
+            (&other.team, &kept.manifest, "Choose another name"),
+        ] {
+            team.create(manifest).refused("exists").says("retained").says(fix);
             let forged = manifest.clone().with(RESUMING, &kept.id).with(DETACH, "true");
             team.create(&forged).refused("invalid-key").says("only the webhook writes");
         }
@@ -143,8 +146,8 @@ fn the_hold_stays_through_every_write_until_the_control_plane_is_back_at_its_url
         let set_url = |url: &str| {
             kept.admin.by(CONTROLLER).set_status("CoderControlPlane", "coder", json!({ "url": url }))
         };
-        set_url(&format!("{}/", world.coder.url)).ok();
-        await_event(&site.team, &["is not resumed yet", "would replace the target"]);
+        set_url("http://elsewhere.example.com").ok();
+        await_event(&site.team, &["is not resumed yet", "is not its deployment's URL"]);
 
         site.team.kubectl_with("replace", &kept.manifest).ok();
         site.team.annotate(KEY, &kept.name, DETACH, Value::Null).ok();

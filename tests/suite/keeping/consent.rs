@@ -51,7 +51,7 @@ fn a_kept_secret_is_changed_or_deleted_only_with_consent() {
                 admin
                     .patch("Secret", secret, change.clone())
                     .refused("would-delete")
-                    .says("in this same write");
+                    .says("in the same write");
                 admin
                     .patch("Secret", &format!("{secret}?dryRun=All"), change.with(ALLOW_LOSS, "a test"))
                     .ok();
@@ -113,7 +113,7 @@ fn a_control_plane_gets_another_url_or_uid_only_with_consent() {
         if generation == Generation::Today {
             team.create(&object(CONTROL_PLANE, "coder", json!({})))
                 .refused("would-delete")
-                .says("create them again");
+                .says("apply them again");
             team.delete(KEY, &kept.name).ok();
         }
         add_control_plane(&team, &world.coder);
@@ -122,7 +122,7 @@ fn a_control_plane_gets_another_url_or_uid_only_with_consent() {
 
         team.patch(CONTROL_PLANE, "coder", port.with(ALLOW_LOSS, "a new port"))
             .ok()
-            .says("this replaces 1 retained");
+            .says("this replaces 1 target");
         team.by(CONTROLLER).set_status(CONTROL_PLANE, "coder", new_url).ok();
         // The double joins the URL and its paths as they are, so it is given one that it can call.
         team.by(CONTROLLER)
@@ -151,7 +151,7 @@ fn a_namespace_with_a_kept_secret_goes_only_with_consent_and_then_by_itself() {
         assert!(world.coder.has(&key.id) && world.coder.has(&proxy.id));
 
         world.admin.create(&crate::support::objects::namespace(&namespace, LOCKED)).ok();
-        site.team.create(&key.manifest).refused("exists").says("not with its Namespace");
+        site.team.create(&key.manifest).refused("exists").says("went with its Namespace");
     });
 }
 
@@ -162,7 +162,7 @@ fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
         let id = world.coder.add("provisioner-key", &name, "acme");
         site.team.create(&provisioner(&name)).refused("exists").says(&id).says(ALLOW_LOSS);
         let adopting = provisioner(&name).with(ADOPT, &id);
-        site.team.create(&adopting).refused("would-delete").says(ALLOW_LOSS).says("delete the key in Coder");
+        site.team.create(&adopting).refused("would-delete").says(ALLOW_LOSS).says("coder-lifecycle restore");
         site.team
             .by(EDITOR)
             .create(&adopting.clone().with(ALLOW_LOSS, "no backup"))
@@ -170,7 +170,7 @@ fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
 
         let file = world.plane.folder.write(&format!("{name}.json"), provisioner(&name).to_string());
         let adopt = format!("adopt {} --allow-loss lost", file.display());
-        site.team.apply(&world.cli(&adopt).ok().out).ok().says("this replaces");
+        site.team.apply(&world.cli(&adopt).ok().out).ok().says("this replaces").says("delete it in Coder");
         site.operator.settle();
         if generation == Generation::Today {
             world.coder.change(&id, |it| it.deleted = true);

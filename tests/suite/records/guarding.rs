@@ -41,7 +41,11 @@ fn a_live_object_whose_ownership_is_deleted_gets_another() {
         // The second time, the ownership is the Secret's only owner.
         for _ in 0..2 {
             let before = kept.ownership();
-            deleting::delete_with_consent(&kept.admin, before.text("metadata/name"), "background");
+            crate::ways_out::ownerships::delete_with_consent(
+                &kept.admin,
+                before.text("metadata/name"),
+                "background",
+            );
             assert_guarded_again(&kept);
             assert_ne!(kept.ownership()["metadata"]["uid"], before["metadata"]["uid"]);
             disown(&kept);

@@ -1,6 +1,5 @@
 //! Every object has a record, whatever happens while its controller is at work. Each test ends by looking at Coder.
 
-mod deleting;
 mod editing;
 mod guarding;
 mod leaving;

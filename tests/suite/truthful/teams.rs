@@ -22,8 +22,8 @@ fn a_team_member_backs_up_audits_and_renames_with_their_own_rights() {
         .ok()
         .says("1 governed object and 1 Secret")
         .says("lacks any retained target that has no object");
-    run("audit").ok().says("an unknown number of retained targets");
-    assert_eq!(run("audit -o json").json()["retainedIsUnknown"], true);
+    run("audit").ok().says("0 retained targets");
+    assert_eq!(run("audit -o json").json()["retainedIsUnknown"], false);
     let rename = format!("move {KEY}/{} --to-name renamed", kept.name);
     run(&rename).exits(2).says("you need the verb \"adopt\" on coderprovisioners in namespace");
     bind("coder-lifecycle-adopter").ok();

@@ -161,7 +161,7 @@ impl<'a> Simulation<'a> {
             && new.annotations.has(Key::Adopt)
             && new.manages()
             && Effect::of_adoption(None, &new).destroys()
-            && (!new.retains() || new.annotations.consent().is_some())
+            && (!new.retains() || new.annotations.reason().is_some())
         {
             let warning =
                 "adopting replaces the credential, unless the stored object has this target already";

@@ -9,7 +9,7 @@ use crate::cli::sources::{CRD, NAMESPACE};
 use crate::cluster::InMemoryCluster;
 use crate::config::Mode;
 use crate::model::aggregated::Served;
-use crate::model::{ControlPlane, Requester};
+use crate::model::{Bearer, ControlPlane, Requester};
 use crate::policy::{Effect, Verdict, keeping, validate};
 
 /// The cluster before the apply, without its governed objects.
@@ -57,7 +57,7 @@ impl Simulation<'_> {
                 let mode = self.mode_in(&id.namespace);
                 let verdict = keeping::validate_control_plane(
                     self.facts(mode),
-                    (&id.namespace, &id.name),
+                    Bearer::control_plane(&id.namespace, &id.name),
                     Some(&old),
                     new.as_ref(),
                 )

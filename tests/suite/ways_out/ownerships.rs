@@ -2,14 +2,10 @@
 
 use super::*;
 
-const OWNERSHIP: &str = "CoderOwnership";
-
 /// A key whose object has been deleted, and the name of its ownership.
 fn pruned<'a>(world: &'a World, site: &mut Site) -> (Kept<'a>, String) {
     let kept = Kept::key(world, site);
-    site.team.delete(KEY, &kept.name).ok();
-    kept.await_gone();
-    let name = kept.ownership().text("metadata/name").to_owned();
+    let name = prune(&kept);
     (kept, name)
 }
 

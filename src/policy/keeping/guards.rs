@@ -6,39 +6,35 @@ use std::sync::Arc;
 use super::needs::secret_obstacle;
 use super::secret_names::other_user;
 use crate::model::{
-    Annotations, Answer, Code, Finding, Holder, Honor, Key, Left, Mirror, Object, OwnerRef, Ownership,
-    Pointer, Quoted, Requester, Secret, Verification, count, first_few,
+    Annotations, Answer, Bearer, Code, Holder, Honor, Left, Mirror, Object, OwnerRef, Ownership, Pointer,
+    Quoted, Requester, Secret, Verification, count, first_few,
 };
 use crate::policy::adoption::{has_controller, may_write_status};
+use crate::policy::consent::Consent;
 use crate::policy::{Checked, Effect, Facts, Freshness, Replacement, Verdict, Write, precedence, tenancy};
 
-/// The refusal of a loss. `carrier` says where the consent has to be.
-pub fn refusal(harm: &str, carrier: &str) -> Finding {
-    let key = Key::AllowLoss;
-    Code::WouldDelete
-        .because(format!("{harm}, cutting off whatever uses it. To accept that, set {key} {carrier}"))
+/// Where the consent goes once a Namespace is terminating.
+const TERMINATING: &str = "its Namespace, after `coder-lifecycle backup` has taken a copy";
+
+pub(super) fn lose_credential(doing: &str, target: &str, consent: Consent) -> Verdict {
+    let warning = format!("this loses the credential of {target}");
+    consent.decide(&format!("{doing} would lose the credential of {target}"), Some(warning))
 }
 
-pub const IN_THIS_WRITE: &str = "in this same write, to a reason that it does not have yet";
-
-pub(super) const ON_ITSELF: &str = "on it first, to your reason";
-
-const ON_THE_OBJECT: &str = "on the object first, to your reason";
-
-const AFTER_A_BACKUP: &str =
-    "on its Namespace, to your reason. Run `coder-lifecycle backup` first to keep a copy";
-
-pub(super) fn lose_credential(doing: &str, target: &str, consent: Option<&str>, carrier: &str) -> Verdict {
-    let refusal = refusal(&format!("{doing} would lose the credential of {target}"), carrier);
-    Verdict::if_consented(consent, Some(format!("this loses the credential of {target}")), refusal)
-}
-
-/// For an object whose `replacedBy` field differs from what it had `before`.
-pub fn require_consent(before: &Object, new: &Object, field: &Pointer) -> Verdict {
-    let consent = new.annotations.fresh_consent(Some(&before.annotations));
-    let harm =
-        format!("changing {field} would replace the credential of the retained {}", new.describe_target());
-    Verdict::if_consented(consent, None, refusal(&harm, IN_THIS_WRITE))
+/// For a retained object whose `replacedBy` field differs from what it had `before`.
+pub async fn guard_field(
+    facts: Facts<'_>,
+    before: &Object,
+    new: &Object,
+    field: &Pointer,
+) -> Answer<Verdict> {
+    let consent =
+        Consent::to_edit(facts, Bearer::object(new), Some(&before.annotations), &new.annotations).await?;
+    let harm = format!(
+        "changing {field} would replace the retained {}, and its credential would stop working",
+        new.describe_target()
+    );
+    Ok(consent.decide(&harm, None))
 }
 
 /// Whether a controller that is handed a target by this write would find nothing to resume it with.
@@ -127,23 +123,17 @@ pub(super) async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Opt
 
 impl Retained {
     /// A write to the Secret loses nothing if the Coder that had the target says, at this moment, that it has gone.
-    pub async fn guard(
-        &self,
-        facts: Facts<'_>,
-        secret: &Secret,
-        doing: &str,
-        (consent, carrier): (Option<&str>, &str),
-    ) -> Verdict {
+    pub async fn guard(&self, facts: Facts<'_>, secret: &Secret, doing: &str, consent: Consent) -> Verdict {
         // No request may use another namespace's control plane.
         let keeper =
-            self.keeper.as_ref().filter(|_| consent.is_none() && self.holder.namespace == secret.namespace);
+            self.keeper.as_ref().filter(|_| !consent.is_given() && self.holder.namespace == secret.namespace);
         if let Some(keeper) = keeper
             && tenancy::verify(facts, keeper, None).await == Ok(Verification::Missing)
             && tenancy::has_namesake(facts, keeper).await == Ok(false)
         {
             return Verdict::default();
         }
-        lose_credential(doing, &self.target, consent, carrier).and(Effect::Replace(Replacement::Secret))
+        lose_credential(doing, &self.target, consent).and(Effect::Replace(Replacement::Secret))
     }
 }
 
@@ -173,16 +163,23 @@ pub async fn guard_secret_update(
     if stands_in_for_controller(facts, requester, &retained.holder).await? {
         return Ok(Verdict::default());
     }
-    let consent = new.annotations.fresh_consent(Some(&old.annotations));
-    Ok(retained.guard(facts, old, doing, (consent, IN_THIS_WRITE)).await)
+    if new.is_immutable && old.values.keys().any(|key| !new.values.contains_key(key)) {
+        let text = "the controller could not store a new credential in an immutable Secret. Leave `immutable` out of this write";
+        return Err(Code::WouldDelete.because(text).into());
+    }
+    let consent =
+        Consent::to_edit(facts, Bearer::secret(old), Some(&old.annotations), &new.annotations).await?;
+    Ok(retained.guard(facts, old, doing, consent).await)
 }
 
 pub async fn guard_secret_delete(facts: Facts<'_>, secret: &Secret) -> Checked<Verdict> {
     let Some(retained) = retained_in(facts, secret).await? else { return Ok(Verdict::default()) };
     let namespace = facts.cluster.namespace(&secret.namespace, Freshness::Fresh).await?;
-    let consent = match (secret.annotations.consent(), namespace.terminating) {
-        (None, true) => (namespace.annotations.consent(), AFTER_A_BACKUP),
-        (consent, _) => (consent, ON_ITSELF),
+    let consent = match Consent::to_delete(&secret.annotations, "the Secret") {
+        Consent::Missing(_) if namespace.terminating => {
+            Consent::to_delete(&namespace.annotations, TERMINATING)
+        }
+        consent => consent,
     };
     Ok(retained.guard(facts, secret, "deleting this Secret", consent).await)
 }
@@ -204,24 +201,47 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
     // If its Namespace's DELETE was not reviewed, the object stays whole until there is consent, so that it can be backed up.
     if facts.cluster.is_terminating(&object.namespace) {
         let namespace = facts.cluster.namespace(&object.namespace, Freshness::Fresh).await?;
-        let consent = namespace.annotations.consent();
-        return Ok(lose_credential("deleting its Namespace", &target, consent, AFTER_A_BACKUP));
+        return Ok(lose_credential(
+            "deleting its Namespace",
+            &target,
+            Consent::to_delete(&namespace.annotations, TERMINATING),
+        ));
     }
+    let (consent, name) =
+        (Consent::to_delete(&object.annotations, "the object"), object.secret().unwrap_or_default());
     // Two objects can share a Secret's name if they are older than the installation.
     if object.holds_target()
-        && let Some(other) = other_user(facts, object, &object.secret().unwrap_or_default()).await?
+        && let Some(other) = other_user(facts, object, &name).await?
     {
-        let doing = format!("{other} would then write to its Secret, so deleting it");
-        return Ok(lose_credential(&doing, &target, object.annotations.consent(), ON_THE_OBJECT));
+        return Ok(lose_credential(
+            &format!("{other} would then write to its Secret, so deleting it"),
+            &target,
+            consent,
+        ));
+    }
+    // If the Secret cannot be read, the steps that keep it fail too.
+    if !consent.is_given()
+        && object.holds_target()
+        && let Ok(Some(secret)) = facts.cluster.secret(&object.namespace, &name).await
+        && let Some(tool) = secret.foreign_controller(object)
+    {
+        let text = format!(
+            "{target} could not be resumed afterwards, because its Secret {} is controlled by {tool}. Remove that owner reference first",
+            Quoted(&name)
+        );
+        return Err(Code::WouldDelete.because(text).into());
     }
     let obstacle = match super::obstacle_to_keeping(facts, object).await {
         Ok(None) => return Ok(Verdict::default()),
         Ok(Some(obstacle)) => obstacle,
-        Err(_) if object.annotations.consent().is_some() => "its Coder is unknown",
+        Err(_) if consent.is_given() => "its Coder is unknown",
         Err(cause) => return Err(cause.into()),
     };
-    let doing = format!("its Secret cannot be kept, because {obstacle}, so deleting it");
-    Ok(lose_credential(&doing, &target, object.annotations.consent(), ON_THE_OBJECT))
+    Ok(lose_credential(
+        &format!("its Secret cannot be kept, because {obstacle}, so deleting it"),
+        &target,
+        consent,
+    ))
 }
 
 /// The DELETE of a Namespace that has the annotations `own` and holds these objects. If this check gets no answer,
@@ -260,9 +280,8 @@ pub async fn guard_kept_secrets(
     }
     let names: Vec<String> = names.iter().map(|name| Quoted(name).to_string()).collect();
     let secrets = format!("the credential in {} ({})", count(names.len(), "kept Secret"), first_few(&names));
-    let refusal =
-        refusal(&format!("deleting it would lose {secrets}"), "on the Namespace first, to your reason");
-    let verdict = Verdict::if_consented(own.consent(), Some(format!("this loses {secrets}")), refusal);
+    let (harm, warning) = (format!("deleting it would lose {secrets}"), format!("this loses {secrets}"));
+    let verdict = Consent::to_delete(own, "the Namespace").decide(&harm, Some(warning));
     verdict.and(Effect::Replace(Replacement::Secret))
 }
 

@@ -1,0 +1,100 @@
+//! The denial of a name that is taken. It offers the one fix that loses nothing, and none that its reader would be refused.
+
+use std::sync::Arc;
+
+use super::{check_identity, may_adopt};
+use crate::model::{Answer, Code, Finding, Holder, Key, Object, Ownership, Place, Target, Unavailable};
+use crate::policy::tenancy::Lookup;
+use crate::policy::{Effect, Facts, Write, keeping};
+
+/// What has the name.
+pub struct Rival {
+    pub target: Option<Target>,
+    /// A stored object that declares it.
+    pub twin: Option<Arc<Object>>,
+    /// The ownership of a target that an object has left retained.
+    pub left_by: Option<Ownership>,
+}
+
+pub async fn refusal(
+    facts: Facts<'_>,
+    write: Write<'_>,
+    lookup: &Lookup<'_>,
+    rival: Rival,
+) -> Answer<Finding> {
+    let (new, declared) = (write.new, &lookup.declared);
+    // Where RBAC cannot be asked, the reader is taken to be an adopter.
+    let is_adopter = may_adopt(facts, write).await != Ok(false);
+    // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
+    let adoptable = rival.target.filter(|target| {
+        lookup.covers(target)
+            && !target.deleting
+            && check_identity(declared, target).is_ok()
+            && new.recorded_id.is_none()
+    });
+    let replaces = Effect::of_adoption(write.old, new).destroys()
+        || keeping::lacks_credential(facts, write).await == Ok(true);
+    let adoption = adoptable.as_ref().map(|target| match (is_adopter, replaces) {
+        (false, _) => "ask somebody who may adopt to take it over".to_owned(),
+        (true, false) => format!("take it over with the annotation {}: {}", Key::Adopt, target.id),
+        (true, true) => {
+            format!("replace it by setting {}: {} and a reason in {}", Key::Adopt, target.id, Key::AllowLoss)
+        }
+    });
+    let or_adopt = adoption.map(|how| format!(", or {how}")).unwrap_or_default();
+
+    let text = match (rival.twin.as_deref().map(Holder::of), rival.left_by) {
+        (Some(twin), _) => {
+            let name = new.name_for_author(&twin.kind, &twin.namespace, &twin.name);
+            let fix = how_to_move(write, &twin, is_adopter, "").unwrap_or("Choose another name".into());
+            format!("{declared} is already declared by {name}. {fix}")
+        }
+        (None, Some(ownership)) => {
+            let holder = &ownership.spec.holder;
+            let fix = match how_to_move(write, holder, is_adopter, "apply its manifest again and ") {
+                Some(fix) if replaces && ownership.spec.last_holder.is_some() => fix,
+                _ if !holder.has_name_of(new) => format!("Choose another name{or_adopt}"),
+                _ => {
+                    let why = why_not_resumed(facts, new, &ownership).await?;
+                    format!(
+                        "This object cannot resume it, because {why}{}",
+                        if replaces { "" } else { &or_adopt }
+                    )
+                }
+            };
+            format!(
+                "{} left {declared} retained. {fix}",
+                new.name_for_author(&holder.kind, &holder.namespace, &holder.name)
+            )
+        }
+        (None, None) => format!("Coder already has {declared}. Choose another name{or_adopt}"),
+    };
+    Ok(Code::Exists.because(text).about(adoptable.map_or(Place::Object, |target| Place::Target(target.id))))
+}
+
+/// For a create that looks like a rename of `holder`. `first` is what has to be done before the move.
+fn how_to_move(
+    Write { old, new, .. }: Write<'_>,
+    holder: &Holder,
+    is_adopter: bool,
+    first: &str,
+) -> Option<String> {
+    let Holder { kind, namespace, name, .. } = holder;
+    let is_rename =
+        old.is_none() && (kind, namespace) == (&new.kind.name, &new.namespace) && *name != new.name;
+    let who = if is_adopter { "" } else { "have somebody who may adopt " };
+    // The API server has not checked the new name yet, and it goes into a command.
+    (is_rename && new.kind.retainable && crate::model::is_dns_subdomain(&new.name)).then(|| {
+        format!(
+            "To rename that object, {first}{who}run `coder-lifecycle move {}/{name} -n {namespace} --to-name {}`",
+            kind.to_lowercase(),
+            new.name
+        )
+    })
+}
+
+async fn why_not_resumed(facts: Facts<'_>, new: &Object, ownership: &Ownership) -> Answer<String> {
+    let unheld =
+        || Unavailable::Failed("it can resume its target, but the mutating webhook has not held it".into());
+    keeping::remains_for(facts, new, ownership).await?.err().ok_or_else(unheld)
+}
