@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use crate::cluster::{Cluster, InMemoryCluster, Live};
 use crate::coder::{Coder, TenantId};
 use crate::config::{Config, Mode};
-use crate::model::{Bearer, Code, Finding};
+use crate::model::{Annotations, Bearer, Code, Finding};
 use crate::policy::{
     ClusterFacts, Delete, Effect, Facts, Verdict, Write, consent, keeping, precedence, tenancy, validate,
 };
@@ -149,7 +149,11 @@ pub fn used_reasons<'a>(review: &'a Review, verdict: &Verdict) -> Option<(Bearer
         }
         Subject::ControlPlane(old, new) => {
             let [before, after] = [old, new].map(|plane| plane.as_ref().map(|plane| &plane.annotations));
-            (Bearer::control_plane(&review.namespace, &review.name), before, after)
+            let bearer = Bearer::control_plane(&review.namespace, &review.name);
+            // A reason that stays through another change of the port or of TLS must not cover the URL that follows that.
+            let moves = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.endpoint != new.endpoint);
+            let stays = before.and_then(Annotations::reason) == after.and_then(Annotations::reason);
+            (bearer, before, after.filter(|_| !(moves && stays)))
         }
         _ => return None,
     };

@@ -127,7 +127,7 @@ impl RetainedTarget {
         Self {
             target: ownership.spec.target.clone(),
             last_holder: ownership.spec.holder.clone(),
-            since: ownership.released_at(),
+            since: ownership.abandoned_at(),
             deleted_by: ownership.deleter().map(Into::into),
         }
     }

@@ -70,14 +70,17 @@ impl Live<'_> {
         self.write_object("write the CoderOwnership", (&api, &name), write).await.map_err(name_missing_crd)
     }
 
-    /// Consents to the loss of the Secret that the ownership keeps, until the webhook next writes the ownership.
-    pub async fn consent_to_removal(&self, name: &str, reason: &str) -> Answer<WriteOutcome> {
+    /// Puts a reason on a kept Secret or on an ownership. One on an ownership stays until the webhook next writes that.
+    pub async fn consent_to_removal(
+        &self,
+        api: &Api<Stored>,
+        name: &str,
+        reason: &str,
+    ) -> Answer<WriteOutcome> {
         let patch = Patch::Merge(
             serde_json::json!({ "metadata": { "annotations": { Key::AllowLoss.as_str(): reason } } }),
         );
-        let api = self.cluster.ownerships();
-        self.write_object("annotate the CoderOwnership", (&api, name), api.patch(name, &super::PATCH, &patch))
-            .await
+        self.write_object("give a reason", (api, name), api.patch(name, &super::PATCH, &patch)).await
     }
 
     pub async fn remove_ownership(&self, ownership: &Ownership) -> Answer<WriteOutcome> {

@@ -379,6 +379,11 @@ impl Ownership {
         self.condition(BOUND).filter(|it| it.status == Truth::False).map(|it| it.last_transition_time)
     }
 
+    /// Since when it has had no object, or only a detached one.
+    pub fn abandoned_at(&self) -> Option<Timestamp> {
+        self.released_at().map(|at| self.status.deleted.as_ref().map_or(at, |deleted| at.max(deleted.at)))
+    }
+
     /// When `Verified` turned `True`, if it is.
     pub fn verified_since(&self) -> Option<Timestamp> {
         self.condition(VERIFIED).filter(|it| it.status == Truth::True).map(|it| it.last_transition_time)

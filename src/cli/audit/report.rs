@@ -140,7 +140,8 @@ impl<'a> Report<'a> {
             object.wanted_secret().is_some() && !object.means_to_keep() && !on_delete.needs_steps;
         if on_delete.denies(mode) {
             self.on_delete.refused += 1;
-        } else if on_delete.effect == Some(Effect::Delete) || loses_credential {
+        } else if on_delete.effect == Some(Effect::Delete) || loses_credential || on_delete.consent.is_some()
+        {
             self.on_delete.delete += 1;
             self.unprotected.push(Arc::clone(object));
         } else if on_delete.effect == Some(Effect::Keep) {
@@ -181,9 +182,13 @@ impl<'a> Report<'a> {
     pub fn finish(mut self, fix_command: &str) -> io::Result<usize> {
         let (unprotected, held) = (std::mem::take(&mut self.unprotected), std::mem::take(&mut self.held));
         self.objects_section("unprotected", "UNPROTECTED", unprotected)?;
+        let any_held = !held.is_empty();
         self.objects_section("held", "HELD", held)?;
         if self.format == Format::Text {
             self.end_section("")?;
+            if any_held {
+                writeln!(self.out, "`kubectl describe` shows what a held object is waiting for.\n")?;
+            }
         }
         for (Group { namespace, code, message, kind }, (total, names)) in std::mem::take(&mut self.groups) {
             let more = if total > names.len() {

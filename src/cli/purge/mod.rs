@@ -25,6 +25,9 @@ use super::users_coder::UsersCoder;
 use super::{Out, Outcome};
 use crate::model::{Holder, Ownership, count};
 
+/// The mark guards one ownership. An object under another control plane of the same Coder is seen only by selecting again.
+const RESELECT_AFTER: Duration = Duration::from_secs(10);
+
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("selection").required(true).multiple(true),
@@ -55,7 +58,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let cluster = kubeconfig.connect().await?;
     let config = args.release.config(&cluster, &args.release.installation()).await?;
     let selection = selection::select(args, &cluster, &config).await?;
-    let purge = Purge::new(&cluster, &config, &coder, &selection.stored_uids)?;
+    selection.omissions.iter().for_each(|omission| notice(omission));
 
     let (session, mut rows) = (coder.session(), Vec::new());
     for ownership in &selection.ownerships {
@@ -66,8 +69,13 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     if !args.dry_run && !rows.is_empty() && (args.yes || confirm(rows.len(), &coder)?) {
         let style = ProgressStyle::with_template("{bar:30} {human_pos}/{human_len} targets, {eta} to go")?;
         let (progress, mut purged) = (ProgressBar::new(rows.len() as u64).with_style(style), 0);
+        let (purge, mut latest) =
+            (Purge::new(&cluster, &config, &coder)?, selection::select(args, &cluster, &config).await?);
         for (ownership, _) in &rows {
-            match purge.carry_out(ownership).await {
+            if latest.made_at.elapsed() > RESELECT_AFTER {
+                latest = selection::select(args, &cluster, &config).await?;
+            }
+            match purge.carry_out(ownership, &latest).await {
                 Ok(()) => purged += 1,
                 Err(error) => progress.suspend(|| notice(&format!("{}: {error:#}", ownership.spec.target))),
             }
@@ -75,13 +83,13 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         }
         progress.finish_and_clear();
         left += rows.len() - purged;
-        writeln!(out, "Purged {}, and left {left}.", count(purged, "target"))?;
+        writeln!(out, "Purged {purged} of {}.", count(selection.ownerships.len(), "target"))?;
     } else if selection.ownerships.is_empty() {
         writeln!(out, "No retained or leaked target without an object matches, so nothing was deleted.")?;
     } else {
         writeln!(out, "Nothing was deleted.")?;
     }
-    Ok(Outcome::from_findings(left > 0 || selection.has_unmatched_name))
+    Ok(Outcome::from_findings(left > 0 || !selection.omissions.is_empty()))
 }
 
 fn write_list(rows: &[(&Ownership, Standing)], out: &mut Out) -> std::io::Result<()> {
@@ -93,7 +101,7 @@ fn write_list(rows: &[(&Ownership, Standing)], out: &mut Out) -> std::io::Result
     for (ownership, standing) in rows {
         let (target, Holder { namespace, kind, name, .. }) = (&ownership.spec.target, &ownership.spec.holder);
         let (holder, since) =
-            (cell(&format!("{namespace}/{kind}/{name}")), ownership.released_at().unwrap_or_default());
+            (cell(&format!("{namespace}/{kind}/{name}")), ownership.abandoned_at().unwrap_or_default());
         let (name, action) = (cell(&target.name), standing.action());
         writeln!(table, "{name}\t{}\t{}\t{holder}\t{since}\t{action}", target.target_type, target.id)?;
     }

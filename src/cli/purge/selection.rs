@@ -1,23 +1,24 @@
 //! Which ownerships a command line selects, of those whose target no object has.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
 use super::Args;
-use crate::cli::output::notice;
 use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::model::{ControlPlane, Object, Ownership, Quoted, TargetId, first_few};
+use crate::model::{ControlPlane, Holder, Object, Ownership, Quoted, TargetId, first_few};
 
 pub struct Selection {
     pub ownerships: Vec<Ownership>,
     /// The UID of every governed object.
     pub stored_uids: BTreeSet<String>,
-    pub has_unmatched_name: bool,
+    /// A sentence on each thing that was asked for and is not among them.
+    pub omissions: Vec<String>,
+    pub made_at: Instant,
 }
 
 pub async fn select(args: &Args, cluster: &Cluster, config: &Config) -> anyhow::Result<Selection> {
@@ -35,7 +36,8 @@ pub async fn select(args: &Args, cluster: &Cluster, config: &Config) -> anyhow::
         ids_in_use.extend(object.id());
     }
 
-    let (now, mut ownerships) = (Timestamp::now(), Vec::new());
+    // Control planes that share a Coder can each have an ownership of one target. It goes only if all are selected.
+    let (now, mut ownerships, mut unselected) = (Timestamp::now(), Vec::new(), HashMap::new());
     for ownership in all {
         let (id, holder) = (ownership.spec.target.id, &ownership.spec.holder);
         // The objects of a kind that is no longer configured have not been read.
@@ -43,32 +45,45 @@ pub async fn select(args: &Args, cluster: &Cluster, config: &Config) -> anyhow::
         let mut namesakes = by_name.get(&ownership.spec.target.name.to_lowercase()).into_iter().flatten();
         let is_wanted = ownership.is_wanted(now) || namesakes.any(|object| may_have(object, &ownership));
         match ownership.left_behind(&stored_uids) {
-            Some(left) if is_readable && !is_wanted && is_selected(args, &left, now) => ownerships.push(left),
-            // Control planes that share a Coder can each have an ownership of one target.
+            Some(left) if is_readable && !is_wanted => match is_selected(args, &left, now) {
+                true => ownerships.push(left),
+                false => _ = unselected.insert(id, left.spec.holder),
+            },
             _ => _ = ids_in_use.insert(id),
         }
     }
     ownerships.retain(|ownership| !ids_in_use.contains(&ownership.spec.target.id));
 
-    let mut has_unmatched_name = false;
+    let mut omissions = Vec::new();
     for text in &args.targets {
-        let named = ownerships.iter().filter(|ownership| is_named(ownership, text));
-        let namespaces = BTreeSet::from_iter(named.map(|ownership| ownership.spec.holder.namespace.clone()));
+        let named = Vec::from_iter(ownerships.iter().filter(|ownership| is_named(ownership, text)));
+        let ids = BTreeSet::from_iter(named.iter().map(|ownership| ownership.spec.target.id.to_string()));
         ensure!(
-            namespaces.len() < 2,
-            "{} names a target in each of the namespaces {}; choose one with -n",
+            ids.len() < 2,
+            "{} names several targets; choose one with -n, or by its ID: {}",
             Quoted(text),
-            first_few(&Vec::from_iter(namespaces))
+            first_few(&Vec::from_iter(ids))
         );
-        if namespaces.is_empty() {
-            has_unmatched_name = true;
-            notice(&format!(
-                "{} has an object, or is not a retained or leaked target of this selection",
-                Quoted(text)
-            ));
-        }
+        omissions.extend(named.is_empty().then(|| {
+            format!("{} has an object, or is not a retained or leaked target of this selection", Quoted(text))
+        }));
     }
-    Ok(Selection { ownerships, stored_uids, has_unmatched_name })
+    ownerships.retain(|ownership| {
+        let target = &ownership.spec.target;
+        let Some(Holder { namespace, .. }) = unselected.get(&target.id) else { return true };
+        omissions.push(format!(
+            "namespace {} has left {target} too; to purge it, name only its ID",
+            Quoted(namespace)
+        ));
+        false
+    });
+    Ok(Selection { ownerships, stored_uids, omissions, made_at: Instant::now() })
+}
+
+impl Selection {
+    pub fn has(&self, ownership: &Ownership) -> bool {
+        self.ownerships.iter().any(|selected| selected.uid == ownership.uid)
+    }
 }
 
 /// Whether the object has the target, or will get it by its name because it has recorded no ID.
@@ -85,7 +100,7 @@ pub fn may_have(object: &Object, ownership: &Ownership) -> bool {
 
 fn is_selected(args: &Args, ownership: &Ownership, now: Timestamp) -> bool {
     let age =
-        Duration::try_from(now.duration_since(ownership.released_at().unwrap_or(now))).unwrap_or_default();
+        Duration::try_from(now.duration_since(ownership.abandoned_at().unwrap_or(now))).unwrap_or_default();
     args.namespace.as_ref().is_none_or(|namespace| *namespace == ownership.spec.holder.namespace)
         && args.older_than.is_none_or(|least| least <= age)
         && (args.targets.is_empty() || args.targets.iter().any(|text| is_named(ownership, text)))

@@ -1,20 +1,21 @@
 //! The purge of one target.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::api::{DeleteParams, Preconditions};
 
 use super::eraser::{Eraser, Failure, can_erase};
-use super::selection::may_have;
+use super::selection::{Selection, may_have};
 use crate::cli::users_coder::{DEPLOYMENT, UsersCoder};
 use crate::cluster::{Cluster, MAX_STEPS, WriteOutcome};
 use crate::coder::Session;
 use crate::config::Config;
-use crate::model::{Answer, Ownership, Reference, Target, TargetId};
+use crate::model::{Answer, ControlPlane, Ownership, Reference, Target, TargetId};
 use crate::policy::{ClusterFacts, CoderFacts, Freshness};
+
+const REASON: &str = "`coder-lifecycle purge` has deleted its target";
+const TAKEN: &str = "an object has taken it meanwhile, so it was left";
 
 /// What the user's Coder says of a target.
 pub enum Standing {
@@ -65,27 +66,27 @@ pub struct Purge<'a> {
     config: &'a Config,
     coder: &'a UsersCoder,
     eraser: Eraser<'a>,
-    /// The objects that were there when the targets were selected.
-    stored_uids: &'a BTreeSet<String>,
 }
 
 impl<'a> Purge<'a> {
-    pub fn new(
-        cluster: &'a Cluster,
-        config: &'a Config,
-        coder: &'a UsersCoder,
-        stored_uids: &'a BTreeSet<String>,
-    ) -> anyhow::Result<Self> {
-        Ok(Self { cluster, config, coder, eraser: Eraser::new(coder)?, stored_uids })
+    pub fn new(cluster: &'a Cluster, config: &'a Config, coder: &'a UsersCoder) -> anyhow::Result<Self> {
+        Ok(Self { cluster, config, coder, eraser: Eraser::new(coder)? })
     }
 
-    pub async fn carry_out(&self, selected: &Ownership) -> anyhow::Result<()> {
+    /// `selection` is a recent one.
+    pub async fn carry_out(&self, selected: &Ownership, selection: &Selection) -> anyhow::Result<()> {
+        ensure!(
+            selection.has(selected) || self.cluster.live().ownership(&selected.name()).await?.is_none(),
+            TAKEN
+        );
         let present = match standing(&self.coder.session(), selected).await? {
             Standing::Present(target, database) => Some((target, database)),
             Standing::Gone => None,
             _ => bail!("Coder's answer has changed, so it was left"),
         };
-        let Some(marked) = self.mark(selected, present.as_ref().map(|(_, database)| *database)).await? else {
+        let Some(marked) =
+            self.mark(selected, selection, present.as_ref().map(|(_, database)| *database)).await?
+        else {
             // The webhook removes the ownership of a target that has gone.
             ensure!(present.is_none(), "its ownership has gone, so it was left");
             return Ok(());
@@ -95,8 +96,9 @@ impl<'a> Purge<'a> {
             if let Some((target, _)) = &present {
                 self.eraser.erase(marked.spec.target.target_type, target).await?;
             }
+            let has_erased = present.is_some() || selected.status.purging_since.is_some();
             let context = "it has gone from the Coder at CODER_URL, but its Secret or its ownership stays";
-            self.forget(&marked).await.context(context).map_err(Failure::Refused)
+            self.forget(&marked, selection, has_erased).await.context(context).map_err(Failure::Refused)
         };
         match outcome.await {
             Ok(()) => Ok(()),
@@ -110,6 +112,7 @@ impl<'a> Purge<'a> {
     async fn mark(
         &self,
         selected: &Ownership,
+        selection: &Selection,
         database: Option<TargetId>,
     ) -> anyhow::Result<Option<Ownership>> {
         for _ in 0..MAX_STEPS {
@@ -117,8 +120,8 @@ impl<'a> Purge<'a> {
             let Some(stored) = live.ownership(&selected.name()).await? else { return Ok(None) };
             let is_unclaimed =
                 |stored: &Ownership| stored.spec.holder == selected.spec.holder && !stored.is_wanted(now);
-            let left = stored.left_behind(self.stored_uids).filter(is_unclaimed);
-            let mut marked = left.context("an object has taken it meanwhile, so it was left")?;
+            let left = stored.left_behind(&selection.stored_uids).filter(is_unclaimed);
+            let mut marked = left.context(TAKEN)?;
             marked.status.purging_since.get_or_insert(now);
             marked.spec.target.deployment_id = marked.spec.target.deployment_id.or(database);
             if live.put_ownership(&marked).await? == WriteOutcome::Written {
@@ -148,17 +151,27 @@ impl<'a> Purge<'a> {
             self.config.kind_by_name(&holder.group, &holder.kind).context("its kind is not configured")?;
         let stored =
             self.cluster.live().object(kind, &holder.namespace, &holder.name, Freshness::Fresh).await?;
-        ensure!(
-            !stored.is_some_and(|object| may_have(&object, ownership)),
-            "its object is back, so it was left"
-        );
+        ensure!(!stored.is_some_and(|object| may_have(&object, ownership)), TAKEN);
         Ok(())
     }
 
-    /// Deletes the Secret and the ownership. It gives no consent, so the webhook admits that only once the Coder that had the target
-    /// says that it has gone. That keeps the Secret if CODER_URL leads to a copy of the database.
-    async fn forget(&self, ownership: &Ownership) -> anyhow::Result<()> {
+    /// Deletes the Secret and the ownership. Without consent, the webhook admits that only once the Coder that had the target says
+    /// that it has gone, which keeps the Secret if CODER_URL leads to a copy of the database. So this consents only if it has
+    /// deleted the target itself and the webhook has no control plane left to ask.
+    async fn forget(
+        &self,
+        ownership: &Ownership,
+        selection: &Selection,
+        has_erased: bool,
+    ) -> anyhow::Result<()> {
+        let is_departed_holder =
+            |uid: &String| *uid == ownership.spec.holder.uid && !selection.stored_uids.contains(uid);
         let live = self.cluster.live();
+        let consents =
+            match ControlPlane::of_deployment(&ownership.spec.target.deployment).filter(|_| has_erased) {
+                Some((namespace, name)) => live.control_plane(namespace, name).await?.is_none(),
+                None => false,
+            };
         let only = |uid| {
             DeleteParams::background().preconditions(Preconditions { uid: Some(uid), resource_version: None })
         };
@@ -166,18 +179,17 @@ impl<'a> Purge<'a> {
             && let Some(secret) = live.secret(&kept.namespace, &kept.name).await?
             && secret.is_kept_by(ownership)
             // A Secret that something else owns too is left to the garbage collector.
-            && secret.owners.iter().all(|owner| owner.name == ownership.name() || self.is_departed_holder(&owner.uid, ownership))
+            && secret.owners.iter().all(|owner| owner.name == ownership.name() || is_departed_holder(&owner.uid))
         {
             let secrets = self.cluster.api_of::<v1::Secret>(Some(&kept.namespace));
+            if consents {
+                live.consent_to_removal(&secrets, &kept.name, REASON).await?;
+            }
             live.write("delete the Secret", secrets.delete(&kept.name, &only(secret.uid))).await?;
         }
         let (live, api) = (self.cluster.live(), self.cluster.ownerships());
         live.write("delete the ownership", api.delete(&ownership.name(), &only(ownership.uid.to_string())))
             .await?;
         Ok(())
-    }
-
-    fn is_departed_holder(&self, uid: &str, ownership: &Ownership) -> bool {
-        uid == ownership.spec.holder.uid && !self.stored_uids.contains(uid)
     }
 }

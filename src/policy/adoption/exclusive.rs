@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::model::{Code, Holder, Key, Kind, Left, Ownership, Phase, Reconcile, Unavailable};
+use crate::model::{Code, Holder, Key, Kind, Left, Origin, Ownership, Phase, Reconcile, Unavailable};
 use crate::policy::name_claims::claim_target_name;
 use crate::policy::twins::{self, By};
 use crate::policy::{Advice, Checked, Effect, Facts, Failure, Freshness, Verdict, Write, advice, tenancy};
@@ -18,7 +18,15 @@ pub async fn claim(
         Err(cause @ Unavailable::UnreadableOwnership(_)) => return Err(stays_owned(&ownership, cause)),
         answer => answer?,
     };
-    current.iter().try_for_each(guard_purged)?;
+    // Control planes that share a Coder each have an ownership of their own.
+    let is_purged = |other: &Ownership| {
+        other.status.purging_since.is_some() && other.spec.target.id == ownership.spec.target.id
+    };
+    let purged_elsewhere = match ownership.spec.origin {
+        Origin::Adopted => facts.cluster.ownerships(&is_purged).await?,
+        Origin::Created => Vec::new(),
+    };
+    current.iter().chain(purged_elsewhere.iter().map(AsRef::as_ref)).try_for_each(guard_purged)?;
     let mut phase = Phase::Released;
     if let Some(current) = current.as_ref().filter(|current| !current.is_released()) {
         let holder = &current.spec.holder;

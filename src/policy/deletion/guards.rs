@@ -3,8 +3,7 @@
 
 use super::cleanup_records;
 use crate::model::{
-    Bearer, Code, Deletion, Finding, Key, Left, Object, Ownership, Place, Quoted, Requester, Retention,
-    Unavailable,
+    Answer, Bearer, Code, Deletion, Key, Object, Place, Quoted, Requester, Retention, Unavailable,
 };
 use crate::policy::consent::Consent;
 use crate::policy::precedence::Inheritance;
@@ -95,17 +94,14 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
 async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
     let Guarded { effect, old, object, subject } = request;
     if *effect == Effect::Replace(Replacement::Adoption) {
-        let is_anothers = |ownership: Ownership| {
-            ownership.spec.holder.uid != object.uid && ownership.left() == Left::Retained
+        let outcome = async {
+            let is_retained = keeping::is_retained_by_another(facts, object).await?;
+            let before = old.map(|old| &old.annotations);
+            let consent =
+                Consent::to_edit(facts, Bearer::object(object), before, &object.annotations).await?;
+            Answer::Ok(check_replacing_adoption(object, consent, is_retained))
         };
-        let is_retained = match tenancy::ownership(facts, object).await {
-            Ok(ownership) => ownership.is_some_and(is_anothers),
-            Err(Unavailable::Offline(_)) => false,
-            Err(cause) => return Finding::from(cause).into(),
-        };
-        let before = old.map(|old| &old.annotations);
-        let consent = Consent::to_edit(facts, Bearer::object(object), before, &object.annotations).await;
-        return consent.map(|consent| check_replacing_adoption(object, consent, is_retained)).into();
+        return outcome.await.into();
     }
     if let (Effect::Replace(Replacement::Field(field)), Some(old)) = (effect, old) {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::storing::guard_storing;
+use super::storing::guard_storing_with_fix;
 use crate::model::{Answer, Bearer, Code, ControlPlane, Mirror, Object, Quoted, count, first_few};
 use crate::policy::consent::{self, Consent};
 use crate::policy::{Checked, Effect, Facts, Replacement, Verdict, precedence};
@@ -94,8 +94,10 @@ async fn guard_replacing(
     if !verdict.findings.is_empty() {
         return Ok(verdict);
     }
-    let checks = Vec::from_iter(objects.iter().map(|object| guard_storing(facts, object)));
-    Ok(verdict.and(stream::iter(checks).buffered(16).try_collect::<()>().await))
+    let fix = Some("Retain and delete its object, make this change, and apply it again");
+    let checks = Vec::from_iter(objects.iter().map(|object| guard_storing_with_fix(facts, object, fix)));
+    let storing = Verdict::from(stream::iter(checks).buffered(16).try_collect::<()>().await);
+    Ok(if storing.findings.is_empty() { verdict.and(storing) } else { storing })
 }
 
 /// The controller's write of `status.url`. It can bring no reason of its own, so it has consent only if it follows an edit that had.

@@ -7,7 +7,7 @@ use super::needs::secret_obstacle;
 use super::secret_names::other_user;
 use crate::model::{
     Annotations, Answer, Bearer, Code, Holder, Honor, Left, Mirror, Object, OwnerRef, Ownership, Pointer,
-    Quoted, Requester, Secret, Verification, count, first_few,
+    Quoted, Requester, Secret, Unavailable, Verification, count, first_few,
 };
 use crate::policy::adoption::{has_controller, may_write_status};
 use crate::policy::consent::Consent;
@@ -43,7 +43,10 @@ pub async fn lacks_credential(facts: Facts<'_>, Write { old, new, .. }: Write<'_
         return Ok(false);
     };
     let is_undone_detach = old.is_some_and(|old| old.auto_detach.is_some());
-    if is_undone_detach || !new.retains() || !facts.config.may_read_secrets_in(&new.namespace) {
+    if is_undone_detach
+        || !facts.config.may_read_secrets_in(&new.namespace)
+        || !(new.retains() || is_retained_by_another(facts, new).await?)
+    {
         return Ok(false);
     }
     let secret = facts.cluster.secret(&new.namespace, &name).await?;
@@ -53,6 +56,20 @@ pub async fn lacks_credential(facts: Facts<'_>, Write { old, new, .. }: Write<'_
     });
     let lacks_status = new.recorded_id.is_some() && new.missing_mirrors().next().is_some();
     Ok(has_moved || lacks_status || secret_obstacle(new, None, secret.as_ref()).is_some())
+}
+
+/// Whether another object has left this one's target retained, under any control plane, since several may share a Coder.
+pub async fn is_retained_by_another(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    let is_anothers = |ownership: &Ownership| {
+        Some(ownership.spec.target.id) == object.id()
+            && ownership.spec.holder.uid != object.uid
+            && ownership.left() == Left::Retained
+    };
+    match tenancy::ownership(facts, object).await {
+        Ok(Some(ownership)) if is_anothers(&ownership) => Ok(true),
+        Ok(_) | Err(Unavailable::Offline(_)) => Ok(!facts.cluster.ownerships(&is_anothers).await?.is_empty()),
+        Err(cause) => Err(cause),
+    }
 }
 
 /// The ownership that keeps a Secret for a retained target, which may have gone missing since.
@@ -113,12 +130,19 @@ pub(super) async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Opt
             && precedence::as_raised(facts, &object).await.retains()
             && !object.terminating
             && object.secret().as_ref() == Some(&secret.name)
+            && !has_handed_over(&object, secret)
         {
             let target = format!("the retained {}", object.describe_target());
             return Ok(Some(Retained { target, holder: Holder::of(&object), keeper: None }));
         }
     }
     Ok(None)
+}
+
+/// `move` detaches the old object, which takes `retain`, and then makes the copy the Secret's controller.
+fn has_handed_over(object: &Object, secret: &Secret) -> bool {
+    let is_successor = |owner: &OwnerRef| owner.kind == object.kind.name && owner.uid != object.uid;
+    !object.holds_target() && secret.controller().is_some_and(is_successor)
 }
 
 impl Retained {

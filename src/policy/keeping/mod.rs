@@ -31,7 +31,7 @@ pub use departure::{
 pub use edits::{edited_object, would_disturb};
 pub use guards::{
     guard_field, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
-    lacks_credential,
+    is_retained_by_another, lacks_credential,
 };
 pub use needs::{Handover, obstacle, secret_obstacle};
 pub use ownerships::{guard_ownership_delete, guard_ownerships_crd};

@@ -83,6 +83,12 @@ pub async fn remains_for(
         "its name, organization or Coder is not the deleted object's; write them as they were"
     } else if facts.cluster.namespace(&new.namespace, Freshness::Fresh).await?.uid != last.namespace_uid {
         "its Namespace has been created anew; bring it back with `coder-lifecycle restore`"
+    } else if let (Some(name), None) = (remains.object.secret(), &secret) {
+        return Ok(Err(format!(
+            "its Secret {} is missing; bring it back with `coder-lifecycle restore`, or have `coder-lifecycle purge {}` clear the way for a new one",
+            Quoted(&name),
+            ownership.spec.target.id
+        )));
     } else if let Some(obstacle) =
         secret_obstacle(&remains.object, remains.object.secret_key(), secret.as_ref())
     {
@@ -261,7 +267,11 @@ pub async fn step_of_resuming(facts: Facts<'_>, held: &Object, stored: &Value) -
         || (held.annotations.reason() != remains.object.annotations.reason()
             && consent::is_in_force(facts, Bearer::object(held), &held.annotations).await?);
     let text = format!("{why}. To accept a new credential instead, give a new reason in {}", Key::AllowLoss);
-    Ok(if has_consent { step } else { Step::Blocked(text) })
+    if has_consent {
+        unless_denied(storing::guard_storing(facts, held).await, step)
+    } else {
+        Ok(Step::Blocked(text))
+    }
 }
 
 fn unless_denied<T>(outcome: Checked<T>, step: Step) -> Answer<Step> {

@@ -4,12 +4,17 @@
 use crate::model::{Code, Object, Quoted};
 use crate::policy::{Checked, Facts};
 
-/// For a request after which the object's controller replaces the credential.
+/// For a write to the object after which its controller replaces the credential.
 pub async fn guard_storing(facts: Facts<'_>, object: &Object) -> Checked {
+    guard_storing_with_fix(facts, object, None).await
+}
+
+/// `fix` takes the place of the one that suits a write to the object.
+pub async fn guard_storing_with_fix(facts: Facts<'_>, object: &Object, fix: Option<&str>) -> Checked {
     let name = object.wanted_secret().filter(|_| facts.config.may_read_secrets_in(&object.namespace));
     let Some(name) = name else { return Ok(()) };
     let Some(secret) = facts.cluster.secret(&object.namespace, &name).await? else { return Ok(()) };
-    let (why, fix) = match (secret.foreign_controller(object), &object.kind.secret_name_field) {
+    let (why, own_fix) = match (secret.foreign_controller(object), &object.kind.secret_name_field) {
         (Some(tool), _) => {
             (format!("is controlled by {tool}"), "Remove that owner reference first".to_owned())
         }
@@ -18,9 +23,10 @@ pub async fn guard_storing(facts: Facts<'_>, object: &Object) -> Checked {
         (None, None) => ("is immutable".to_owned(), "Delete that Secret first".to_owned()),
     };
     let text = format!(
-        "the controller would revoke the credential of {} and could not store a new one, because the Secret {} {why}. {fix}",
+        "the controller would revoke the credential of {} and could not store a new one, because the Secret {} {why}. {}",
         object.describe_target(),
-        Quoted(&name)
+        Quoted(&name),
+        fix.unwrap_or(&own_fix)
     );
     Err(Code::WouldDelete.because(text).into())
 }

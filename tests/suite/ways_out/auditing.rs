@@ -50,3 +50,13 @@ fn what_went_with_a_namespace_was_deleted_by_whoever_deleted_that() {
     eventually("both are listed", || deleters().len() == 2);
     assert_eq!(deleters(), ["alice"; 2]);
 }
+
+#[test]
+fn a_reason_that_lets_a_delete_lose_the_credential_leaves_its_object_unprotected() {
+    let world = &*PLAIN_WORLD;
+    let mut site = locked_site(world, Generation::Today);
+    let key = on_control_plane("CoderAIGatewayKey", "gateway").set("spec/secretName", "gateway");
+    site.run(&key.with(ALLOW_LOSS, "last year's rotation"));
+    let report = world.cli(&format!("audit -n {} -o json", site.team.namespace)).json();
+    assert_eq!(names(&report, "unprotected", "name"), ["gateway"]);
+}

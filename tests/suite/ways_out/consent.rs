@@ -128,3 +128,18 @@ fn taking_protection_away_gets_a_warning_and_an_event() {
     site.operator.settle();
     assert!(!world.coder.has(&kept.id));
 }
+
+#[test]
+fn a_control_planes_reason_does_not_cover_a_later_edit_that_needed_none() {
+    let world = &*PLAIN_WORLD;
+    let mut site = Site::new(world, Generation::February, RETAINING);
+    let (kept, team) = (Kept::key(world, &mut site), site.team.clone());
+    let [first, second] = [(); 2].map(|()| Port::to(&world.coder));
+    team.patch(CONTROL_PLANE, "coder", first.edit().with(ALLOW_LOSS, "a new port")).ok();
+    first.publish(&team).ok();
+    let kept = kept.assert_replaced(&mut site);
+    team.annotate(KEY, &kept.name, DELETION, "delete").ok();
+    team.patch(CONTROL_PLANE, "coder", second.edit()).ok();
+    team.annotate(KEY, &kept.name, DELETION, "retain").ok();
+    second.publish(&team).refused("would-delete");
+}

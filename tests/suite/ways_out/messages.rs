@@ -1,6 +1,10 @@
 //! A denial offers the fix that loses nothing, and nothing that its reader would be refused.
 
+use std::time::Duration;
+
 use super::*;
+use crate::support::hook::Hook;
+use crate::support::manager::Manager;
 
 #[test]
 fn a_rename_in_git_is_told_about_move_and_never_about_consent() {
@@ -105,4 +109,44 @@ fn explain_knows_a_held_object_and_a_proxys_id() {
     site.team.delete(CONTROL_PLANE, "coder").ok();
     site.team.apply(&key.manifest).ok();
     explain(&key).says("it is held").never_says("detach");
+}
+
+#[test]
+fn a_key_or_a_proxy_that_is_not_retained_can_be_renamed_too() {
+    let world = &*PLAIN_WORLD;
+    let mut site = Site::new(world, Generation::February, &[]);
+    for manifest in [provisioner(&unique("key")), proxy(&unique("proxy"), &world.coder.url)] {
+        site.run(&manifest);
+        let kept = Kept::of(world, &site.team, manifest);
+        let _running = Manager::new(Generation::February, &[&site.team]).start(Duration::MAX);
+        // The webhook takes its reference off the Secret as soon as the copy, which says `delete`, has the target.
+        let slow = Hook::start(|_| {
+            std::thread::sleep(Duration::from_millis(700));
+            json!({ "allowed": true, "warnings": ["slowed"] })
+        });
+        let mut registration = slow.registration(
+            "MutatingWebhookConfiguration",
+            &unique("slow"),
+            "UPDATE",
+            &site.team.namespace,
+        );
+        registration["webhooks"][0]["failurePolicy"] = "Ignore".into();
+        registration["webhooks"][0]["rules"] = json!([{ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"] }]);
+        registration["webhooks"][0]["matchConditions"] =
+            json!([{ "name": "admin", "expression": "request.userInfo.username == 'admin'" }]);
+        register(&site.team, &registration, || {
+            kept.admin.annotate("Secret", &kept.secret, "a", unique("b")).err.contains("slowed")
+        });
+        world
+            .cli(&format!(
+                "move {}/{} -n {} --to-name {}",
+                kept.kind,
+                kept.name,
+                site.team.namespace,
+                unique("new")
+            ))
+            .ok();
+        site.operator.settle();
+        kept.assert_works();
+    }
 }

@@ -82,3 +82,18 @@ fn an_adopters_own_delete_is_no_consent_to_losing_what_another_object_retained()
     let id = other.provision(&adopter.with(ALLOW_LOSS, "we take it over"));
     assert!(id != kept.id && world.coder.has(&id));
 }
+
+#[test]
+fn that_holds_for_a_proxy_and_for_another_control_plane_of_the_same_coder() {
+    let world = &*PLAIN_WORLD;
+    let (mut site, mut other) =
+        (locked_site(world, Generation::February), Site::new(world, Generation::February, &[]));
+    for kept in Kept::both(world, &mut site) {
+        prune(&kept);
+        let adopter = kept.manifest.clone().with(ADOPT, &kept.id).with(DELETION, "delete");
+        let attempt = other.team.create(&adopter);
+        other.operator.settle();
+        kept.assert_works();
+        attempt.refused("would-delete").says(ALLOW_LOSS);
+    }
+}

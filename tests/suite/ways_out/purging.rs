@@ -1,5 +1,6 @@
 //! `purge` deletes in Coder what no object has, and nothing else.
 
+use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -211,4 +212,76 @@ fn a_revert_that_races_a_purge_wins_or_is_refused() {
             assert!(revert.is_ok() || !revert.codes().is_empty(), "{revert:?}");
         }
     }
+}
+
+#[test]
+fn the_age_of_a_target_counts_from_the_deletion_of_its_detached_object() {
+    let world = &*PLAIN_WORLD;
+    let mut site = locked_site(world, Generation::February);
+    let kept = Kept::key(world, &mut site);
+    site.team.annotate(KEY, &kept.name, DETACH, "true").ok();
+    eventually("it is released", || condition(&kept.ownership(), "Bound") == "False");
+    let long_ago = json!({ "type": "Bound", "status": "False", "reason": "Released", "lastTransitionTime": "2020-01-01T00:00:00Z" });
+    kept.admin
+        .patch(
+            OWNERSHIP,
+            kept.ownership().text("metadata/name"),
+            json!({}).set("status/conditions", vec![long_ago]),
+        )
+        .ok();
+    prune(&kept);
+    purge(&site.team, "--older-than 90d --yes").ok();
+    kept.assert_works();
+}
+
+#[test]
+fn a_key_that_two_control_planes_have_had_goes_only_when_neither_wants_it() {
+    let world = &*PLAIN_WORLD;
+    let (mut site, other) =
+        (locked_site(world, Generation::February), Site::new(world, Generation::February, LOCKED));
+    let kept = Kept::key(world, &mut site);
+    let backup = world.plane.folder.write(
+        &unique("backup"),
+        world
+            .cli(&format!("backup -n {}", site.team.namespace))
+            .ok()
+            .out
+            .replace(&site.team.namespace, &other.team.namespace),
+    );
+    prune(&kept);
+
+    // The key is restored into the other namespace while `purge` waits for an answer.
+    let terminal =
+        rustix::pty::openpt(rustix::pty::OpenptFlags::RDWR | rustix::pty::OpenptFlags::NOCTTY).unwrap();
+    rustix::pty::unlockpt(&terminal).unwrap();
+    let keyboard =
+        std::fs::File::open(rustix::pty::ptsname(&terminal, []).unwrap().to_str().unwrap()).unwrap();
+    let mut command = world.cli_command();
+    command.args(["purge", "-n", &site.team.namespace]).stdin(keyboard).stderr(std::process::Stdio::piped());
+    let mut asking = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(asking.stderr.take().unwrap()).lines();
+    assert!(lines.next().unwrap().unwrap().contains("to purge 1 target"));
+    world.cli(&format!("restore {}", backup.display())).ok();
+    let mut terminal = std::fs::File::from(terminal);
+    terminal.write_all(b"yes\n").unwrap();
+    assert_eq!(asking.wait().unwrap().code(), Some(1));
+    kept.assert_works();
+
+    other.team.delete(KEY, &kept.name).ok();
+    purge(&site.team, "--yes").exits(1).says(&other.team.namespace);
+    kept.assert_works();
+    purge_in(&world.coder, OPERATOR_TOKEN, &format!("{} --yes", kept.id)).ok();
+    assert!(!world.coder.has(&kept.id));
+}
+
+#[test]
+fn purge_finishes_when_the_control_plane_has_gone_too() {
+    let world = &*PLAIN_WORLD;
+    let mut site = locked_site(world, Generation::February);
+    let both = Kept::both(world, &mut site);
+    both.iter().for_each(|kept| _ = prune(kept));
+    site.team.delete(CONTROL_PLANE, "coder").ok();
+    purge(&site.team, "--yes").ok();
+    add_control_plane(&site.team, &world.coder);
+    both.iter().for_each(|kept| assert_purged(kept, &mut site));
 }

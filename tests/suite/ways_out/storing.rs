@@ -51,3 +51,19 @@ fn a_secret_that_another_tool_controls_stops_a_replacement_and_a_delete() {
     site.team.apply(&kept.manifest).ok();
     kept.assert_resumed(&mut site);
 }
+
+#[test]
+fn no_consent_releases_a_held_object_into_a_secret_that_cannot_be_written() {
+    let world = &*PLAIN_WORLD;
+    let mut site = locked_site(world, Generation::February);
+    let kept = Kept::key(world, &mut site);
+    prune(&kept);
+    site.team.delete(CONTROL_PLANE, "coder").ok();
+    site.team.apply(kept.manifest.clone()).ok();
+    site.team.annotate(KEY, &kept.name, ALLOW_LOSS, "just go on").ok();
+    let owners = hand_to_another_tool(&kept);
+    add_control_plane(&site.team, &world.coder);
+    await_event(&site.team, &["is not resumed yet", "could not store a new one"]);
+    kept.admin.patch("Secret", &kept.secret, json!({}).set("metadata/ownerReferences", owners)).ok();
+    kept.assert_resumed(&mut site);
+}

@@ -5,6 +5,7 @@ mod journal;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use journal::Journal;
@@ -229,7 +230,12 @@ impl Move<'_> {
             let is_taken_over =
                 |old: &&Arc<Ownership>| new.iter().any(|new| new.spec.target.id == old.spec.target.id);
             let Some(ownership) = old.into_iter().find(is_taken_over) else { return Ok(()) };
-            live.consent_to_removal(&ownership.name(), "its target has moved").await?;
+            live.consent_to_removal(
+                &self.transfer.cluster.ownerships(),
+                &ownership.name(),
+                "its target has moved",
+            )
+            .await?;
             let Some(ownership) = live.ownership(&ownership.name()).await? else { continue };
             match live.remove_ownership(&ownership).await {
                 // The webhook has written it in between, which drops the consent.
@@ -253,9 +259,17 @@ impl Move<'_> {
             let secret = self.transfer.cluster.live().secret(&object.namespace, name).await?;
             let Some(secret) = secret.filter(|secret| secret.is_owned_by(object)) else { return Ok(()) };
             let others = secret.owners.iter().filter(|owner| owner.uid != object.uid).cloned().collect();
-            self.transfer.take(Step::SetOwners(secret.into(), others), source).await?;
+            match self.transfer.take(Step::SetOwners(secret.into(), others), source).await {
+                // The object may have got its `retain` only a moment ago, and the webhook has yet to keep its Secret.
+                Err(cause) if cause.finding(Code::WouldDelete).is_some() => {
+                    tokio::time::sleep(Duration::from_millis(500)).await
+                }
+                outcome => _ = outcome?,
+            }
         }
-        anyhow::bail!("other writes keep changing its Secret")
+        anyhow::bail!(
+            "the webhook has not kept its Secret, or other writes keep changing that; run `coder-lifecycle doctor`"
+        )
     }
 
     async fn delete_source(&self, source: &Object, journal: &Journal) -> anyhow::Result<()> {
