@@ -14,6 +14,7 @@ prometheus=3.5.0
 actionlint=1.7.12
 opa=1.17.0
 argocd=3.4.3
+flux=2.8.8
 kubernetes_releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 etcd_releases=${ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
 helm_releases=${HELM_RELEASES:-https://get.helm.sh}
@@ -47,6 +48,7 @@ from_conda() {
     helm) package=kubernetes-helm=$helm4 ;;
     helm3) package=kubernetes-helm=$helm3 ;;
     argocd) package=argocd-cli=$argocd ;;
+    flux) package=flux=$flux ;;
     promtool | container* | ctr | runc | cni) return 1 ;;
     *) package=$program ;;
   esac
@@ -122,6 +124,11 @@ from_release() {
       url=https://github.com/open-policy-agent/opa/releases/download/v$opa/opa_linux_${arch}_static
       download "$url" "$url.sha256" "$scratch/program"
       ;;
+    flux)
+      url=https://github.com/fluxcd/flux2/releases/download/v$flux/flux_$flux
+      download "${url}_linux_$arch.tar.gz" "${url}_checksums.txt" "$scratch/archive"
+      tar -xzOf "$scratch/archive" flux >"$scratch/program"
+      ;;
     argocd)
       url=https://github.com/argoproj/argo-cd/releases/download/v$argocd
       download "$url/argocd-linux-$arch" "$url/cli_checksums.txt" "$scratch/program"
@@ -135,7 +142,7 @@ from_release() {
 mkdir -p "$tools/bin"
 scratch=$(mktemp -d "$tools/download.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
-[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3 promtool curl
+[[ $# -gt 0 ]] || set -- etcd kube-apiserver kube-controller-manager kubectl helm helm3 promtool flux actionlint curl
 for program in "$@"; do
   [[ -x $tools/bin/$program ]] || from_path "$program" || from_conda "$program" || from_debian "$program" ||
     from_release "$program"

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::Value;
+
 use crate::support::objects::{Manifest, provisioner};
 use crate::support::process::Folder;
 use crate::support::run::Run;
@@ -9,7 +11,9 @@ use crate::support::{built, project};
 use crate::{Samples, table};
 
 pub fn run() {
-    table("Manifests, one in ten with a typo | `check`, one file | `check`, a file each | `plan --base`");
+    table(
+        "Manifests, one in ten with a typo | `check`, one file | `check`, a file each | `plan --base` | One name in many namespaces | One name in one namespace",
+    );
     for count in [1_000, 10_000] {
         let manifest = |n: usize| {
             let value = if n.is_multiple_of(10) { "Retain" } else { "retain" };
@@ -32,29 +36,33 @@ pub fn run() {
             });
             samples.percentile(50)
         });
-        println!("| {count} | {one:.0} ms | {each:.0} ms | {:.0} ms |", plan(count));
+        let plans = [
+            plan(count, |n| provisioner(&format!("key-{n}"))),
+            plan(count, |n| provisioner("ci").set("metadata/namespace", format!("team-a-{n}"))),
+            plan(count, |n| provisioner(&format!("key-{n}")).set("spec/key/name", "ci")),
+        ];
+        println!("| {count} | {one:.0} ms | {each:.0} ms | {} |", plans.join(" | "));
     }
 }
 
-/// A quarter each of the provisioners stay, are created, are replaced and are deleted.
-fn plan(count: usize) -> f64 {
+/// The median time and the peak memory of a plan in which a quarter each of the provisioners stay, are new, change their tags and go.
+fn plan(count: usize, manifest: impl Fn(usize) -> Value) -> String {
     let side = |absent: usize, tag: &str| -> String {
-        let manifest = |n: usize| {
-            provisioner(&format!("key-{n}")).set("spec/tags/size", if n % 4 == 3 { tag } else { "same" })
-        };
-        (0..count)
-            .filter(|n| n % 4 != absent)
-            .map(|n| format!("---\n{}", serde_saphyr::to_string(&manifest(n)).unwrap()))
-            .collect()
+        let tagged = |n: usize| manifest(n).set("spec/tags/size", if n % 4 == 3 { tag } else { "same" });
+        let manifests = (0..count).filter(|n| n % 4 != absent).map(tagged);
+        manifests.map(|one| format!("---\n{}", serde_saphyr::to_string(&one).unwrap())).collect()
     };
     let (folder, mut command, mut samples) =
-        (Folder::new(), Command::new(built("coder-lifecycle")), Samples::default());
-    command.args(["plan", "-n", "team-a", "--config"]).arg(project("examples/config.yaml"));
+        (Folder::new(), Command::new("/usr/bin/time"), Samples::default());
+    command.args(["--quiet", "--format=%M"]).arg(built("coder-lifecycle")).args(["plan", "-n", "team-a"]);
     command
         .arg(folder.write("head.yaml", side(1, "new")))
         .arg("--base")
         .arg(folder.write("base.yaml", side(2, "old")));
-    let totals = format!("{0} to delete, {0} to replace, {0} to create", count / 4);
-    (0..9).for_each(|_| _ = samples.time(|| Run::of(&mut command, b"")).ok().says(&totals));
-    samples.percentile(50)
+    let kibibytes = (0..9).map(|_| {
+        let run = samples.time(|| Run::of(&mut command, b""));
+        run.says(&format!("{} to delete", count / 4)).err.trim().parse::<usize>().unwrap()
+    });
+    let peak = kibibytes.max().unwrap() >> 10;
+    format!("{:.0} ms, {peak} MiB", samples.percentile(50))
 }

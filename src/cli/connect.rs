@@ -12,11 +12,11 @@ use super::notice;
 use crate::cluster::crds::{LifecycleStatus, STATUS_NAME, Summary};
 use crate::cluster::{Cluster, DEFAULT_NAME, Installation, unless};
 use crate::config::Config;
-use crate::model::{Kind, Quoted};
+use crate::model::{Kind, Quoted, ShellWord};
 
 /// A flag and its value as they would be typed into a shell, after a space.
 pub fn typed_flag(flag: &str, value: Option<impl Display>) -> String {
-    value.map(|it| format!(" --{flag} '{}'", it.to_string().replace('\'', r"'\''"))).unwrap_or_default()
+    value.map(|value| format!(" --{flag} {}", ShellWord(&value.to_string()))).unwrap_or_default()
 }
 
 /// Which installation a command is about.

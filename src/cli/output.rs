@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+pub use crate::model::cell;
 use crate::model::{Annotations, Object, Policy, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -58,14 +59,9 @@ impl Write for Out {
     }
 }
 
-/// Prints a message for the user on standard error.
+/// Prints a message for the user on standard error. It stays one line, whatever text has gone into it.
 pub fn notice(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-/// Escapes and truncates untrusted text so that it fits in one table cell.
-pub fn cell(text: &str) -> String {
-    text.escape_debug().take(253).collect()
+    let _ = writeln!(io::stderr(), "{}", line.replace(char::is_control, " "));
 }
 
 /// Such as `team-a/CoderProvisioner/ci`.

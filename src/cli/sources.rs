@@ -26,23 +26,27 @@ pub struct Sources {
 
 impl Sources {
     pub fn read(&self) -> anyhow::Result<Repository> {
-        not_empty(self.select(Selection { paths: &self.paths, ..Selection::default() })?)
+        let selection = Selection { paths: &self.paths, excluded: &self.exclude, ..Selection::default() };
+        let repository = Repository::read(selection).context("--exclude")?;
+        anyhow::ensure!(!repository.is_empty(), "the folder has no .yaml, .yml or .json file");
+        Ok(repository)
     }
 
-    /// Reads one side of a plan, with whatever it refers to, and without the other side if that lies inside it.
-    pub fn read_side(&self, paths: &[PathBuf], other_side: &[PathBuf]) -> anyhow::Result<Repository> {
-        let side = Selection { paths, apart: other_side, follows_references: true, ..Selection::default() };
-        self.select(side).map(Repository::placed)
+    /// Reads `paths` without `apart`, if that lies inside them.
+    pub fn read_unparsed(
+        &self,
+        paths: &[PathBuf],
+        apart: &[PathBuf],
+        max_bytes: usize,
+    ) -> anyhow::Result<Repository> {
+        Repository::read_unparsed(Selection {
+            paths,
+            excluded: &self.exclude,
+            apart,
+            max_bytes: Some(max_bytes),
+        })
+        .context("--exclude")
     }
-
-    fn select(&self, selection: Selection<'_>) -> anyhow::Result<Repository> {
-        Repository::read(Selection { excluded: &self.exclude, ..selection }).context("--exclude")
-    }
-}
-
-pub fn not_empty(repository: Repository) -> anyhow::Result<Repository> {
-    anyhow::ensure!(!repository.is_empty(), "the folder has no .yaml, .yml or .json file");
-    Ok(repository)
 }
 
 /// The Namespaces of the input. Which of two manifests for one Namespace wins depends on the order of the applies.

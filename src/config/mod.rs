@@ -125,9 +125,9 @@ impl Config {
             Ok(text)
                 if text
                     .content
-                    .lines()
+                    .split(['\n', '\r'])
                     .map(str::trim)
-                    .all(|it| ["", "---", "null"].contains(&it) || it.starts_with('#')) =>
+                    .all(|line| ["", "---", "null"].contains(&line) || line.starts_with('#')) =>
             {
                 Err(ConfigError {
                     file,

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::renderers::Placement;
 use super::{Lines, Node, metadata, parse};
 use crate::model::deployers::Directives;
-use crate::model::{Code, Key, Kind, Lookalike, Namespace, Object, Place};
+use crate::model::{Code, Key, Kind, Lookalike, Namespace, Object, Place, cell};
 use crate::reader::RawObject;
 use crate::text::{Text, TextError};
 
@@ -22,6 +21,7 @@ pub struct File {
     pub problem: Option<Problem>,
     /// Whether `problem` is a failure to read the file, as opposed to an error in its content.
     pub is_unreadable: bool,
+    line_starts: OnceLock<Arc<[usize]>>,
 }
 
 #[derive(Clone)]
@@ -40,10 +40,6 @@ pub struct Manifest {
     pub api_version: String,
     pub group: String,
     pub kind: String,
-    /// Its position among the manifests that are written in the file.
-    pub position: usize,
-    /// What its renderers make of it. It is empty until the repository places its manifests.
-    pub placement: Placement,
 }
 
 impl File {
@@ -61,6 +57,7 @@ impl File {
             manifests: Vec::new(),
             problem,
             is_unreadable,
+            line_starts: OnceLock::new(),
         }
     }
 
@@ -109,8 +106,6 @@ impl File {
                 api_version: version.to_owned(),
                 group: version.split_once('/').map_or("", |(group, _)| group).to_owned(),
                 kind: kind.to_owned(),
-                position: self.manifests.len(),
-                placement: Placement::default(),
             }),
             (Some(_), None, _) | (None, Some(_), None)
                 if node.get("metadata").is_some() && node.get("spec").is_some() =>
@@ -125,9 +120,13 @@ impl File {
         }
     }
 
+    pub fn lines(&self) -> Lines<'_> {
+        Lines::cached(&self.text.content, &self.line_starts)
+    }
+
     /// Returns `path:line:column`, or only the path if there is no span.
     pub fn locate(&self, span: Option<&Range<usize>>) -> String {
-        let position = span.map(|span| Lines::new(&self.text.content).position(span.start));
+        let position = span.map(|span| self.lines().position(span.start));
         self.name() + &position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default()
     }
 
@@ -136,11 +135,14 @@ impl File {
         self.problem.as_ref().map(|it| format!("{}: {}", self.locate(it.span.as_ref()), it.message))
     }
 
-    /// Returns the path for display, with control characters replaced so that it stays on one line.
+    /// The path, for a message.
     pub fn name(&self) -> String {
-        self.path
-            .as_ref()
-            .map_or("<stdin>".to_owned(), |path| path.display().to_string().replace(char::is_control, "?"))
+        self.path.as_ref().map_or("<stdin>".to_owned(), |path| cell(&path.to_string_lossy()))
+    }
+
+    /// The path as it is, for a format that escapes it in its own way.
+    pub fn exact_name(&self) -> String {
+        self.path.as_ref().map_or("<stdin>".to_owned(), |path| path.display().to_string())
     }
 }
 
@@ -148,19 +150,12 @@ impl Manifest {
     pub fn to_json(&self) -> serde_json::Value {
         let mut json = self.node.to_json();
         (json["apiVersion"], json["kind"]) = (self.api_version.as_str().into(), self.kind.as_str().into());
-        if let Some(metadata) = json["metadata"].as_object_mut() {
-            let (field, placed) = match self.is_namespace() {
-                true => ("name", self.placement.namespace.as_deref()),
-                false => ("namespace", self.namespace_name()),
-            };
-            metadata.extend(placed.map(|it| (field.to_owned(), it.into())));
-        }
         json
     }
 
     /// The annotations of its deployer's that change what happens to it.
     pub fn directives(&self) -> Directives {
-        Directives::of(&self.node.get("metadata").map(Node::to_json).unwrap_or_default(), self.placement.tool)
+        Directives::of(&self.node.get("metadata").map(Node::to_json).unwrap_or_default())
     }
 
     /// Whether it is meant for a cluster. A Kustomization and the settings of many other tools only look so.
@@ -171,11 +166,11 @@ impl Manifest {
             && !self.is_local_config()
     }
 
-    /// Whether kustomize leaves it out of its output.
+    /// Whether kustomize leaves it out of its output, as it does for any value but `false`.
     pub fn is_local_config(&self) -> bool {
         let annotation =
             self.metadata("annotations").and_then(|it| it.get("config.kubernetes.io/local-config"));
-        annotation.and_then(Node::as_str) == Some("true")
+        annotation.is_some_and(|value| value.as_str() != Some("false"))
     }
 
     pub fn is_namespace(&self) -> bool {
@@ -183,14 +178,6 @@ impl Manifest {
     }
 
     pub fn name(&self) -> &str {
-        // Setting a namespace renames a Namespace too.
-        if let Some(placed) = self.placement.namespace.as_deref().filter(|_| self.is_namespace()) {
-            return placed;
-        }
-        self.written_name()
-    }
-
-    pub fn written_name(&self) -> &str {
         ["name", "generateName"]
             .into_iter()
             .filter_map(|it| self.metadata(it)?.as_str())
@@ -199,9 +186,7 @@ impl Manifest {
     }
 
     pub fn namespace_name(&self) -> Option<&str> {
-        let Placement { namespace, default_namespace, .. } = &self.placement;
-        let written = || self.metadata("namespace")?.as_str().filter(|it| !it.is_empty());
-        namespace.as_deref().or_else(written).or(default_namespace.as_deref())
+        self.metadata("namespace")?.as_str().filter(|name| !name.is_empty())
     }
 
     pub(super) fn metadata(&self, field: &str) -> Option<&Node> {

@@ -1,15 +1,22 @@
 //! Turns byte offsets in a text into lines and columns.
 
+use std::sync::{Arc, OnceLock};
+
 /// A text, with the byte offset at which each of its lines starts.
 pub struct Lines<'a> {
     text: &'a str,
-    starts: Vec<usize>,
+    starts: Arc<[usize]>,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(text: &'a str) -> Self {
         let breaks = text.match_indices(['\n', '\r']).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
         Self { text, starts: std::iter::once(0).chain(breaks.map(|(at, _)| at + 1)).collect() }
+    }
+
+    /// Finds the lines only once for each `cache`, which must always come with the same text.
+    pub fn cached(text: &'a str, cache: &OnceLock<Arc<[usize]>>) -> Self {
+        Self { text, starts: Arc::clone(cache.get_or_init(|| Self::new(text).starts)) }
     }
 
     /// The number of the line that holds `offset`, counted from 1.

@@ -113,15 +113,9 @@ fn invalid_texts(manifest: &Manifest) -> Vec<Problem> {
             }
         };
     let is_name = if manifest.is_namespace() { is_dns_label } else { is_dns_subdomain };
-    let replaced = manifest
-        .placement
-        .namespace
-        .as_ref()
-        .map(|_| if manifest.is_namespace() { "name" } else { "namespace" });
     for (field, is_valid) in [("name", is_name), ("namespace", is_dns_label)] {
         if let Some((node, text)) = manifest.metadata(field).and_then(|it| Some((it, it.as_str()?)))
             && !text.is_empty()
-            && replaced != Some(field)
         {
             require(is_valid, field, text, &node.span, NAME_RULE);
         }

@@ -16,6 +16,6 @@ pub use edit::with_annotations;
 pub use input::{File, Manifest, Problem};
 pub use lines::Lines;
 pub use repository::{Repository, Selection, Skipped};
-pub use walk::{language, read_unparsed};
+pub use walk::read_unparsed;
 use yaml::Node;
-pub use yaml::{check_size, parse};
+pub use yaml::{check_size, estimate_values, parse};

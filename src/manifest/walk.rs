@@ -10,6 +10,7 @@ use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 
 use super::File;
+use super::renderers::command_for_file;
 use crate::text::Text;
 
 /// One pass over some paths, in which no file or folder is visited twice, whatever links lead to it.
@@ -18,10 +19,13 @@ pub(super) struct Walk {
     /// The globs to leave out, beside what `.gitignore` and `.ignore` files name. `None` reads everything.
     pub excluded: Option<Gitignore>,
     pub files: Vec<File>,
+    /// Once it has read more bytes than this, it reads no further file.
+    pub max_bytes: Option<usize>,
+    pub bytes: usize,
     /// The files and folders that were left out, which hidden ones always are.
     pub ignored: Vec<PathBuf>,
-    /// The files in a language from which other tools make manifests.
-    pub programs: Vec<PathBuf>,
+    /// The files in the folders whose name shows that they are a renderer's, even if they are ignored or are no YAML.
+    pub renderer_files: Vec<PathBuf>,
     pub visited: Arc<Mutex<HashSet<PathBuf>>>,
 }
 
@@ -43,7 +47,14 @@ impl Walk {
         } else if path.is_dir() {
             self.read_folder(path);
         } else {
-            self.files.push(File::unparsed(Some(path), Text::read(path)));
+            self.read_file(path);
+        }
+    }
+
+    fn read_file(&mut self, path: &Path) {
+        if self.max_bytes.is_none_or(|most| self.bytes <= most) {
+            self.bytes +=
+                self.files.push_mut(File::unparsed(Some(path), Text::read(path))).text.content.len();
         }
     }
 
@@ -63,9 +74,7 @@ impl Walk {
         for entry in walk.build() {
             match entry {
                 Ok(it) if it.path().is_dir() => folders.push(it.into_path()),
-                Ok(it) if it.path().is_file() => {
-                    self.files.push(File::unparsed(Some(it.path()), Text::read(it.path())))
-                }
+                Ok(entry) if entry.path().is_file() => self.read_file(entry.path()),
                 // A link that leads nowhere matters only if it is named like a manifest.
                 Err(ignore::Error::WithPath { path, err })
                     if err.is_io() && (is_manifest(&path) || !path.is_symlink()) =>
@@ -77,12 +86,12 @@ impl Walk {
             }
         }
         let children = folders.iter().filter_map(|it| it.read_dir().ok()).flatten().flatten();
-        let (programs, children): (Vec<_>, Vec<_>) = children
-            .filter(|it| it.file_name() != ".git")
-            .map(|it| it.path())
-            .partition(|it| language(it).is_some());
-        self.programs
-            .extend(programs.into_iter().filter(|it| !is_excluded(self.excluded.as_ref(), it, false)));
+        let children =
+            Vec::from_iter(children.filter(|entry| entry.file_name() != ".git").map(|entry| entry.path()));
+        let is_renderers = |path: &&PathBuf| {
+            command_for_file(path).is_some() && !is_excluded(self.excluded.as_ref(), path, false)
+        };
+        self.renderer_files.extend(children.iter().filter(is_renderers).cloned());
         let (visited, read) =
             (self.visited.lock(), HashSet::<&PathBuf>::from_iter(self.files.iter().flat_map(|it| &it.path)));
         let is_left_out = |path: &PathBuf| {
@@ -105,16 +114,4 @@ fn is_first_visit(visited: &Mutex<HashSet<PathBuf>>, path: &Path) -> bool {
 fn is_manifest(path: &Path) -> bool {
     path.extension()
         .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)))
-}
-
-/// The language of a file from which a tool can make manifests.
-pub fn language(path: &Path) -> Option<&'static str> {
-    match path.extension()?.to_str()? {
-        "jsonnet" | "libsonnet" => Some("Jsonnet"),
-        "cue" => Some("CUE"),
-        "gotmpl" => Some("Go template"),
-        "j2" => Some("Jinja"),
-        "tf" | "tfvars" => Some("Terraform"),
-        _ => None,
-    }
 }

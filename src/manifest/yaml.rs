@@ -9,7 +9,6 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 
 use super::{documents, scalar};
-use crate::model::{Quoted, fingerprint};
 
 const MAX_DEPTH: usize = 120;
 /// The limit on the total `weight` that aliases may add to a file, so that a small file cannot expand without bound.
@@ -33,7 +32,7 @@ pub struct Node {
     /// Whether it has an anchor, so that aliases may use it in other places too.
     pub is_shared: bool,
     /// Its size with aliases expanded: the bytes of its text, plus `NODE_WEIGHT` for each node.
-    weight: usize,
+    pub weight: usize,
     /// The number of levels in this node's subtree, counting the node itself.
     height: usize,
 }
@@ -79,27 +78,6 @@ impl Node {
         matches!(self.content, Content::Scalar(Value::Null))
     }
 
-    /// Calls `each` for every string in it.
-    pub fn for_each_string(&self, each: &mut dyn FnMut(&str)) {
-        self.as_str().into_iter().for_each(&mut *each);
-        self.items()
-            .iter()
-            .chain(self.entries().iter().map(|it| &it.value))
-            .for_each(|it| it.for_each_string(each));
-    }
-
-    /// It is the same for the same value, in whatever order the keys of a map are written.
-    pub fn fingerprint(&self) -> u64 {
-        match &self.content {
-            Content::Scalar(value) => fingerprint(value),
-            Content::List(items) => items.iter().fold(1, |sum, it| fingerprint((sum, it.fingerprint()))),
-            Content::Map(entries) => entries
-                .iter()
-                .map(|it| fingerprint((&it.key, it.value.fingerprint())))
-                .fold(0, u64::wrapping_add),
-        }
-    }
-
     pub fn to_json(&self) -> Value {
         match &self.content {
             Content::Scalar(value) => value.clone(),
@@ -126,9 +104,12 @@ pub struct Parsed {
 }
 
 /// A value takes hundreds of bytes in memory and as little as two in a file, so they are estimated before any is parsed.
+pub fn estimate_values(text: &str) -> usize {
+    text.bytes().filter(|byte| b",\n[{".contains(byte)).count() + text.matches("- ").count()
+}
+
 pub fn check_size(text: &str) -> Result<(), SyntaxError> {
-    let marks = text.bytes().filter(|it| b",\n[{".contains(it)).count() + text.matches("- ").count();
-    if marks > MAX_VALUES {
+    if estimate_values(text) > MAX_VALUES {
         return fail(&(0..0), format!("it has more than {MAX_VALUES} lines and list items; split it"));
     }
     Ok(())
@@ -290,11 +271,12 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
                     continue;
                 };
                 if !earlier.is_merged {
-                    let key = Quoted(&entry.key);
-                    self.note_dropped(key_span, match entry.is_merged {
-                        true => format!("kubectl lets this merge replace the key {key} above it; move the merge to the top"),
-                        false => format!("the key {key} is a duplicate; keep one"),
-                    });
+                    // The message leaves the key out, because a mistake can make a key of a Secret's value.
+                    let text = match entry.is_merged {
+                        true => "kubectl lets this merge replace a key above it; move the merge to the top",
+                        false => "this key is a duplicate; keep one",
+                    };
+                    self.note_dropped(key_span, text.into());
                 }
                 *earlier = entry;
             }

@@ -103,7 +103,7 @@ const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 
 /// Of two that an object has, the earlier one decides. Argo CD heeds Helm's `keep`, and its own `Delete=false`, only when a
 /// whole Application is deleted, so neither stops its prune. Its `Replace=true` alone is an update.
-pub const DIRECTIVES: [Directive; 9] = {
+pub const DIRECTIVES: [Directive; 10] = {
     use Meaning::{Force, Hook, Keep, Recreate};
     use Tool::{ArgoCd, Flux, Helm};
     const fn row(
@@ -124,15 +124,20 @@ pub const DIRECTIVES: [Directive; 9] = {
         row(SYNC_OPTIONS, &["Prune=false"], &[ArgoCd], Keep),
         row("kustomize.toolkit.fluxcd.io/prune", &["disabled"], &[Flux], Keep),
         row("kustomize.toolkit.fluxcd.io/reconcile", &["disabled"], &[Flux], Keep),
+        row("kustomize.toolkit.fluxcd.io/ssa", &["ignore"], &[Flux], Keep),
     ]
 };
 
 impl Directive {
     fn is_in(&self, metadata: &Value) -> bool {
-        // Only Flux reads labels too.
-        let label = self.tools.contains(&Tool::Flux).then(|| &metadata["labels"][self.key]);
+        // Only Flux reads labels too, and it ignores the case of a value.
+        let is_fluxs = self.tools.contains(&Tool::Flux);
+        let label = is_fluxs.then(|| &metadata["labels"][self.key]);
         [&metadata["annotations"][self.key]].into_iter().chain(label).filter_map(Value::as_str).any(|value| {
-            let has = |item: &&str| value.split(',').any(|it| it.trim() == *item);
+            let is = |written: &str, item: &str| {
+                if is_fluxs { written.eq_ignore_ascii_case(item) } else { written == item }
+            };
+            let has = |item: &&str| value.split(',').any(|written| is(written.trim(), item));
             if self.items.is_empty() { !has(&"Skip") } else { self.items.iter().all(has) }
         })
     }
@@ -157,8 +162,9 @@ impl Directive {
 pub struct Directives(Vec<&'static Directive>);
 
 impl Directives {
-    /// If `tool` says what deploys the object, the directives of the other tools are left out.
-    pub fn of(metadata: &Value, tool: Option<Tool>) -> Self {
+    /// If a deployer has marked the object, the directives of the other tools are left out.
+    pub fn of(metadata: &Value) -> Self {
+        let tool = Deployer::of(metadata).tool;
         let is_heeded = |it: &&Directive| tool.is_none_or(|tool| it.tools.contains(&tool));
         Self(DIRECTIVES.iter().filter(is_heeded).filter(|it| it.is_in(metadata)).collect())
     }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::{Key, TargetId};
+use super::{Key, Quoted, TargetId};
 
 macro_rules! codes {
     ($($variant:ident = $name:literal,)*) => {
@@ -156,37 +156,4 @@ impl From<Unavailable> for Finding {
         };
         Code::Unavailable.because(format!("{cause}. {advice}"))
     }
-}
-
-/// Somebody else's text: quoted, escaped to one line and cut short.
-pub struct Quoted<'a>(pub &'a str);
-
-impl Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MAX_CHARS: usize = 80;
-        match self.0.char_indices().nth(MAX_CHARS) {
-            Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
-            None => write!(f, "{:?}", self.0),
-        }
-    }
-}
-
-/// "1 object", "2 objects".
-pub fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
-}
-
-/// The first five items, with commas between them.
-pub fn first_few(items: &[String]) -> String {
-    const MAX_ITEMS: usize = 5;
-    let more = if items.len() > MAX_ITEMS { ", ..." } else { "" };
-    items[..items.len().min(MAX_ITEMS)].join(", ") + more
-}
-
-/// The innermost cause of an error, which is the one that names what went wrong.
-pub fn describe(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string().chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -22,13 +22,14 @@ mod syntax;
 mod target;
 mod target_key;
 mod target_type;
+mod text;
 
 pub use annotations::{Annotations, Carrier, LookalikeKey};
 pub use base_url::base_url;
 pub use bearer::Bearer;
 pub use cluster_objects::{Crd, Labels, Namespace};
 pub use control_plane::{ControlPlane, ControlPlanes};
-pub use finding::{Answer, Code, Finding, Place, Quoted, Unavailable, count, describe, first_few};
+pub use finding::{Answer, Code, Finding, Place, Unavailable};
 pub use key::{Key, Lookalike};
 pub use kind::{Honor, Kind, Mirror, Pointer};
 pub use mutation::{Applied, Mutation};
@@ -48,9 +49,13 @@ pub use syntax::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_na
 pub use target::{BuildInfo, Declared, Principal, Reference, Scope, Target, TargetId};
 pub use target_key::{TargetKey, TargetKeys};
 pub use target_type::{Right, Route, SystemTarget, TargetType};
+pub use text::{Quoted, ShellWord, cell, count, describe, first_few};
 
 /// The API group of the webhook's own kinds.
 pub const GROUP: &str = "lifecycle.coder.com";
+
+/// What `check` puts in place of a namespace that a manifest does not state. No Namespace can have this name.
+pub const UNKNOWN_NAMESPACE: &str = "-";
 
 /// A few bytes that stand for a value within this process, where keeping the value would cost too much.
 pub fn fingerprint(value: impl std::hash::Hash) -> u64 {

@@ -3,7 +3,7 @@
 use super::annotations::is_secret_out_of_reach;
 use super::precedence::Inheritance;
 use super::{Facts, Freshness};
-use crate::model::{Annotations, Deletion, Honor, Key, Kind, Object, Policy, Reconcile};
+use crate::model::{Annotations, Deletion, Honor, Key, Kind, Object, Policy, Reconcile, ShellWord};
 
 /// Knows which policy values one object or Namespace may be given.
 #[derive(Clone, Copy)]
@@ -97,6 +97,7 @@ pub fn release(kind: &Kind) -> &'static str {
 /// How to free a target whose ownership the webhook can no longer release by itself.
 pub fn free_ownership(name: &str) -> String {
     format!(
-        "if no object manages that target any more, have an administrator run `kubectl delete coderownership {name}`"
+        "if no object manages that target any more, have an administrator run `kubectl delete coderownership {}`",
+        ShellWord(name)
     )
 }

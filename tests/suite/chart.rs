@@ -248,3 +248,22 @@ fn it_fits_managed_clusters() {
         .says("caBundle: UEVN")
         .never_says("inject-ca-from");
 }
+
+#[test]
+fn a_label_or_an_annotation_that_the_chart_sets_too_is_written_once() {
+    let labels = json!({ "app.kubernetes.io/name": "mine", "release": "prometheus" });
+    let monitored = json!({ "enabled": true, "labels": labels });
+    let values = json!({
+        "serviceMonitor": monitored, "prometheusRule": monitored, "grafanaDashboard": monitored,
+        "podLabels": labels, "podAnnotations": { "checksum/config": "mine", "a": "b" },
+    });
+    let folder = crate::support::process::Folder::new();
+    let mut helm = std::process::Command::new(crate::support::tool("helm"));
+    helm.args(["template", NAME, "--kube-version=1.34.0"]).arg(project("charts/coder-lifecycle"));
+    let rendered = Run::of(helm.arg("--values").arg(folder.write("values.json", values.to_string())), b"");
+    folder.write("all.yaml", &rendered.ok().out);
+    folder.write("kustomization.yaml", "resources: [all.yaml]");
+    let mut kubectl = std::process::Command::new(crate::support::tool("kubectl"));
+    let built = Run::of(kubectl.arg("kustomize").arg(folder.path()), b"");
+    assert_eq!(built.ok().says("a: b").never_says("mine").out.matches("release: prometheus").count(), 4);
+}

@@ -137,7 +137,7 @@ fn users_text_stays_text_in_a_ci_annotation_and_on_a_terminal() {
     let run = check(&["-o", "github", path.to_str().unwrap()], "");
     assert_eq!(
         run.exits(1)
-            .says("a%2Cb%3Ac?.yaml")
+            .says("a%2Cb%3Ac%0A.yaml")
             .says("100%25")
             .out
             .lines()

@@ -213,10 +213,6 @@ fn fail_on_does_not_pass_what_the_plan_cannot_see() {
     };
     let config: Value = serde_saphyr::from_str(include_str!("../../examples/config.yaml")).unwrap();
     let key = [("key.yaml", provisioner("ci").with(DELETION, "retain").to_string())];
-    let listing =
-        |resources: &str| [key[0].clone(), ("kustomization.yaml", format!("resources: [{resources}]"))];
-    plan(config.clone(), &listing("key.yaml"), &listing("key.yaml")).ok();
-    plan(config.clone(), &listing("key.yaml"), &listing("")).exits(1).says("Plan the rendered output");
     plan(config.clone(), &[("key.yaml", "coder.com: [".into())], &key).exits(1).says("is not valid");
 
     let renamed = [("key.yaml", provisioner("other").set("spec/key/name", "ci").to_string())];
@@ -229,40 +225,13 @@ fn fail_on_does_not_pass_what_the_plan_cannot_see() {
 }
 
 #[test]
-fn a_change_to_a_charts_values_is_a_blind_spot_and_a_base_inside_the_head_is_kept_apart() {
+fn a_base_inside_the_head_is_kept_apart() {
     let folder = Folder::new();
     let plan = |base: &str, head: &str| {
         let mut command = Command::new(built(NAME));
         command.current_dir(folder.path()).args(["plan", "--fail-on=delete,replace", "--base", base, head]);
         Run::of(&mut command, b"")
     };
-    for side in ["main", "branch"] {
-        folder.write(&format!("{side}/keys/Chart.yaml"), "name: keys");
-        folder.write(
-            &format!("{side}/keys/templates/ci.yaml"),
-            "apiVersion: coder.com/v1alpha1\n{{ .Values.a }}",
-        );
-        folder.write(&format!("{side}/keys/values.yaml"), "a: b");
-    }
-    plan("main", "branch").ok();
-    folder.write("branch/keys/templates/_helpers.tpl", "{{ define \"size\" }}large{{ end }}");
-    plan("main", "branch").exits(1).says("Plan the rendered output");
-    std::fs::remove_file(folder.join("branch/keys/templates/_helpers.tpl")).unwrap();
-    folder.write("branch/keys/values.yaml", "a: c");
-    plan("main", "branch").exits(1).says("Plan the rendered output");
-
-    for (side, size) in [("root", "large"), ("root/base", "small")] {
-        folder.write(&format!("{side}/Chart.yaml"), "name: keys");
-        folder.write(
-            &format!("{side}/templates/ci.yaml"),
-            format!("apiVersion: coder.com/v1alpha1\n{{{{ {size} }}}}"),
-        );
-    }
-    plan("root/base", "root").exits(1).says("Plan the rendered output");
-    plan("branch/keys/../../main/keys", "branch/keys").exits(1).says("Plan the rendered output");
-    folder.write("root/templates/ci.yaml", "apiVersion: coder.com/v1alpha1\n{{ small }}");
-    plan("root/base", "root").ok();
-
     folder.write("repository/kept.yaml", provisioner("kept").to_string());
     folder.write("repository/base/all.yaml", documents([provisioner("kept"), provisioner("ci")]));
     folder.write("repository/.hidden/ci.yaml", provisioner("ci").to_string());
@@ -276,7 +245,7 @@ fn an_annotated_object_of_another_kind_gets_the_same_answer_as_from_check() {
     plan_offline(&unknown, &unknown, &[]).ok().says("is --config missing").never_says("is not valid");
     let aggregated =
         template("a").set("kind", "CoderTemplate").set("apiVersion", "aggregation.coder.com/v1alpha1");
-    plan_offline("", &retained(aggregated), &[]).exits(1).says("[unsupported]");
+    plan_offline("---\n", &retained(aggregated), &[]).exits(1).says("[unsupported]");
 }
 
 #[test]

@@ -22,7 +22,13 @@ namespace: {{ $root.Release.Namespace | quote }}
 labels: {{- include "lifecycle.labels" $root | nindent 2 }}
 {{- end }}
 
-{{/* The same for a cluster-scoped object. */}}
+{{/* The same with further labels, of which the chart's own win. Takes (list $ "-suffix" labels). */}}
+{{- define "lifecycle.labelledMetadata" -}}
+{{- $metadata := include "lifecycle.metadata" . | fromYaml -}}
+{{ merge $metadata (dict "labels" (index . 2 | default dict)) | toYaml }}
+{{- end }}
+
+{{/* The metadata of a cluster-scoped object. */}}
 {{- define "lifecycle.clusterMetadata" -}}
 {{- $root := index . 0 -}}
 name: {{ print (include "lifecycle.name" $root) (index . 1) | quote }}

@@ -17,9 +17,8 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "lifecycle.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      annotations:
-        checksum/config: {{ .Values.config | default dict | toYaml | sha256sum | quote }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- $checksum := dict "checksum/config" (.Values.config | default dict | toYaml | sha256sum) }}
+      annotations: {{- merge $checksum (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "lifecycle.name" . | quote }}
       # The delay, then the longest that a review may take.

@@ -1,8 +1,7 @@
 {{- if .Values.serviceMonitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+metadata: {{- include "lifecycle.labelledMetadata" (list . "" .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "lifecycle.selector" . | nindent 6 }}
@@ -14,8 +13,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- include "lifecycle.metadata" (list . "") | nindent 2 }}
-    {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+metadata: {{- include "lifecycle.labelledMetadata" (list . "" .Values.prometheusRule.labels) | nindent 2 }}
 spec:
   groups:
     - name: coder-lifecycle
@@ -81,8 +79,7 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "lifecycle.metadata" (list . "-dashboard") | nindent 2 }}
-    {{- with .Values.grafanaDashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+metadata: {{- include "lifecycle.labelledMetadata" (list . "-dashboard" .Values.grafanaDashboard.labels) | nindent 2 }}
 data:
   coder-lifecycle.json: | {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
 {{- end }}

@@ -13,7 +13,7 @@ use crate::cluster::InMemoryCluster;
 use crate::config::{Config, Mode};
 use crate::manifest::{File, Manifest, Problem, Repository};
 use crate::model::deployers::Directive;
-use crate::model::{Applied, Object, Place};
+use crate::model::{Applied, Object, Place, UNKNOWN_NAMESPACE};
 use crate::policy::{Facts, Verdict, precedence, validate};
 
 #[derive(clap::Args)]
@@ -23,9 +23,9 @@ pub struct Args {
     /// The webhook's configuration, or the chart's values [default: the built-in kinds and defaults]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The namespace of objects that name none
-    #[arg(short, long, value_name = "NS", default_value = "default", value_parser = connect::name)]
-    namespace: String,
+    /// The namespace of objects that name none [default: skip the checks that need one]
+    #[arg(short, long, value_name = "NS", value_parser = connect::name)]
+    namespace: Option<String>,
     /// github writes annotations for GitHub Actions
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: report::Format,
@@ -46,7 +46,7 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
     // `check` reports every finding as an error, even if the server is configured only to warn.
     let mut config = Config::load(args.config.as_deref())?;
     config.mode = Mode::Enforce;
-    let Repository { files, skipped, .. } = args.sources.read()?.placed();
+    let Repository { files, skipped, .. } = args.sources.read()?;
     let mut check = Check {
         config: &config,
         files: &files,
@@ -54,15 +54,15 @@ pub async fn run(args: &Args, out: &mut Out) -> anyhow::Result<Outcome> {
         cluster: InMemoryCluster::default(),
         report: Report::new(skipped),
     };
-    let mut objects = Vec::new();
+    let (mut objects, namespace) = (Vec::new(), args.namespace.as_deref().unwrap_or(UNKNOWN_NAMESPACE));
     for (position, file) in files.iter().enumerate() {
         check
             .report
             .entries
             .extend(file.problem.iter().map(|problem| Entry::error(position, None, problem.clone())));
-        for manifest in &file.manifests {
+        for manifest in file.manifests.iter().filter(|manifest| !manifest.is_local_config()) {
             objects.extend(
-                check.ingest((position, manifest), &args.namespace).map(|it| ((position, manifest), it)),
+                check.ingest((position, manifest), namespace).map(|object| ((position, manifest), object)),
             );
         }
     }
@@ -117,7 +117,9 @@ impl<'a> Check<'a> {
     async fn create(&mut self, source: Located<'_>, mut object: Object) {
         let facts = Facts::without_coder(self.config, &self.cluster);
         let verdict = validate::predict_write(facts, None, &mut object, Applied::default()).await;
-        if object.kind.namespace_defaults && !self.cluster.namespaces.contains_key(&object.namespace) {
+        if object.namespace == UNKNOWN_NAMESPACE {
+            self.report.without_namespace += 1;
+        } else if object.kind.namespace_defaults && !self.cluster.namespaces.contains_key(&object.namespace) {
             self.report.unknown_namespaces.insert(object.namespace.clone());
         }
         let is_admitted = verdict.findings.is_empty();
@@ -129,7 +131,7 @@ impl<'a> Check<'a> {
     }
 
     fn report_verdict(&mut self, (file, manifest): Located<'_>, verdict: Verdict) {
-        self.report.not_run.extend(verdict.not_run);
+        self.report.not_run.extend(verdict.not_run.into_iter().filter(|check| *check != UNKNOWN_NAMESPACE));
         for finding in verdict.findings {
             let problem = Problem {
                 code: finding.code,

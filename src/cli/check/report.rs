@@ -49,6 +49,8 @@ pub struct Report {
     rows: Vec<Row>,
     pub not_run: BTreeSet<&'static str>,
     pub unknown_namespaces: BTreeSet<String>,
+    /// How many objects have no namespace.
+    pub without_namespace: usize,
     skipped: Skipped,
 }
 
@@ -108,9 +110,9 @@ impl Report {
     }
 
     pub fn write(&self, format: Format, files: &[File], out: &mut Out) -> io::Result<()> {
-        let lines: Vec<Lines<'_>> = files.iter().map(|file| Lines::new(&file.text.content)).collect();
+        let lines: Vec<Lines<'_>> = files.iter().map(File::lines).collect();
         match format {
-            Format::Text => self.write_text(files, &lines, out)?,
+            Format::Text => self.write_text(files, out)?,
             Format::Github => self.write_github(files, &lines, out)?,
             Format::Json => return self.write_json(files, &lines, out),
         }
@@ -138,13 +140,24 @@ impl Report {
                 first_few(&names)
             ));
         }
+        if self.without_namespace > 0 {
+            let objects = count(self.without_namespace, "object");
+            checks.push(format!(
+                "the tenant, defaults and locks of {objects} with no namespace, unless you pass -n"
+            ));
+        }
         checks
     }
 
-    fn write_text(&self, files: &[File], lines: &[Lines<'_>], out: &mut Out) -> io::Result<()> {
+    fn write_text(&self, files: &[File], out: &mut Out) -> io::Result<()> {
         let renderer = if out.has_colour { Renderer::styled() } else { Renderer::plain() };
+        let has_secret = Vec::from_iter(
+            files.iter().map(|file| file.manifests.iter().any(|manifest| manifest.kind.contains("Secret"))),
+        );
         for entry in &self.entries {
-            writeln!(out, "{}\n", render(&renderer, entry, &files[entry.file], &lines[entry.file]))?;
+            // A line that is not known to be part of another object may hold a Secret's value.
+            let shows_line = entry.object.is_some() && !has_secret[entry.file];
+            writeln!(out, "{}\n", render(&renderer, entry, &files[entry.file], shows_line))?;
         }
         if self.rows.is_empty() {
             return Ok(());
@@ -172,7 +185,7 @@ impl Report {
                     .unwrap_or_default();
                 properties = format!(
                     "file={}{at},{properties}",
-                    property(files[entry.file].name().trim_start_matches("./"))
+                    property(files[entry.file].exact_name().trim_start_matches("./"))
                 );
             }
             let object = entry.object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default();
@@ -186,7 +199,7 @@ impl Report {
             let entry = |it: &Entry| {
                 let (line, column) = it.position(lines).unzip();
                 json!({
-                    "file": files[it.file].name(), "line": line, "column": column,
+                    "file": files[it.file].exact_name(), "line": line, "column": column,
                     "object": it.object, "code": it.code, "message": it.message,
                 })
             };
@@ -194,7 +207,7 @@ impl Report {
         };
         let row = |it: &Row| {
             json!({
-                "file": files[it.file].name(), "line": lines[it.file].number(it.offset),
+                "file": files[it.file].exact_name(), "line": lines[it.file].number(it.offset),
                 "kind": it.kind, "namespace": it.namespace, "name": it.name, "admitted": it.is_admitted,
                 "deletionPolicy": it.deletion, "reconcilePolicy": it.reconcile,
             })
@@ -204,13 +217,13 @@ impl Report {
     }
 }
 
-fn render(renderer: &Renderer, entry: &Entry, file: &File, lines: &Lines<'_>) -> String {
+fn render(renderer: &Renderer, entry: &Entry, file: &File, shows_line: bool) -> String {
     /// A longer line is probably minified. It is not shown, because drawing it for each finding takes quadratic time.
     const MAX_LINE_BYTES: usize = 2000;
     let level = if entry.code.is_some() { Level::ERROR } else { Level::WARNING };
-    let (title, name) = (level.primary_title(entry.sentence()), file.name());
+    let (title, name, lines) = (level.primary_title(entry.sentence()), file.name(), file.lines());
     let group = match entry.span.as_ref().map(|span| (span, lines.range(span.start))) {
-        Some((span, line)) if line.len() <= MAX_LINE_BYTES => {
+        Some((span, line)) if shows_line && line.len() <= MAX_LINE_BYTES => {
             let within = |offset: usize| offset.clamp(line.start, line.end) - line.start;
             let mark = AnnotationKind::Primary
                 .span(within(span.start)..within(span.end))

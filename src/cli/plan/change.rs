@@ -1,13 +1,14 @@
 //! A plan, and its row for one object.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::cli::output::label;
 use crate::config::Mode;
 use crate::model::{Finding, Object};
-use crate::policy::{Effect, Verdict};
+use crate::policy::{Effect, Replacement, Verdict};
 
 #[derive(Default)]
 pub struct Plan {
@@ -16,9 +17,41 @@ pub struct Plan {
     pub notes: BTreeSet<String>,
     /// Something that the plan could not read may delete or replace a target.
     pub has_blind_spot: bool,
+    /// The rows of the keys that an admitted change to a control plane replaces.
+    replaced_keys: Vec<Change>,
 }
 
 impl Plan {
+    /// Adds the row of a control plane, if there is anything to say. If its change is admitted, the effect is on its `keys`.
+    pub fn add_control_plane(&mut self, mut change: Change, keys: &[Arc<Object>]) {
+        if !change.refused && !keys.is_empty() {
+            let (effect, warning) = (
+                Effect::Replace(Replacement::ControlPlane),
+                format!("{} gets another URL or UID", change.object),
+            );
+            self.replaced_keys.extend(
+                keys.iter().map(|key| Change::new(&effect, None, key).with_warnings([warning.clone()])),
+            );
+            change.effect = Effect::None.as_str();
+        }
+        self.changes.extend(change.has_messages().then_some(change));
+    }
+
+    /// Gives each of those keys the effect `replace`, whatever else happens to it, unless it is deleted anyway.
+    pub fn mark_replaced_keys(&mut self) {
+        let mut keys: HashMap<_, _> =
+            self.replaced_keys.drain(..).map(|key| (key.object.clone(), key)).collect();
+        for change in &mut self.changes {
+            if let Some(key) =
+                keys.remove(&change.object).filter(|_| change.effect != Effect::Delete.as_str())
+            {
+                change.effect = key.effect;
+                change.warnings.extend(key.warnings);
+            }
+        }
+        self.changes.extend(keys.into_values());
+    }
+
     /// Notes a blind spot. `what` is a sentence without its full stop.
     pub fn cannot_see(&mut self, what: &str) {
         self.has_blind_spot = true;

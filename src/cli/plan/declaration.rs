@@ -52,8 +52,8 @@ impl Display for Id {
 
 #[derive(Default)]
 pub struct Declaration {
-    /// The first copy.
-    pub json: Value,
+    /// The first copy as JSON, which takes a tenth of the memory that a parsed one would, and its fingerprint.
+    first: (Box<str>, u64),
     /// The fingerprint and the directives of each copy, in the order of the fingerprints.
     copies: Vec<(u64, Directives)>,
 }
@@ -65,13 +65,22 @@ impl Declaration {
         if let Some(metadata) = json["metadata"].as_object_mut().filter(|_| !id.namespace.is_empty()) {
             metadata.insert("namespace".into(), id.namespace.as_str().into());
         }
-        let copy = (fingerprint(&json), Directives::of(&json["metadata"], manifest.placement.tool));
-        self.copies.insert(self.copies.partition_point(|it| it.0 < copy.0), copy);
-        if self.copies.len() > 1 {
-            return self.json == json;
+        let copy = (fingerprint(&json), Directives::of(&json["metadata"]));
+        if self.copies.is_empty() {
+            self.first = (json.to_string().into(), copy.0);
         }
-        self.json = json;
-        true
+        let is_same = self.first.1 == copy.0;
+        self.copies.insert(self.copies.partition_point(|(earlier, _)| *earlier < copy.0), copy);
+        is_same
+    }
+
+    /// The first copy.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.first.0).unwrap_or_default()
+    }
+
+    pub fn has_same_first_copy(&self, other: &Self) -> bool {
+        self.first.1 == other.first.1
     }
 
     pub fn copies(&self) -> usize {

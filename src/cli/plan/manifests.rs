@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::change::{Change, Plan};
 use super::declaration::{Declaration, Id};
 use crate::cli::output::cell;
 use crate::cli::sources::{NAMESPACE, Namespaces, is_at_stake, owners_first};
 use crate::config::Config;
+use crate::manifest::renderers::command_for_deployer;
 use crate::manifest::{File, Manifest, Problem, Repository};
-use crate::model::{Code, ControlPlane, Finding, Namespace, Object, Place};
+use crate::model::{Code, ControlPlane, Finding, Key, Namespace, Object, Place, ShellWord, fingerprint};
 use crate::policy::validate;
 
 #[derive(Default)]
@@ -22,6 +23,10 @@ pub struct Manifests {
     pub objects: Vec<(Id, Object)>,
     /// The namespace of each manifest, whatever its kind.
     pub used_namespaces: BTreeSet<String>,
+    /// The objects by which Flux or Argo CD deploys others.
+    deployers: BTreeSet<Id>,
+    /// It stands for the text of every file.
+    pub fingerprint: u64,
     /// A row for each manifest that cannot be applied, or whose annotations have no effect.
     rows: Vec<(Id, Change)>,
 }
@@ -73,6 +78,27 @@ impl Manifests {
         }
     }
 
+    /// What goes with a deployer's object or a Namespace need not be in the input.
+    pub fn report_unseen_deletions(&self, base: &Self, plan: &mut Plan) {
+        let is_at_stake = |side: &Self| side.declarations.keys().any(|id| id.kind != NAMESPACE);
+        for id in
+            base.deployers.difference(&self.deployers).filter(|_| is_at_stake(base) || is_at_stake(self))
+        {
+            plan.cannot_see(&format!(
+                "{id} goes or is renamed, and may take along the objects that it has deployed"
+            ));
+        }
+        let declared: BTreeSet<&String> = base.declarations.keys().map(|id| &id.namespace).collect();
+        for (name, (id, namespace)) in &base.namespaces {
+            if self.copies(id) == 0 && namespace.annotations.has(Key::Deletion) && !declared.contains(name) {
+                let name = ShellWord(name);
+                plan.notes.insert(format!(
+                    "Nothing in {id} has a manifest here. Before it goes, see what it holds with `coder-lifecycle audit -n {name}`."
+                ));
+            }
+        }
+    }
+
     pub fn control_planes(&self) -> impl Iterator<Item = (&Id, &Declaration)> {
         self.declarations.iter().filter(|(id, _)| id.kind == ControlPlane::KIND)
     }
@@ -82,11 +108,20 @@ impl Manifests {
         self.declarations.get(id).map_or(0, Declaration::copies)
     }
 
-    pub fn read(config: &Config, files: &[File], default_namespace: &str) -> Self {
+    pub fn read(
+        config: &Config,
+        Repository { files, .. }: Repository,
+        default_namespace: &str,
+    ) -> anyhow::Result<Self> {
         let (mut all, mut namespaces, mut firsts) = (Self::default(), Namespaces::default(), BTreeMap::new());
-        for (file, manifest) in files.iter().flat_map(|file| file.manifests.iter().map(move |it| (file, it)))
-        {
+        all.fingerprint = files.iter().map(|file| fingerprint(&file.text.content)).fold(0, u64::wrapping_add);
+        let manifests =
+            files.iter().flat_map(|file| file.manifests.iter().map(move |manifest| (file, manifest)));
+        let manifests = manifests.filter(|(_, manifest)| !manifest.is_local_config());
+        check_expansion(config, manifests.clone().map(|(_, manifest)| manifest))?;
+        for (file, manifest) in manifests {
             let id = Id::of(manifest, default_namespace);
+            all.deployers.extend(command_for_deployer(file, manifest).map(|_| id.clone()));
             if manifest.is_for_a_cluster()
                 && !id.namespace.is_empty()
                 && !all.used_namespaces.contains(&id.namespace)
@@ -130,8 +165,20 @@ impl Manifests {
             }
         }
         all.objects = owners_first(config, all.objects);
-        all
+        Ok(all)
     }
+}
+
+/// These manifests stay in memory, where each alias takes as much room as its anchor.
+fn check_expansion<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manifest>) -> anyhow::Result<()> {
+    const MAX_WEIGHT: usize = 32 << 20;
+    let kept = manifests.filter(|manifest| manifest.is_namespace() || is_at_stake(config, manifest));
+    ensure!(
+        kept.map(|manifest| manifest.node.weight).sum::<usize>() <= MAX_WEIGHT,
+        "the objects to plan take more than {} MiB, which is about 50,000 keys; plan a part of them at a time",
+        MAX_WEIGHT >> 20
+    );
+    Ok(())
 }
 
 fn not_valid(name: &str, plan: &mut Plan) {

@@ -4,26 +4,30 @@ mod aggregated;
 mod change;
 mod declaration;
 mod dry_run;
+mod input;
 mod manifests;
 mod on_cluster;
 mod patch;
-mod reach;
 mod recreation;
 mod report;
 mod simulation;
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use change::Plan;
 use manifests::Manifests;
 
 use super::connect::{self, Release};
 use super::kubeconfig::Kubeconfig;
-use super::sources::{Sources, not_empty};
+use super::sources::Sources;
 use super::{Out, Outcome};
 use crate::policy::Effect;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Files and standard input must be rendered already. A folder must hold nothing but plain manifests."
+)]
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
@@ -55,6 +59,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         true => plan_on_cluster(args, kubeconfig, &mut plan).await?,
         false => plan_from_base(args, &mut plan).await?,
     }
+    plan.mark_replaced_keys();
     plan.changes.sort_by(|a, b| a.object.cmp(&b.object));
     report::write(&plan, args.output, out)?;
     let fails = |change: &change::Change| change.refused || args.fail_on.iter().any(|it| it == change.effect);
@@ -64,38 +69,29 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
 }
 
 async fn plan_on_cluster(args: &Args, kubeconfig: &Kubeconfig, plan: &mut Plan) -> anyhow::Result<()> {
-    let input = not_empty(args.sources.read_side(&args.sources.paths, &[])?)?;
+    let input = input::read(&args.sources, &args.sources.paths, &[])?;
+    manifests::check_files(&input, plan)?;
     let cluster = kubeconfig.connect_for_watching().await?;
     let namespace = args.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
     let config = args.release.config_for(&cluster, namespace).await?.0;
-    manifests::check_files(&input, plan)?;
-    let mut head = Manifests::read(&config, &input.files, namespace);
+    let mut head = Manifests::read(&config, input, namespace)?;
     head.report_problems(&Manifests::default(), plan);
     head.used_namespaces.extend(args.namespace.clone());
-    reach::compare(&config, namespace, None, (&input, &head), plan);
     let prune = args.prune.then(|| args.selector.as_deref().unwrap_or_default());
     on_cluster::plan(&config, &cluster, &head, prune, plan).await
 }
 
+/// Each side's files are freed before the next is read.
 async fn plan_from_base(args: &Args, plan: &mut Plan) -> anyhow::Result<()> {
     let (config, namespace) = (args.release.local_config()?, args.namespace.as_deref().unwrap_or("default"));
-    let read = |paths, other_side| {
-        let input = args.sources.read_side(paths, other_side)?;
-        anyhow::Ok((Manifests::read(&config, &input.files, namespace), input))
-    };
-    let (after, before) = std::thread::scope(|scope| {
-        let before = scope.spawn(|| read(&args.base, &args.sources.paths));
-        (
-            read(&args.sources.paths, &args.base),
-            before.join().unwrap_or_else(|it| std::panic::resume_unwind(it)),
-        )
-    });
-    let ((mut head, mut after), (base, mut before)) = (after?, before?);
-    after.forgive_shared_faults(&mut before);
+    let after = input::read(&args.sources, &args.sources.paths, &args.base)?;
     manifests::check_files(&after, plan)?;
+    let mut head = Manifests::read(&config, after, namespace)?;
+    let before = input::read(&args.sources, &args.base, &args.sources.paths).context("--base")?;
     manifests::check_base_files(&before, plan)?;
+    let base = Manifests::read(&config, before, namespace).context("--base")?;
     head.report_problems(&base, plan);
-    reach::compare(&config, namespace, Some((&before, &base)), (&after, &head), plan);
-    simulation::plan(&config, &base, &head, before.fingerprint != after.fingerprint, plan).await;
+    head.report_unseen_deletions(&base, plan);
+    simulation::plan(&config, &base, &head, base.fingerprint != head.fingerprint, plan).await;
     Ok(())
 }

@@ -18,9 +18,9 @@ use crate::cli::output::label;
 use crate::cli::sources::NAMESPACE;
 use crate::cluster::{Cluster, Stored, is_name};
 use crate::config::Config;
-use crate::model::deployers::{Deployer, Directive, Directives};
+use crate::model::deployers::{Directive, Directives};
 use crate::model::{Applied, Bearer, Code, ControlPlane, Object, Quoted, Requester, count};
-use crate::policy::{Effect, Facts, Write, deletion, keeping, precedence, validate};
+use crate::policy::{Effect, Facts, Replacement, Write, deletion, keeping, precedence, validate};
 use crate::reader::RawObject;
 
 const CONCURRENCY: usize = 8;
@@ -43,7 +43,7 @@ pub async fn plan(
     let absent = planner.apply_namespaces(head, plan).await?;
     for (id, declaration) in head.control_planes().filter(|(id, _)| !absent.contains(&id.namespace)) {
         if is_name(&id.namespace) && is_name(&id.name) {
-            plan.changes.extend(planner.apply_control_plane(id, &declaration.json).await?);
+            planner.apply_control_plane(id, &declaration.json(), plan).await?;
         }
     }
     for (id, declaration) in
@@ -116,11 +116,6 @@ fn reduce(like: &Object, json: &Value) -> anyhow::Result<Object> {
     Ok(RawObject::parse(&json.to_string())?.reduce(&like.kind, &like.namespace))
 }
 
-/// The directives that the deployer which has marked a stored object heeds.
-fn directives(stored: &Value) -> Directives {
-    Directives::of(&stored["metadata"], Deployer::of(&stored["metadata"]).tool)
-}
-
 impl Planner<'_> {
     /// Returns the Namespaces that do not exist yet.
     async fn apply_namespaces<'m>(
@@ -130,7 +125,7 @@ impl Planner<'_> {
     ) -> anyhow::Result<BTreeSet<&'m String>> {
         let (api, mut absent) = (Api::<Namespace>::all(self.cluster.client.clone()), BTreeSet::new());
         for (name, (id, _)) in &head.namespaces {
-            let manifest = &head.declarations[id].json;
+            let manifest = &head.declarations[id].json();
             ensure!(is_name(name), "{} is not a namespace's name", Quoted(name));
             let stored = self.cluster.live().call("read a Namespace", api.get_opt(name)).await?;
             let stored = stored.map(serde_json::to_value).transpose()?;
@@ -155,26 +150,23 @@ impl Planner<'_> {
         self,
         id @ Id { namespace, name, .. }: &Id,
         manifest: &Value,
-    ) -> anyhow::Result<Option<Change>> {
+        plan: &mut Plan,
+    ) -> anyhow::Result<()> {
         let live = self.cluster.live();
         let api = live.control_plane_api(Some(namespace));
         let stored = live.call("read a control plane", api.get_opt(name)).await?.map(|it| it.value());
         let Some((sent, answer)) = self.dry_run(api.resource_url(), name, stored.as_ref(), manifest).await?
         else {
-            return Ok(None);
+            return Ok(());
         };
         let (old, new) = (stored.as_ref().map(ControlPlane::from_json), ControlPlane::from_json(&sent));
         let facts = Facts::without_coder(self.config, &live);
-        let verdict = keeping::validate_control_plane(
-            facts,
-            Bearer::control_plane(namespace, name),
-            old.as_ref(),
-            Some(&new),
-        )
-        .await;
-        let effect = verdict.ok().and_then(|verdict| verdict.effect);
-        let change = Change::named(id.to_string()).with_effect(&effect.unwrap_or(Effect::None));
-        Ok(Some(answer.added_to(change)).filter(Change::has_messages))
+        let keys =
+            keeping::replaced_by_spec(facts, Bearer::control_plane(namespace, name), old.as_ref(), &new)
+                .await?;
+        let effect = if keys.is_empty() { Effect::None } else { Effect::Replace(Replacement::ControlPlane) };
+        plan.add_control_plane(answer.added_to(Change::named(id.to_string()).with_effect(&effect)), &keys);
+        Ok(())
     }
 
     /// Returns the object as it is sent and the answer, or `None` if applying the manifest changes nothing.
@@ -218,9 +210,10 @@ impl Planner<'_> {
     async fn apply(self, declaration: &Declaration, object: &Object) -> anyhow::Result<Change> {
         let (api, live) = (self.api(object).await?, self.cluster.live());
         let stored = live.call("read an object", api.get_opt(&object.name)).await?.map(|it| it.value());
-        let (mut change, new) = self.write(&api, stored.as_ref(), &declaration.json, object).await?;
+        let (mut change, new) = self.write(&api, stored.as_ref(), &declaration.json(), object).await?;
         if let Some(stored) = &stored
-            && let Some(recreation) = Recreation::of(directives(stored).deleting(), declaration.deleting())
+            && let Some(recreation) =
+                Recreation::of(Directives::of(&stored["metadata"]).deleting(), declaration.deleting())
         {
             let (old, live) = (reduce(object, stored)?, self.cluster.live());
             let (facts, deletion) = (Facts::without_coder(self.config, &live), self.delete(&old).await?);
@@ -270,7 +263,7 @@ impl Planner<'_> {
             for stored in self.cluster.selected_pages(&kind.resource, api, selected).try_concat().await? {
                 let json = stored.value();
                 if patch::applied_fields(&json).is_some() {
-                    objects.push((stored.raw()?.reduce(kind, namespace), directives(&json)));
+                    objects.push((stored.raw()?.reduce(kind, namespace), Directives::of(&json["metadata"])));
                 }
             }
         }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{check_identity, may_adopt};
-use crate::model::{Answer, Code, Finding, Holder, Key, Object, Ownership, Place, Target, Unavailable};
+use crate::model::{
+    Answer, Code, Finding, Holder, Key, Object, Ownership, Place, ShellWord, Target, Unavailable,
+};
 use crate::policy::tenancy::Lookup;
 use crate::policy::{Effect, Facts, Write, keeping};
 
@@ -83,13 +85,10 @@ fn how_to_move(
     let is_rename =
         old.is_none() && (kind, namespace) == (&new.kind.name, &new.namespace) && *name != new.name;
     let who = if is_adopter { "" } else { "have somebody who may adopt " };
-    // The API server has not checked the new name yet, and it goes into a command.
-    (is_rename && new.kind.retainable && crate::model::is_dns_subdomain(&new.name)).then(|| {
-        format!(
-            "To rename that object, {first}{who}run `coder-lifecycle move {}/{name} -n {namespace} --to-name {}`",
-            kind.to_lowercase(),
-            new.name
-        )
+    (is_rename && new.kind.retainable).then(|| {
+        let object = format!("{}/{name}", kind.to_lowercase());
+        let [object, namespace, new_name] = [&object, namespace, &new.name].map(|word| ShellWord(word));
+        format!("To rename that object, {first}{who}run `coder-lifecycle move {object} -n {namespace} --to-name {new_name}`")
     })
 }
 

@@ -1,7 +1,9 @@
 //! Keeps a policy from being a false promise where the kind's controller does not implement it.
 
 use crate::config::Config;
-use crate::model::{Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, Source};
+use crate::model::{
+    Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, Source, UNKNOWN_NAMESPACE,
+};
 use crate::policy::{Advice, Verdict, Write};
 
 pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Finding> {
@@ -48,7 +50,9 @@ pub fn check_secret_in_reach(config: &Config, object: &Object) -> Option<Finding
 
 /// Whether the object's credential is in a Secret that the webhook has no right to.
 pub fn is_secret_out_of_reach(config: &Config, object: &Object) -> bool {
-    object.kind.secret.is_some() && !config.may_read_secrets_in(&object.namespace)
+    object.kind.secret.is_some()
+        && object.namespace != UNKNOWN_NAMESPACE
+        && !config.may_read_secrets_in(&object.namespace)
 }
 
 /// Says what the controller may do to a target that this write takes over.

@@ -2,7 +2,7 @@
 //! UID, its sweeper deletes the target of any record that is left, whatever the object's annotations were.
 
 use crate::config::Config;
-use crate::model::{Answer, Code, Object, Requester, account_namespace};
+use crate::model::{Answer, Code, Object, Requester, ShellWord, account_namespace};
 use crate::policy::adoption::may_write_status;
 use crate::policy::{Checked, Facts};
 
@@ -10,7 +10,8 @@ use crate::policy::{Checked, Facts};
 pub fn removal(config: &Config, object: &Object) -> Option<String> {
     let (name, namespace) = (object.cleanup_record()?, config.operator_namespace.as_ref()?);
     Some(format!(
-        "remove its cleanup record with `kubectl -n {namespace} delete configmap {name} --ignore-not-found`"
+        "remove its cleanup record with `kubectl -n {namespace} delete configmap {} --ignore-not-found`",
+        ShellWord(&name)
     ))
 }
 

@@ -22,7 +22,7 @@ pub async fn validate_control_plane(
     let Some(new) = new else { return Ok(warn_of_deletion(facts, bearer).await) };
     match old {
         Some(old) if old.url != new.url => guard_new_url(facts, bearer, old, new).await,
-        Some(old) if old.endpoint == new.endpoint => Ok(Verdict::default()),
+
         _ => guard_new_spec(facts, bearer, old, new).await,
     }
 }
@@ -40,13 +40,16 @@ async fn warn_of_deletion(facts: Facts<'_>, bearer: Bearer<'_>) -> Verdict {
     Verdict::warning([text]).and(Effect::Keep)
 }
 
-/// A CREATE, or an edit of the port or of TLS.
-async fn guard_new_spec(
+/// The objects whose targets are replaced once the control plane has this spec.
+pub async fn replaced_by_spec(
     facts: Facts<'_>,
     bearer @ Bearer { namespace, name, .. }: Bearer<'_>,
     old: Option<&ControlPlane>,
     new: &ControlPlane,
-) -> Checked<Verdict> {
+) -> Answer<Vec<Arc<Object>>> {
+    if old.is_some_and(|old| old.endpoint == new.endpoint) {
+        return Ok(Vec::new());
+    }
     let (host, mut objects) =
         (format!("://{name}.{namespace}.svc.cluster.local:"), objects_under(facts, bearer).await?);
     let url = format!("{}{host}{}", new.endpoint.0, new.endpoint.1);
@@ -60,6 +63,17 @@ async fn guard_new_spec(
             }
         }
     });
+    Ok(objects)
+}
+
+/// A CREATE, or an edit that may change the port or TLS.
+async fn guard_new_spec(
+    facts: Facts<'_>,
+    bearer: Bearer<'_>,
+    old: Option<&ControlPlane>,
+    new: &ControlPlane,
+) -> Checked<Verdict> {
+    let objects = replaced_by_spec(facts, bearer, old, new).await?;
     if objects.is_empty() {
         return Ok(Verdict::default());
     }

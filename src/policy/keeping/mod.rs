@@ -23,7 +23,7 @@ mod secret_names;
 mod secrets;
 mod storing;
 
-pub use control_planes::validate_control_plane;
+pub use control_planes::{replaced_by_spec, validate_control_plane};
 pub use departure::{
     awaits_controller, is_unfinished, record_before_detach, record_changed_departure, record_of_departure,
     unrecorded_leak, was_retained,

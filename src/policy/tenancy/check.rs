@@ -5,7 +5,10 @@ use std::iter::once;
 use serde_json::json;
 
 use super::{Tenancy, control_plane};
-use crate::model::{Answer, Code, Declared, Labels, Object, Quoted, Requester, Target, TargetId, base_url};
+use crate::model::{
+    Answer, Code, Declared, Labels, Object, Quoted, Requester, Target, TargetId, UNKNOWN_NAMESPACE,
+    Unavailable, base_url,
+};
 use crate::policy::{Access, Checked, Facts, Failure, Freshness, Verdict};
 
 /// The target that an object declares, together with the tenant in which to look for it.
@@ -66,6 +69,9 @@ pub async fn check_declared_tenant<'a>(
     object: &Object,
     declared: &Declared,
 ) -> Checked<(Tenancy<'a>, bool)> {
+    if object.namespace == UNKNOWN_NAMESPACE {
+        return Err(Unavailable::Offline(UNKNOWN_NAMESPACE).into());
+    }
     let Some(tenancy) = super::tenancy(facts, object, Freshness::Fresh).await? else {
         let labels = super::labels(facts, &object.namespace, Freshness::Fresh).await?;
         return Err(no_tenancy(facts, object, &labels));

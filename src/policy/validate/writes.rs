@@ -164,6 +164,12 @@ async fn warnings(facts: Facts<'_>, write: Write<'_>, class: Class, verdict: &Ve
             new.describe_target()
         ));
     }
+    if old.is_some_and(Object::observes) && new.manages() && class != Class::Adopt {
+        warnings.push(format!(
+            "it no longer only observes, so its controller will write to {}",
+            new.describe_target()
+        ));
+    }
     if class == Class::Adopt && *effect != Effect::None && new.manages() {
         warnings.extend(annotations::warn_of_adoption(write));
         // A rename that adopts can replace two targets: the object's own, and the one that it adopts.

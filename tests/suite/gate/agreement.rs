@@ -4,7 +4,7 @@ use super::*;
 use crate::keeping::{Kept, locked_site};
 
 /// The outcomes of the plan from the manifests, and of the one against the cluster. Both leave out `none`.
-fn both_plans(world: &World, team: &Api, base: &[&Value], head: &[&Value]) -> [Vec<String>; 2] {
+pub fn both_plans(world: &World, team: &Api, base: &[&Value], head: &[&Value]) -> [Vec<String>; 2] {
     let (folder, space) = (Folder::new(), world.admin.get("Namespace", &team.namespace));
     let space =
         namespace(&team.namespace, &[]).set("metadata/annotations", space["metadata"]["annotations"].clone());

@@ -50,12 +50,18 @@ fn an_object_that_a_deployer_deletes_to_apply_it_fails_the_gate_and_check_warns_
 fn an_object_that_its_deployer_never_prunes_stays() {
     let none = commit("other.yaml", "a: b");
     let flux = [
-        ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-        ("kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
+        ("kustomize.toolkit.fluxcd.io/prune", "Disabled"),
+        ("kustomize.toolkit.fluxcd.io/reconcile", "Disabled"),
+        ("kustomize.toolkit.fluxcd.io/ssa", "Ignore"),
     ];
-    for (key, value) in
-        [KEEP, (SYNC_OPTIONS, "Delete=false,Prune=false"), flux[0], flux[1], ("helm.sh/hook", "pre-install")]
-    {
+    for (key, value) in [
+        KEEP,
+        (SYNC_OPTIONS, "Delete=false,Prune=false"),
+        flux[0],
+        flux[1],
+        flux[2],
+        ("helm.sh/hook", "pre-install"),
+    ] {
         none.with("a.yaml", provisioner("ci").with(key, value))
             .gate(&none)
             .ok()
@@ -78,9 +84,8 @@ fn an_object_that_its_deployer_never_prunes_stays() {
         .gate(&none)
         .exits(1)
         .says("1 to delete");
-    let application = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}, spec: {source: {path: .}}}";
-    let under_argo = none.with("app.yaml", application);
-    under_argo.with("a.yaml", &kept).gate(&under_argo).exits(1).says("1 to delete");
+    let under_argo = kept.with("argocd.argoproj.io/tracking-id", "keys:coder.com/CoderProvisioner:team-a/ci");
+    none.with("a.yaml", under_argo).gate(&none).exits(1).says("1 to delete");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod agreement;
 mod directives;
 mod renderers;
+mod silences;
+mod text;
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -52,12 +54,6 @@ impl Commit {
     #[track_caller]
     fn assert_passes(&self, next: &Self) {
         self.gate(next).ok().never_says("Blind spot");
-    }
-
-    /// The gate fails, and names the renderer that has changed and what to run instead.
-    #[track_caller]
-    fn assert_blind(&self, next: &Self, renderer: &str, command: &str) {
-        self.gate(next).exits(1).says(&format!("Blind spot: {renderer}")).says(&format!("`{command}"));
     }
 }
 
@@ -122,6 +118,8 @@ fn an_empty_configuration_and_a_kind_that_it_lacks_do_not_pass_in_silence() {
             run(&[command, &["--config=config.yaml"]].concat()).exits(2).says("config.yaml: it is empty");
         }
     }
+    folder.write("config.yaml", "# Lines that end in a bare CR.\rmode: sometimes\r");
+    run(&["check", "--config=config.yaml"]).exits(2).says("sometimes");
     folder.write("config.yaml", "{}");
     run(&["check", "--config=config.yaml"]).ok();
     run(&["adopt"]).exits(2).says("pass --config").says("Template");

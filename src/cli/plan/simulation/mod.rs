@@ -2,10 +2,13 @@
 //! then see the writes in the order of a pruning apply: Namespaces, objects, and last the deletions.
 
 mod objects;
+mod store;
 mod surroundings;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use self::store::Store;
 use super::change::{Change, Plan};
 use super::declaration::Id;
 use super::manifests::Manifests;
@@ -22,7 +25,9 @@ struct Simulation<'a> {
     head: &'a Manifests,
     /// Whether anything at all differs between the two, so that a deployer syncs.
     syncs: bool,
+    /// Of the governed objects, it has only those that [`Self::show`] has last put there.
     cluster: InMemoryCluster,
+    store: Store,
     /// The kind and name of each Namespace and CRD whose DELETE is admitted. Everything in them goes too.
     doomed: BTreeSet<(&'a str, &'a str)>,
     plan: &'a mut Plan,
@@ -30,7 +35,16 @@ struct Simulation<'a> {
 
 pub async fn plan(config: &Config, base: &Manifests, head: &Manifests, syncs: bool, plan: &mut Plan) {
     let cluster = surroundings::cluster(base, head);
-    let mut simulation = Simulation { config, base, head, syncs, cluster, doomed: BTreeSet::new(), plan };
+    let mut simulation = Simulation {
+        config,
+        base,
+        head,
+        syncs,
+        cluster,
+        store: Store::default(),
+        doomed: BTreeSet::new(),
+        plan,
+    };
     for (_, object) in &base.objects {
         simulation.assume_stored(object.clone()).await;
     }
@@ -64,6 +78,15 @@ impl Simulation<'_> {
         Facts { mode, ..Facts::without_coder(self.config, &self.cluster) }
     }
 
+    /// Prepares the cluster for a request about these objects.
+    fn show(&mut self, subjects: &[&Object]) {
+        self.store.show(self.config, &mut self.cluster, subjects);
+    }
+
+    fn show_all(&mut self, subjects: &[Arc<Object>]) {
+        self.show(&Vec::from_iter(subjects.iter().map(Arc::as_ref)));
+    }
+
     fn mode_in(&self, namespace: &str) -> Mode {
         self.config.mode_in(namespace, self.cluster.namespaces.get(namespace).map(|it| &*it.labels))
     }
@@ -83,7 +106,7 @@ impl Simulation<'_> {
         let (old, new) = self.base.declarations.get(id).zip(self.head.declarations.get(id))?;
         // Only the API server knows which fields are immutable.
         if let Some(force) = new.deleting().filter(|it| it.meaning == Meaning::Force)
-            && old.json["spec"] != new.json["spec"]
+            && old.json()["spec"] != new.json()["spec"]
         {
             self.plan.cannot_see(&format!(
                 "the spec of {id} changes, and {}, or plan against the cluster",

@@ -1,20 +1,19 @@
 //! The simulated writes to governed objects.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::Simulation;
 use crate::cli::plan::change::Change;
 use crate::cli::plan::declaration::Id;
-use crate::cli::plan::manifests::Manifests;
 use crate::cli::sources::{CRD, NAMESPACE};
 use crate::model::{Applied, Cascade, Code, Finalizer, Key, Object, Ownership, TargetId};
 use crate::policy::{Effect, Freshness, Replacement, Verdict, precedence, tenancy, validate};
 
 impl<'a> Simulation<'a> {
     pub(super) async fn assume_stored(&mut self, mut object: Object) {
+        self.show(&[&object]);
         precedence::mutate(self.facts(self.mode_in(&object.namespace)), None, &object, Applied::default())
             .await
             .apply(&mut object);
@@ -35,7 +34,7 @@ impl<'a> Simulation<'a> {
             let ownership = Ownership::recorded(&object, &deployment, "", Timestamp::now());
             self.cluster.ownerships.extend(ownership.map(|it| (it.name(), it)));
         }
-        self.cluster.store(object);
+        self.store.put(self.config, &self.cluster, object);
     }
 
     /// A manifest that goes and a new one for the same target are what is left to do after `move`. Whether that has been
@@ -47,7 +46,7 @@ impl<'a> Simulation<'a> {
             leaving.map(|(id, it)| ((&id.kind, it.describe_target()), (id, it))).collect();
         for (id, new) in head.objects.iter().filter(|(id, _)| base.copies(id) == 0) {
             let Some((old_id, old)) = leaving.remove(&(&id.kind, new.describe_target())) else { continue };
-            let Some(old) = self.cluster.objects.get(&old.key()).map(Arc::clone) else { continue };
+            let Some(old) = self.store.get(&old.key()) else { continue };
             if !keeps_credential(&old, new)
                 || !self.write(None, new.clone()).await.0.findings.iter().any(|it| it.code == Code::Exists)
             {
@@ -57,7 +56,7 @@ impl<'a> Simulation<'a> {
                 true => (Change::new(&Effect::Keep, None, &old), Effect::None),
                 false => (self.deletion(&old).await, Effect::Replace(Replacement::Adoption)),
             };
-            self.cluster.objects.remove(&old.key());
+            self.store.remove(&old.key());
             let (change, new) = self.write(None, new.clone()).await;
             let otherwise = if effect.destroys() {
                 "If so, nothing is lost, as a plan against the cluster will show"
@@ -76,8 +75,9 @@ impl<'a> Simulation<'a> {
 
     /// `applied` is the object's manifest in the base.
     pub(super) async fn apply_manifest(&mut self, id: &Id, applied: Option<&Object>, new: &Object) {
-        let json = |side: &'a Manifests| side.declarations.get(id).map(|it| &it.json);
-        let is_same = applied.is_some() && json(self.base) == json(self.head);
+        let both = self.base.declarations.get(id).zip(self.head.declarations.get(id));
+        let is_same =
+            applied.is_some() && both.is_some_and(|(before, after)| before.has_same_first_copy(after));
         if self.is_doomed(new) || (is_same && self.is_dropped(id)) {
             return;
         }
@@ -89,7 +89,7 @@ impl<'a> Simulation<'a> {
             }
         };
         if let Some(recreation) = self.recreation(id)
-            && let Some(old) = self.cluster.objects.get(&new.key()).map(Arc::clone)
+            && let Some(old) = self.store.get(&new.key())
         {
             let deletion = self.deletion(&old).await;
             change = recreation
@@ -111,9 +111,8 @@ impl<'a> Simulation<'a> {
     /// Deletes an object of the base if one of its manifests has gone, or its Namespace or CRD has.
     pub(super) async fn prune(&mut self, id: &Id, object: &Object) {
         let is_doomed = self.is_doomed(object);
-        let stored =
-            (is_doomed || self.is_dropped(id)).then(|| self.cluster.objects.get(&object.key())).flatten();
-        let Some(stored) = stored.map(Arc::clone) else { return };
+        let stored = (is_doomed || self.is_dropped(id)).then(|| self.store.get(&object.key())).flatten();
+        let Some(stored) = stored else { return };
         if let Some(why) = self.why_kept(id).filter(|_| !is_doomed) {
             return self.plan.changes.push(Change::new(&Effect::None, None, &stored).with_warnings([why]));
         }
@@ -123,7 +122,7 @@ impl<'a> Simulation<'a> {
         });
         let change = self.deletion(&stored).await.with_warnings(warning);
         if !self.plan.changes.push_mut(change).refused {
-            self.cluster.objects.remove(&object.key());
+            self.store.remove(&object.key());
         }
     }
 
@@ -134,7 +133,8 @@ impl<'a> Simulation<'a> {
 
     /// The row of a create or an update, and the object that it would store.
     async fn write(&mut self, applied: Option<&Object>, mut new: Object) -> (Change, Object) {
-        let old = applied.and_then(|it| self.cluster.objects.get(&it.key())).map(Arc::clone);
+        self.show(&[&new]);
+        let old = applied.and_then(|applied| self.store.get(&applied.key()));
         let says = |key| new.annotations.has(key);
         let manifest = Applied {
             sets_deletion_policy: says(Key::Deletion) && !says(Key::Source),
@@ -172,6 +172,7 @@ impl<'a> Simulation<'a> {
     }
 
     async fn deletion(&mut self, object: &Object) -> Change {
+        self.show(&[object]);
         let mode = self.mode_in(&object.namespace);
         let verdict = validate::predict_delete(self.facts(mode), object, Cascade::Background).await;
         self.concluded(
@@ -184,7 +185,7 @@ impl<'a> Simulation<'a> {
     /// Adds the row of a write, and stores its object if it is admitted.
     fn add(&mut self, change: Change, object: Object) {
         if !self.plan.changes.push_mut(change).refused {
-            self.cluster.store(object);
+            self.store.put(self.config, &self.cluster, object);
         }
     }
 }

@@ -17,7 +17,7 @@ pub fn cluster(base: &Manifests, head: &Manifests) -> InMemoryCluster {
     let namespaces = base.namespaces.iter().map(|(name, (_, it))| (name.clone(), it.clone())).collect();
     let control_planes = base.control_planes().chain(head.control_planes());
     let control_planes = control_planes
-        .map(|(id, it)| ((id.namespace.clone(), id.name.clone()), ControlPlane::from_json(&it.json)))
+        .map(|(id, it)| ((id.namespace.clone(), id.name.clone()), ControlPlane::from_json(&it.json())))
         .collect();
     let likely = base.control_planes().map(|(id, _)| (id.namespace.clone(), Served::Likely));
     let served =
@@ -28,8 +28,9 @@ pub fn cluster(base: &Manifests, head: &Manifests) -> InMemoryCluster {
 impl Simulation<'_> {
     pub(super) async fn apply_namespaces(&mut self) {
         for (name, (id, new)) in &self.head.namespaces {
-            let old = self.cluster.namespaces.get(name);
-            if old != Some(new) {
+            if self.cluster.namespaces.get(name) != Some(new) {
+                self.show_all(&self.store.in_namespace(name));
+                let old = self.cluster.namespaces.get(name);
                 let mode = self.config.mode_of_namespace_write(name, old, new);
                 let verdict =
                     validate::namespace_write(self.facts(mode), name, old, new, &Requester::default()).await;
@@ -48,22 +49,26 @@ impl Simulation<'_> {
                     recreation.directive.describe()
                 ));
             }
-            let old = ControlPlane::from_json(&old.json);
+            let old = ControlPlane::from_json(&old.json());
             let new = match self.head.declarations.get(id) {
-                Some(new) if !self.is_dropped(id) => Some(ControlPlane::from_json(&new.json)),
+                Some(new) if !self.is_dropped(id) => Some(ControlPlane::from_json(&new.json())),
                 _ => self.why_kept(id).map(|_| old.clone()),
             };
             if new.as_ref() != Some(&old) {
-                let mode = self.mode_in(&id.namespace);
-                let verdict = keeping::validate_control_plane(
-                    self.facts(mode),
-                    Bearer::control_plane(&id.namespace, &id.name),
-                    Some(&old),
-                    new.as_ref(),
-                )
-                .await
-                .into();
-                self.add_if_noteworthy(id, verdict, mode);
+                self.show_all(&self.store.in_namespace(&id.namespace));
+                let (mode, bearer) =
+                    (self.mode_in(&id.namespace), Bearer::control_plane(&id.namespace, &id.name));
+                let verdict = Verdict::from(
+                    keeping::validate_control_plane(self.facts(mode), bearer, Some(&old), new.as_ref()).await,
+                );
+                let keys = match &new {
+                    Some(new) => keeping::replaced_by_spec(self.facts(mode), bearer, Some(&old), new)
+                        .await
+                        .unwrap_or_default(),
+                    None => Vec::new(),
+                };
+                let change = self.row(id, verdict, mode);
+                self.plan.add_control_plane(change, &keys);
             }
         }
     }
@@ -76,8 +81,14 @@ impl Simulation<'_> {
             }
             let mode = if id.kind == CRD { self.config.strictest_mode() } else { self.mode_in(&id.name) };
             let mut verdict = match self.config.kinds.iter().find(|it| it.resource == id.name) {
-                Some(governed) if id.kind == CRD => validate::crd_delete(self.facts(mode), governed).await,
+                Some(governed) if id.kind == CRD => {
+                    self.show_all(&Vec::from_iter(
+                        self.store.all().filter(|object| object.kind.resource == id.name),
+                    ));
+                    validate::crd_delete(self.facts(mode), governed).await
+                }
                 _ => {
+                    self.show_all(&self.store.in_namespace(&id.name));
                     let stored = self.cluster.namespaces.get(&id.name).cloned().unwrap_or_default();
                     validate::namespace_delete(self.facts(mode), &id.name, &stored).await
                 }
@@ -113,11 +124,15 @@ impl Simulation<'_> {
         }
     }
 
-    /// Adds a row only if the webhook has something to say, and returns whether the write is admitted.
-    fn add_if_noteworthy(&mut self, id: &Id, verdict: Verdict, mode: Mode) -> bool {
+    fn row(&mut self, id: &Id, verdict: Verdict, mode: Mode) -> Change {
         let change =
             Change::named(id.to_string()).with_effect(verdict.effect.as_ref().unwrap_or(&Effect::None));
-        let change = self.concluded(change, verdict, mode);
+        self.concluded(change, verdict, mode)
+    }
+
+    /// Adds a row only if the webhook has something to say, and returns whether the write is admitted.
+    fn add_if_noteworthy(&mut self, id: &Id, verdict: Verdict, mode: Mode) -> bool {
+        let change = self.row(id, verdict, mode);
         !change.has_messages() || !self.plan.changes.push_mut(change).refused
     }
 }
