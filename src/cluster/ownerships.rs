@@ -7,7 +7,7 @@ use kube::api::{Api, DeleteParams, ListParams, Patch, Preconditions, ResourceExt
 use super::crds::{CoderOwnership, CoderOwnershipSpec};
 use super::pages::Pages;
 use super::{Cluster, Live, POST, Stored, WriteOutcome};
-use crate::model::{Answer, Key, Ownership, Unavailable};
+use crate::model::{Answer, HOLDER_UID, Key, Ownership, Unavailable};
 
 impl Cluster {
     pub fn ownerships(&self) -> Api<Stored> {
@@ -29,6 +29,7 @@ impl Stored {
         status.conditions.shrink_to_fit();
         let terminating = stored.metadata.deletion_timestamp.is_some();
         Ok(Ownership {
+            lacks_label: stored.metadata.labels.is_none_or(|labels| !labels.contains_key(HOLDER_UID)),
             spec: stored.spec.0,
             status,
             version: stored.metadata.resource_version,
@@ -58,6 +59,7 @@ impl Live<'_> {
         }
         let mut stored = CoderOwnership::new(&ownership.name(), CoderOwnershipSpec(ownership.spec.clone()));
         stored.metadata.resource_version.clone_from(&ownership.version);
+        stored.labels_mut().insert(HOLDER_UID.into(), ownership.spec.holder.uid.clone());
         stored.status = Some(ownership.status.clone());
         let (api, name, stored) = (self.cluster.ownerships(), ownership.name(), Stored::encode(&stored)?);
         let write = async {

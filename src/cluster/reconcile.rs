@@ -72,11 +72,12 @@ impl Cluster {
         if object.is_held_by_webhook() || raise.now_or_never() != Some(None) {
             return false;
         }
-        if !object.manages() || object.declared().is_none() {
+        if object.is_detached() || object.declared().is_none() {
             return true;
         }
         let deployment = self.deployment(config, &object);
         match Vec::from_iter(ownerships.iter().filter(|ownership| ownership.is_bound_to(&object)))[..] {
+            [] if object.observes() => true,
             [] if object.kind.id.is_some() => object.recorded_id.is_none() || deployment.is_none(),
             [] => object.recorded_secret.is_none(),
             [ownership] => {

@@ -11,6 +11,14 @@ const BUILT_IN: &str = include_str!("../../charts/coder-lifecycle/kinds.yaml");
 
 pub fn merged(overrides: Map<String, Value>) -> Result<Vec<Arc<Kind>>, String> {
     let mut entries = yaml_value(BUILT_IN)?;
+    for (resource, changes) in &overrides {
+        if changes.get("secret").is_some_and(Value::is_null) && entries[resource]["secret"].is_string() {
+            return Err(format!(
+                "kinds.{resource}.secret: without it nothing would guard the only copy of a credential; remove this key, \
+                 whatever the controller honours"
+            ));
+        }
+    }
     json_patch::merge(&mut entries, &Value::Object(overrides));
     let mut kinds: Vec<Arc<Kind>> = Vec::new();
     for (resource, mut entry) in typed::<Map<String, Value>>("kinds", entries)? {

@@ -159,7 +159,18 @@ impl Kind {
     }
 
     pub fn has_status_fields(&self) -> bool {
-        self.id.is_some() || !self.recorded.is_empty()
+        self.id.is_some() || !self.recorded.is_empty() || self.secret_in_status().is_some()
+    }
+
+    /// The field in which its controller says which Secret has the credential.
+    pub fn secret_in_status(&self) -> Option<&Pointer> {
+        self.secret.as_ref().filter(|field| field.is_under("status"))
+    }
+
+    /// The field with the tags, if another value there replaces the target and status repeats their hash.
+    pub fn hashed_tags(&self) -> Option<&Pointer> {
+        let is_mirrored = self.mirrors.values().any(|mirror| *mirror == Mirror::Tags);
+        self.replaced_by.iter().find(|field| is_mirrored && field.as_str() == "/spec/tags")
     }
 
     /// Whether its controller ever deletes a target. One that has no finalizer and reads no policy most likely does not.

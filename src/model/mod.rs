@@ -35,7 +35,7 @@ pub use kind::{Honor, Kind, Mirror, Pointer};
 pub use mutation::{Applied, Mutation};
 pub use name_claim::NameClaim;
 pub use object::{Identity, Object, ObjectKey, OwnerRef, Requester, account_namespace};
-pub use ownership::{Ownership, Phase, Verification};
+pub use ownership::{HOLDER_UID, Ownership, Phase, Verification};
 pub use ownership_spec::{
     Holder, KeptSecret, LastHolder, Left, Origin, OwnedTarget, OwnershipSpec, OwnershipStatus,
 };

@@ -90,6 +90,8 @@ pub struct Object {
     pub recorded: Vec<Option<Box<str>>>,
     /// Hashes of the values of the kind's `replacedBy` fields, in order.
     pub replaced_by: Vec<u64>,
+    /// coder-k8s's hash of the tags in its spec, if its kind has [`Kind::hashed_tags`].
+    pub tags_hash: Option<u32>,
     /// The values of the kind's `secret` and `secretNameField`.
     pub recorded_secret: Option<Box<str>>,
     pub chosen_secret: Option<Box<str>>,
@@ -120,6 +122,7 @@ impl Object {
             attempt: None,
             recorded: Vec::new(),
             replaced_by: Vec::new(),
+            tags_hash: None,
             recorded_secret: None,
             chosen_secret: None,
             chosen_secret_key: None,
@@ -235,10 +238,9 @@ impl Object {
     pub fn retains_credential(&self) -> bool {
         let has_secret = self.recorded_secret.is_some() && self.has_target();
         // A spec may name the Secret before the controller has made it.
-        let is_made = self.kind.secret.as_ref().is_some_and(|field| field.is_under("status"))
-            || self.kind.id.is_none()
-            || self.recorded_id.is_some();
-        self.retains() && has_secret && is_made && !self.observes()
+        let is_made =
+            self.kind.secret_in_status().is_some() || self.kind.id.is_none() || self.recorded_id.is_some();
+        self.retains() && has_secret && is_made
     }
 
     /// The name of the Secret in which its controller will look for the credential next.
@@ -262,10 +264,21 @@ impl Object {
         self.holds_target() && [self.secret(), self.wanted_secret()].iter().flatten().any(|own| own == name)
     }
 
-    /// The first of its `replacedBy` fields that has another value in `other`.
+    /// The first of its `replacedBy` fields that has another value in `other`. If either observes, a change that will still
+    /// show when the object manages again is left to that write.
     pub fn replaced_field(&self, other: &Self) -> Option<&Pointer> {
-        let mut values = self.kind.replaced_by.iter().zip(self.replaced_by.iter().zip(&other.replaced_by));
-        values.find(|(_, (ours, theirs))| ours != theirs).map(|(field, _)| field)
+        let (kind, is_observed) = (&self.kind, self.observes() || other.observes());
+        let tags = kind.hashed_tags().filter(|_| self.mirrored(Mirror::Tags).all(is_tags_hash));
+        let shown = [tags, kind.secret_name_field.as_ref(), kind.needs.secret_key_field.as_ref()];
+        let values = kind.replaced_by.iter().zip(self.replaced_by.iter().zip(&other.replaced_by));
+        let mut changed = values.filter(|(_, (ours, theirs))| ours != theirs).map(|(field, _)| field);
+        changed.find(|field| !(is_observed && shown.contains(&Some(field))))
+    }
+
+    /// Whether the spec of `other` has other tags than this one's status has recorded.
+    pub fn has_other_tags(&self, other: &Self) -> bool {
+        let mut recorded = self.mirrored(Mirror::Tags).filter(|recorded| is_tags_hash(recorded));
+        other.tags_hash.is_some_and(|hash| recorded.any(|recorded| recorded != format!("{hash:08x}")))
     }
 
     /// The name of its cleanup record, if its kind has them.
@@ -311,6 +324,11 @@ impl Object {
             owner: names_owner.then(|| Reference::user(owner)),
         })
     }
+}
+
+/// A hash of another length is from a controller that makes it in another way.
+fn is_tags_hash(recorded: &str) -> bool {
+    recorded.len() == 8
 }
 
 impl Display for Object {

@@ -22,6 +22,8 @@ use super::{Control, GROUP, Object, OwnerRef, Target, TargetId, TargetType};
 /// How long a claim may stay pending. The API server gives up on a write after 60 s, so a write that has not been
 /// stored by this time never will be.
 pub(super) const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(75);
+/// The label by which a controller finds its object's ownerships.
+pub const HOLDER_UID: &str = "lifecycle.coder.com/holder-uid";
 const MAX_EARLIER_UIDS: usize = 32;
 const BOUND: &str = "Bound";
 const VERIFIED: &str = "Verified";
@@ -36,6 +38,8 @@ pub struct Ownership {
     pub uid: uuid::Uuid,
     /// Its DELETE has been admitted, and the garbage collector is dealing with the Secret that it kept.
     pub terminating: bool,
+    /// It is stored without the label [`HOLDER_UID`], as earlier versions wrote it.
+    pub lacks_label: bool,
 }
 
 /// The actual state of an ownership, computed from its holder as currently stored. The `Bound` condition lags behind it
@@ -132,6 +136,7 @@ impl Ownership {
             version: None,
             uid: uuid::Uuid::nil(),
             terminating: false,
+            lacks_label: false,
         }
     }
 
@@ -260,7 +265,7 @@ impl Ownership {
 
     pub fn bound_to(mut self, holder: &Object, now: Timestamp) -> Self {
         self.spec.holder.uid.clone_from(&holder.uid);
-        self.status.claim = None;
+        (self.status.claim, self.lacks_label) = (None, false);
         self.with_condition(BOUND, Truth::True, "HolderStored", now)
     }
 

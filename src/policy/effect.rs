@@ -1,8 +1,10 @@
 //! What a request makes the controller do to the target in Coder, as far as the object alone shows that. `validate` corrects
 //! it for an adoption without its credential, for a resume, and for a DELETE before which the webhook detaches.
 
+use std::fmt::{self, Display};
+
 use super::Write;
-use crate::model::{Cascade, Control, Finalizer, Honor, Object, Pointer, Retention};
+use crate::model::{Cascade, Control, Finalizer, Honor, Identity, Mirror, Object, Pointer, Retention};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -28,12 +30,30 @@ pub enum Replacement {
     Field(Pointer),
     /// The target is adopted without the credential that only its creator was shown.
     Adoption,
+    /// The object stops observing, and this keeps its controller from going on with the target.
+    Handover(String),
     /// The Secret goes while the controller still sees the object, so it generates another credential.
     SecretFirst,
     /// Its kept Secret is changed or deleted.
     Secret,
     /// Its control plane gets another URL or UID.
     ControlPlane,
+}
+
+impl Display for Replacement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Identity => "its identity changes",
+            Self::Field(field) => return write!(f, "{field} changes"),
+            Self::Adoption => {
+                "its secret is unknown. If the controller stalls on its name, delete it in Coder"
+            }
+            Self::Handover(why) => why,
+            Self::SecretFirst => "its Secret may go first",
+            Self::Secret => "its Secret changes",
+            Self::ControlPlane => "its control plane changes",
+        })
+    }
 }
 
 impl Effect {
@@ -159,10 +179,15 @@ fn identity_change_replaces(old: &Object, new: &Object) -> bool {
     // An object that the controller has not taken up has no target, so a retained one can still have its name
     // corrected. Any other only gets a warning, which is better given needlessly than missed.
     let may_be_taken_up = new.kind.finalizer.is_some() && old.manages() && !new.means_to_keep();
-    !renames && (is_taken_up || may_be_taken_up)
+    // An observer's name is compared with the one in its status when it manages again.
+    let is_only_renamed =
+        Identity { name: new.identity.name.clone(), ..old.identity.clone() } == new.identity;
+    let is_checked_later = (old.observes() || new.observes())
+        && (!old.has_recorded_target() || (is_only_renamed && old.mirrored(Mirror::Name).next().is_some()));
+    !renames && !is_checked_later && (is_taken_up || may_be_taken_up)
 }
 
-/// The first `replacedBy` field that changes. A detached or paused object with an ID counts too, because its
+/// The first `replacedBy` field that changes. A detached object with an ID counts too, because its
 /// controller acts on the change as soon as it resumes, and the write that resumes it would show nothing.
 fn changed_field(old: &Object, new: &Object) -> Option<Replacement> {
     let is_live = (old.manages() && new.manages()) || old.has_recorded_target();

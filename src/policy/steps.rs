@@ -142,7 +142,7 @@ pub async fn next_step(
     // By now its controller has stopped, so whatever that has made without recording it is in Coder.
     if step == Step::Release
         && object.terminating
-        && keeping::is_unfinished(facts, object, stored).await == Ok(true)
+        && keeping::is_unfinished(facts, object).await == Ok(true)
         && let Ok(Some(leak)) = keeping::unrecorded_leak(facts, object).await
     {
         return Ok(Step::Store(leak.into()));
@@ -156,7 +156,7 @@ async fn step_at_rest(facts: Facts<'_>, object: &Object, stored: &Value) -> Answ
         keeping::step_of_resuming(facts, object, stored).await.map(Some)
     } else if object.is_waiting() {
         adoption::step_of_waiting(facts, object).await.map(Some)
-    } else if object.manages() && object.declared().is_some() {
+    } else if !object.is_detached() && object.declared().is_some() {
         Ok(keeping::read_keeping(facts, object, None).await?.due_step(object))
     } else {
         Ok(None)
@@ -182,7 +182,7 @@ async fn step_before_leaving(
     let fate = match keeping.secret_fate(object) {
         _ if !object.retains() => SecretFate::Unknown,
         // Its controller may yet put another credential there.
-        SecretFate::Kept if keeping::is_unfinished(facts, object, stored).await? => SecretFate::Unknown,
+        SecretFate::Kept if keeping::is_unfinished(facts, object).await? => SecretFate::Unknown,
         fate => fate,
     };
     Ok((keeping.due_step(object), fate))
@@ -211,7 +211,7 @@ pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Ti
 
         Occasion::Delete
             if around.secret == SecretFate::Lost
-                && object.holds_target()
+                && object.control() != Control::Detached
                 && object.annotations.reason().is_none() =>
         {
             Step::Blocked(format!(

@@ -80,6 +80,10 @@ impl Write<'_> {
         self.changes_attempt() && self.new.attempt.is_some()
     }
 
+    pub fn ends_observing(&self) -> bool {
+        self.old.is_some_and(Object::observes) && !self.new.observes()
+    }
+
     /// Whether an object that observed or was detached now manages its target.
     pub fn starts_to_manage(&self) -> bool {
         self.new.manages() && self.old.is_some_and(|old| !old.manages())

@@ -1,5 +1,6 @@
 //! A Kubernetes object as JSON, and its reduction to [`Object`]. Reviews, watches and manifests all come this way.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -205,6 +206,7 @@ impl<'a> RawObject<'a> {
             attempt: optional(&kind.create_attempt),
             recorded: kind.recorded.iter().map(read).collect(),
             replaced_by: kind.replaced_by.iter().map(|pointer| fingerprint(read(pointer))).collect(),
+            tags_hash: kind.hashed_tags().map(|field| tags_hash(&read(field).unwrap_or_default())),
             recorded_secret: optional(&kind.secret),
             chosen_secret: optional(&kind.secret_name_field),
             chosen_secret_key: optional(&kind.needs.secret_key_field),
@@ -269,4 +271,12 @@ impl<'a> RawObject<'a> {
             raises: None,
         }
     }
+}
+
+/// 32-bit FNV-1a over the sorted keys and values of a JSON object, each followed by a zero byte.
+fn tags_hash(json: &str) -> u32 {
+    let tags: BTreeMap<String, Value> = serde_json::from_str(json).unwrap_or_default();
+    let words = tags.iter().flat_map(|(key, value)| [key, value.as_str().unwrap_or_default()]);
+    let bytes = words.flat_map(|word| word.bytes().chain([0]));
+    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }

@@ -15,12 +15,12 @@ fn survives(site: &mut Site, world: &World, id: &str) {
 
 #[test]
 fn a_retained_key_is_not_renamed_after_a_replace_has_dropped_its_finalizer() {
-    for generation in Generation::BOTH {
-        let (site, name) = (&mut Site::new(&WORLD, generation, RETAINING), unique("key"));
+    for (world, generation) in generations(&WORLD) {
+        let (site, name) = (&mut Site::new(world, generation, RETAINING), unique("key"));
         let id = site.provision(&provisioner(&name));
         site.team.kubectl_with("replace", provisioner(&name)).ok();
         let renamed = site.team.patch(KEY, &name, json!({ "spec": { "key": { "name": unique("other") } } }));
-        survives(site, &WORLD, &id);
+        survives(site, world, &id);
         renamed.refused("would-delete");
     }
 }
@@ -108,23 +108,23 @@ fn deleting_one_twin_does_not_take_the_key_that_the_other_retains() {
 
 #[test]
 fn a_lock_covers_the_objects_that_were_there_before_it() {
-    for generation in Generation::BOTH {
-        let (site, name) = (&mut Site::new(&WORLD, generation, &[]), unique("key"));
+    for (world, generation) in generations(&WORLD) {
+        let (site, name) = (&mut Site::new(world, generation, &[]), unique("key"));
         let (id, space) =
             (site.provision(&provisioner(&name).with(DELETION, "delete")), site.team.namespace.clone());
-        let locked = WORLD
+        let locked = world
             .admin
             .kubectl(&format!("annotate namespace {space} {DELETION}=retain {LOCKS}=deletion-policy"));
         let attempts = [
             site.team.patch(KEY, &name, json!({ "spec": { "key": { "name": unique("other") } } })),
             site.team.delete(KEY, &name),
             site.team.call(reqwest::Method::DELETE, &site.team.path(KEY), None),
-            WORLD.admin.kubectl(&format!("delete namespace {space} --dry-run=server")),
+            world.admin.kubectl(&format!("delete namespace {space} --dry-run=server")),
         ];
-        survives(site, &WORLD, &id);
+        survives(site, world, &id);
         attempts.iter().for_each(|attempt| _ = attempt.refused("locked"));
         locked.ok().says("Warning: 1 object below this lock");
-        WORLD
+        world
             .admin
             .kubectl(&format!("annotate namespace {space} {DELETION}- {LOCKS}-"))
             .ok()

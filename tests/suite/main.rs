@@ -25,6 +25,7 @@ mod example_controller;
 mod faults;
 mod gate;
 mod guides;
+mod honoring;
 mod inspection;
 mod installing;
 mod keeping;

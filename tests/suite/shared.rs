@@ -56,8 +56,27 @@ pub static OPERATOR_WORLD: LazyLock<World> = LazyLock::new(|| operator_world(jso
 /// The chart with no values, and so with no token and no tenants. Each control plane is its own deployment.
 pub static PLAIN_WORLD: LazyLock<World> = LazyLock::new(|| plain_world(2));
 
+/// The same, but for declaring that the provisioner controller honours every annotation.
+pub static HONORING_WORLD: LazyLock<World> =
+    LazyLock::new(|| world_with_only(json!({ "kinds": Generation::HONORING.declaration() }), 1));
+
+/// Each generation of the operator, with an installation that suits it: `world` for the two that honour nothing.
+pub fn generations(world: &'static World) -> [(&'static World, Generation); 3] {
+    [(world, Generation::February), (world, Generation::Today), (&HONORING_WORLD, Generation::HONORING)]
+}
+
+pub fn under_generations(world: &'static World, test: impl Fn(&'static World, Generation) + Sync) {
+    let generations = generations(world);
+    crate::support::at_once(3, |n| test(generations[n].0, generations[n].1));
+}
+
 pub fn plain_world(replicas: usize) -> World {
+    world_with_only(Value::Null, replicas)
+}
+
+fn world_with_only(config: Value, replicas: usize) -> World {
     let world = World::prepare(json!({ "config": null }));
+    json_patch::merge(&mut world.values.lock(), &json!({ "config": config }));
     install_operator_crds(&world);
     world.coder.state().rate_limit = None;
     world.install();

@@ -115,7 +115,7 @@ impl Manager {
                 }
             }
         }
-        if self.generation == Generation::Today {
+        if self.generation != Generation::February {
             let listed = Instant::now();
             let records = operator.environment.list("ConfigMap", OPERATOR_NAMESPACE);
             for record in records
@@ -171,6 +171,13 @@ impl Environment for Api {
         Some(Api::get(&self.within(namespace), kind, name)).filter(|it| it["kind"] == kind)
     }
 
+    fn ownerships(&mut self, uid: &str) -> Vec<Value> {
+        let path =
+            format!("{}?labelSelector=lifecycle.coder.com/holder-uid={uid}", self.path("CoderOwnership"));
+        let list = body(self.call(Method::GET, &path, None)).unwrap_or_default();
+        list["items"].as_array().cloned().unwrap_or_default()
+    }
+
     fn create(&mut self, object: &Value) -> Option<Value> {
         body(Api::create(&self.within(object.text("metadata/namespace")), object))
     }
@@ -201,6 +208,10 @@ impl Environment for Link {
 
     fn get(&mut self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
         Environment::get(&mut self.api, kind, namespace, name)
+    }
+
+    fn ownerships(&mut self, uid: &str) -> Vec<Value> {
+        self.api.ownerships(uid)
     }
 
     fn create(&mut self, object: &Value) -> Option<Value> {

@@ -40,6 +40,8 @@ pub struct Sim {
     pub now: Timestamp,
     pub writes: usize,
     pub name_claims: BTreeMap<String, NameClaim>,
+    /// How many requests of users have been refused with `would-delete`.
+    pub refused_losses: usize,
 }
 
 #[derive(Debug)]
@@ -116,6 +118,7 @@ impl Sim {
             now: Timestamp::constant(1_800_000_000, 0),
             writes: 0,
             name_claims: BTreeMap::new(),
+            refused_losses: 0,
         }
     }
 
@@ -269,8 +272,11 @@ impl Sim {
         }
         warnings.extend(reply.warnings.iter().cloned());
         let codes = reply.codes.iter().filter(|code| reply.denials.iter().any(|it| it.code == **code));
+        let codes = Vec::from_iter(codes.map(|code| code.as_str()));
+        self.refused_losses +=
+            usize::from([ADOPTER, EDITOR].contains(&self.user) && codes.contains(&"would-delete"));
         Outcome {
-            codes: codes.map(|code| code.as_str()).collect(),
+            codes,
             message: reply.message(),
             effect: effect.map_or("-", |it| it.as_str()),
             warnings,

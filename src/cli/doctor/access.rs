@@ -20,7 +20,7 @@ impl Doctor {
         let (mut unguarded, mut elsewhere) = (Vec::new(), Vec::new());
         for kind in &self.config.kinds {
             let live = self.cluster.live();
-            if !(kind.has_status_fields() || kind.secret.is_some()) || !live.is_installed(kind).await? {
+            if !kind.has_status_fields() || !live.is_installed(kind).await? {
                 continue;
             }
             // Where the kind is in use, since a controller's rights may be bound in its namespaces only.

@@ -1,4 +1,4 @@
-//! The status guard: only a controller may write the fields by which it finds its target.
+//! The status guard: only a controller may write the fields by which it finds its target, and the name of its Secret.
 
 use serde_json::Value;
 
@@ -59,9 +59,11 @@ pub async fn may_write_status(facts: Facts<'_>, user: &Requester, kind: &Kind, p
 /// For a write that is not the controller's.
 fn forbidden_fields(write: Write<'_>) -> Option<Finding> {
     let (kind, is_restoring) = (&write.new.kind, is_restoring(write));
-    // The adopt request checks what a restore puts into `mirrors`. Any other field it may only clear.
+    // A restore may name the Secret, and the adopt request checks what it puts into `mirrors`. Any other field it may only clear.
     let is_restorable = |change: &FieldChange<'_>| {
-        is_restoring && (change.after.is_none() || kind.mirrors.contains_key(change.field))
+        let is_checked =
+            kind.mirrors.contains_key(change.field) || kind.secret.as_ref() == Some(change.field);
+        is_restoring && (change.after.is_none() || is_checked)
     };
     let changes =
         changed_recorded_fields(write).filter(|change| !change.is_pruning(kind) && !is_restorable(change));
@@ -119,5 +121,10 @@ fn changed_recorded_fields(write: Write<'_>) -> impl Iterator<Item = FieldChange
         before: write.old.and_then(|old| old.recorded.get(index)?.as_deref()),
         after,
     });
-    changes.filter(|change| change.before != change.after)
+    let secret = write.new.kind.secret_in_status().map(|field| FieldChange {
+        field,
+        before: write.old.and_then(|old| old.recorded_secret.as_deref()),
+        after: write.new.recorded_secret.as_deref(),
+    });
+    changes.chain(secret).filter(|change| change.before != change.after)
 }

@@ -35,7 +35,7 @@ pub async fn refusal(
             && new.recorded_id.is_none()
     });
     let replaces = Effect::of_adoption(write.old, new).destroys()
-        || keeping::lacks_credential(facts, write).await == Ok(true);
+        || matches!(keeping::obstacle_to_managing(facts, write).await, Ok(Some(_)));
     let adoption = adoptable.as_ref().map(|target| match (is_adopter, replaces) {
         (false, _) => "ask somebody who may adopt to take it over".to_owned(),
         (true, false) => format!("take it over with the annotation {}: {}", Key::Adopt, target.id),

@@ -103,12 +103,14 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
         };
         return outcome.await.into();
     }
-    if let (Effect::Replace(Replacement::Field(field)), Some(old)) = (effect, old) {
+    if let (Effect::Replace(cause @ (Replacement::Field(_) | Replacement::Handover(_))), Some(old)) =
+        (effect, old)
+    {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
         if !(has_credential && object.retains()) {
             return Verdict::default();
         }
-        return keeping::guard_field(facts, old, object, field).await.into();
+        return keeping::guard_edit(facts, old, object, cause).await.into();
     }
     if object.retention() == Retention::Off {
         return Verdict::default();
@@ -225,16 +227,10 @@ pub fn announce(
         return None;
     }
     let target = subject.describe_target_and_id();
-    let why = match effect {
-        Effect::Replace(Replacement::Identity) => "its identity changes".to_owned(),
-        Effect::Replace(Replacement::Field(field)) => format!("{field} changes"),
-        Effect::Replace(Replacement::Adoption) => {
-            "its secret is unknown. If the controller stalls on its name, delete it in Coder".to_owned()
-        }
-        Effect::Replace(Replacement::SecretFirst) => "its Secret may go first".to_owned(),
-        _ => return Some(format!("this deletes {target}")),
-    };
-    Some(format!("this replaces {target}, as {why}"))
+    Some(match effect {
+        Effect::Replace(cause) => format!("this replaces {target}, as {cause}"),
+        _ => format!("this deletes {target}"),
+    })
 }
 
 /// An adoption that replaces its target needs consent, which a key's own `delete` gives too, unless another object has left

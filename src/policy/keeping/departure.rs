@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::needs;
-use super::remains::Remains;
+
 use super::secrets::{Keeping, read_keeping, secret_of};
 use crate::model::{Answer, AutoDetach, Finalizer, Left, Object, Ownership, Requester, Unavailable};
 use crate::policy::annotations::is_secret_out_of_reach;
@@ -24,7 +24,7 @@ pub async fn awaits_controller(facts: Facts<'_>, object: &Object, stored: &Value
     }
     if object.leaves() == Left::Retained {
         // A credential that is made while the object goes is one that nothing records.
-        return Ok(object.retains() && object.manages() && is_unfinished(facts, object, stored).await?);
+        return Ok(object.retains() && object.manages() && is_unfinished(facts, object).await?);
     }
     // A controller deletes a target that has been resumed only once it has taken the new object up.
     let has_come_back = |ownership: Ownership| ownership.spec.last_holder.is_some();
@@ -57,13 +57,17 @@ pub(super) fn is_taken_up(object: &Object) -> bool {
 }
 
 /// Whether its controller has taken it up, and has yet to make the credential that its spec asks for.
-pub async fn is_unfinished(facts: Facts<'_>, object: &Object, stored: &Value) -> Answer<bool> {
-    if object.kind.secret.is_none() || object.declared().is_none() || !is_taken_up(object) {
+pub async fn is_unfinished(facts: Facts<'_>, object: &Object) -> Answer<bool> {
+    if object.kind.secret.is_none()
+        || object.declared().is_none()
+        || !is_taken_up(object)
+        || object.observes()
+    {
         return Ok(false);
     }
-    let now = Remains { json: stored.clone(), object: object.clone() };
+
     let lacks_id = object.kind.id.is_some() && object.recorded_id.is_none();
-    if lacks_id || needs::drift(&now, &now).is_some() {
+    if lacks_id || needs::drift(object, object).is_some() {
         return Ok(true);
     }
     Ok(!is_secret_out_of_reach(facts.config, object)

@@ -1,8 +1,6 @@
 //! An edit that lands while a controller is making a credential makes the controller's write of status conflict. A controller
 //! may then never record what it has made, so such an edit gives it a few seconds to finish.
 
-use serde_json::Value;
-
 use super::departure::{is_taken_up, is_unfinished};
 use crate::model::{Object, Secret};
 use crate::policy::{Facts, Write};
@@ -17,8 +15,8 @@ pub fn edited_object<'a>(facts: Facts<'_>, write: Write<'a>) -> Option<&'a Objec
     write.old.filter(is_at_work).filter(|_| is_edit)
 }
 
-/// Whether the edit should wait until the controller has recorded another credential. `stored` is the JSON of `old`.
-pub async fn would_disturb(facts: Facts<'_>, old: &Object, stored: &Value, new: &Object) -> bool {
+/// Whether the edit should wait until the controller has recorded another credential.
+pub async fn would_disturb(facts: Facts<'_>, old: &Object, new: &Object) -> bool {
     let is_renamed = old.identity != new.identity;
     let (Some(recorded), Some(wanted)) = (old.recorded_secret.as_deref(), old.wanted_secret()) else {
         // After a conflict it starts again, but under the new name, and what it made under the old one stays in Coder.
@@ -29,7 +27,7 @@ pub async fn would_disturb(facts: Facts<'_>, old: &Object, stored: &Value, new: 
     }
     // After a conflict it takes the ID in status for the new credential's, unless it still has a reason to make another.
     if is_renamed || old.replaced_field(new).is_some() {
-        return is_unfinished(facts, old, stored).await == Ok(true);
+        return is_unfinished(facts, old).await == Ok(true);
     }
     let lacks_value =
         |secret: Option<Secret>| secret.and_then(|secret| secret.value(old.secret_key())).is_none();

@@ -3,15 +3,14 @@
 
 use std::sync::Arc;
 
-use super::needs::secret_obstacle;
 use super::secret_names::other_user;
 use crate::model::{
-    Annotations, Answer, Bearer, Code, Holder, Honor, Left, Mirror, Object, OwnerRef, Ownership, Pointer,
-    Quoted, Requester, Secret, Unavailable, Verification, count, first_few,
+    Annotations, Answer, Bearer, Code, Holder, Left, Object, OwnerRef, Ownership, Quoted, Requester, Secret,
+    Unavailable, Verification, count, first_few,
 };
 use crate::policy::adoption::{has_controller, may_write_status};
 use crate::policy::consent::Consent;
-use crate::policy::{Checked, Effect, Facts, Freshness, Replacement, Verdict, Write, precedence, tenancy};
+use crate::policy::{Checked, Effect, Facts, Freshness, Replacement, Verdict, precedence, tenancy};
 
 /// Where the consent goes once a Namespace is terminating.
 const TERMINATING: &str = "its Namespace, after `coder-lifecycle backup` has taken a copy";
@@ -21,41 +20,25 @@ pub(super) fn lose_credential(doing: &str, target: &str, consent: Consent) -> Ve
     consent.decide(&format!("{doing} would lose the credential of {target}"), Some(warning))
 }
 
-/// For a retained object whose `replacedBy` field differs from what it had `before`.
-pub async fn guard_field(
+/// For a retained object that differs from what it was `before` in a way that replaces its target.
+pub async fn guard_edit(
     facts: Facts<'_>,
     before: &Object,
     new: &Object,
-    field: &Pointer,
+    cause: &Replacement,
 ) -> Answer<Verdict> {
     let consent =
         Consent::to_edit(facts, Bearer::object(new), Some(&before.annotations), &new.annotations).await?;
-    let harm = format!(
-        "changing {field} would replace the retained {}, and its credential would stop working",
-        new.describe_target()
-    );
-    Ok(consent.decide(&harm, None))
-}
-
-/// Whether a controller that is handed a target by this write would find nothing to resume it with.
-pub async fn lacks_credential(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Answer<bool> {
-    let Some(name) = new.wanted_secret().filter(|_| !new.kind.honors(Honor::Adopt)) else {
-        return Ok(false);
+    let target = new.describe_target();
+    let harm = match cause {
+        Replacement::Field(field) => {
+            format!(
+                "changing {field} would replace the retained {target}, and its credential would stop working"
+            )
+        }
+        cause => format!("managing the retained {target} again would replace it, because {cause}"),
     };
-    let is_undone_detach = old.is_some_and(|old| old.auto_detach.is_some());
-    if is_undone_detach
-        || !facts.config.may_read_secrets_in(&new.namespace)
-        || !(new.retains() || is_retained_by_another(facts, new).await?)
-    {
-        return Ok(false);
-    }
-    let secret = facts.cluster.secret(&new.namespace, &name).await?;
-    let has_moved = tenancy::control_plane(facts, new).await?.is_some_and(|plane| {
-        new.mirrored(Mirror::Url).any(|was| !plane.url.is_empty() && was != plane.url)
-            || new.control_plane_uid().is_some_and(|was| was != plane.uid)
-    });
-    let lacks_status = new.recorded_id.is_some() && new.missing_mirrors().next().is_some();
-    Ok(has_moved || lacks_status || secret_obstacle(new, None, secret.as_ref()).is_some())
+    Ok(consent.decide(&harm, None))
 }
 
 /// Whether another object has left this one's target retained, under any control plane, since several may share a Coder.

@@ -30,10 +30,10 @@ pub use departure::{
 };
 pub use edits::{edited_object, would_disturb};
 pub use guards::{
-    guard_field, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
-    is_retained_by_another, lacks_credential,
+    guard_edit, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
+    is_retained_by_another,
 };
-pub use needs::{Handover, obstacle, secret_obstacle};
+pub use needs::{Handover, obstacle, obstacle_to_managing, secret_obstacle};
 pub use ownerships::{guard_ownership_delete, guard_ownerships_crd};
 pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::remains::Remains;
 use crate::model::{Answer, ControlPlane, Key, Mirror, Object, Quoted, Reference, Secret, is_dns_subdomain};
-use crate::policy::{Facts, Freshness, tenancy};
+use crate::policy::{Facts, Freshness, Write, tenancy};
 
 /// coder-k8s shortens the name of the Secret of an object with a longer name than this in a way of its own.
 const MAX_UNHASHED_NAME: usize = 47;
@@ -27,11 +27,11 @@ pub struct Handover<'a> {
 pub async fn obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option<String>> {
     let Handover { last, held, secret, .. } = handover;
     // A controller makes a new target for an object that never had one, and none for an observer.
-    if last.object.observes() || last.object.has_had_no_target() {
+    if held.object.observes() || last.object.has_had_no_target() {
         return Ok(None);
     }
     let first = status_obstacle(last)
-        .or_else(|| drift(last, held))
+        .or_else(|| drift(&last.object, &held.object))
         .or_else(|| secret_obstacle(&last.object, held.object.secret_key(), secret));
     if first.is_some() {
         return Ok(first);
@@ -42,6 +42,33 @@ pub async fn obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option
         }
         obstacle => Ok(obstacle),
     }
+}
+
+/// The same for a write that hands a target to a controller: an adoption, or the end of `observe` or `detach`.
+pub async fn obstacle_to_managing(
+    facts: Facts<'_>,
+    write @ Write { old, new, .. }: Write<'_>,
+) -> Answer<Option<String>> {
+    if let Some(why) = write.ends_observing().then(|| drift(new, new)).flatten() {
+        return Ok(Some(why));
+    }
+    let undoes_own_detach = old.is_some_and(|old| old.auto_detach.is_some()) && !write.ends_observing();
+    let Some(name) = new.wanted_secret().filter(|_| !undoes_own_detach) else { return Ok(None) };
+    if !facts.config.may_read_secrets_in(&new.namespace) {
+        return Ok(new.has_had_no_target().then(|| "its namespace is not in secretNamespaces".to_owned()));
+    }
+    let secret = facts.cluster.secret(&new.namespace, &name).await?;
+    let has_moved = tenancy::control_plane(facts, new).await?.is_some_and(|plane| {
+        new.mirrored(Mirror::Url).any(|was| !plane.url.is_empty() && was != plane.url)
+            || new.control_plane_uid().is_some_and(|was| was != plane.uid)
+    });
+    Ok(match new.missing_mirrors().next().filter(|_| new.recorded_id.is_some()) {
+        _ if has_moved => {
+            Some("its control plane has changed; delete the object and create it again".to_owned())
+        }
+        Some(field) => Some(format!("its status lacks {field}")),
+        None => secret_obstacle(new, new.secret_key(), secret.as_ref()),
+    })
 }
 
 async fn control_plane_obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option<String>> {
@@ -143,20 +170,18 @@ fn status_obstacle(Remains { json, object }: &Remains) -> Option<String> {
     ))
 }
 
-/// A spec that was edited while no controller was looking.
-pub(super) fn drift(last: &Remains, Remains { json, object }: &Remains) -> Option<String> {
-    let (recorded, declared) = (&last.object, object.declared()?);
+/// Whether the spec of `object` was edited since a controller wrote the status of `recorded`.
+pub(super) fn drift(recorded: &Object, object: &Object) -> Option<String> {
+    let declared = object.declared()?;
     let ours = declared.organization.as_ref();
     let is_another =
         |name| ours.is_some_and(|ours| ours.same_as(&Reference::organization(name)) == Some(false));
-    let hash = tags_hash(&json["spec"]["tags"]);
+
     let what = if recorded.mirrored(Mirror::Name).any(|name| name != declared.name) {
         "name"
     } else if recorded.mirrored(Mirror::Organization).any(is_another) {
         "organization"
-    // A hash of another length is from a controller that makes it in another way.
-    } else if recorded.mirrored(Mirror::Tags).any(|recorded| recorded.len() == hash.len() && recorded != hash)
-    {
+    } else if recorded.has_other_tags(object) {
         "tags"
     } else if recorded.secret() != object.wanted_secret()
         && (object.chosen_secret.is_some() || object.name.len() < MAX_UNHASHED_NAME)
@@ -181,7 +206,11 @@ pub fn secret_obstacle(object: &Object, key: Option<&str>, secret: Option<&Secre
             )
         }
         None => {
-            let lack = if secret.is_none() { "is missing" } else { "has no value" };
+            let lack = if secret.is_none() {
+                "is missing"
+            } else {
+                "has no value under the key that the spec asks for"
+            };
             format!("{lack}, so the controller would replace the credential; put it back from a backup")
         }
     };
@@ -202,16 +231,4 @@ fn secret_references(spec: &Value) -> Vec<(&str, Option<&str>)> {
         }
     }
     references
-}
-
-/// 32-bit FNV-1a over the sorted keys and values, each followed by a zero byte.
-fn tags_hash(tags: &Value) -> String {
-    let mut tags = Vec::from_iter(tags.as_object().into_iter().flatten());
-    tags.sort_by_key(|(key, _)| *key);
-    let words = tags.into_iter().flat_map(|(key, value)| [key, value.as_str().unwrap_or_default()]);
-    let bytes = words.flat_map(|word| word.bytes().chain([0]));
-    format!(
-        "{:08x}",
-        bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
-    )
 }

@@ -77,7 +77,7 @@ pub async fn remains_for(
         "its target was not retained; choose another name"
     } else if ownership.terminating {
         "its CoderOwnership is being deleted; choose another name"
-    } else if new.observes() || (new.kind.finalizer.is_none() && new.kind.id.is_some()) {
+    } else if new.kind.finalizer.is_none() && new.kind.id.is_some() {
         "its controller cannot be kept waiting while its status is put back; choose another name"
     } else if !has_same_identity(facts, &remains.object, new, ownership).await? {
         "its name, organization or Coder is not the deleted object's; write them as they were"
@@ -159,13 +159,14 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
         }
         (false, None) => Verdict::warning([format!("this resumes {target}")]).and(Effect::Resume),
         (false, Some(field)) => {
+            let cause = Replacement::Field(field.clone());
             let consent = match new.annotations.says_delete() {
                 true => Verdict::default(),
-                false => guards::guard_field(facts, &last, new, field).await?,
+                false => guards::guard_edit(facts, &last, new, &cause).await?,
             };
             let storing =
                 if consent.findings.is_empty() { storing::guard_storing(facts, new).await } else { Ok(()) };
-            consent.and(storing).and(Effect::Replace(Replacement::Field(field.clone())))
+            consent.and(storing).and(Effect::Replace(cause))
         }
     };
     if !effect.findings.is_empty() {
@@ -292,7 +293,7 @@ async fn present_url(facts: Facts<'_>, held: &Object, last: &Object) -> Answer<O
 
 /// Whether the object was deleted before its controller had applied its last edit.
 fn has_drifted(last: &Remains) -> bool {
-    needs::drift(last, last).is_some()
+    needs::drift(&last.object, &last.object).is_some()
 }
 
 /// Whether a write that changes a `replacedBy` field of a held object replaces nothing. It may go back to what the last holder

@@ -50,9 +50,12 @@ pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Answer<Writer>
     {
         effect = Effect::None;
     }
-    if effect == Effect::Adopt {
-        match keeping::lacks_credential(facts, write).await {
-            Ok(true) => effect = Effect::Replace(Replacement::Adoption),
+    if effect == Effect::Adopt
+        || (write.ends_observing() && write.new.has_recorded_target() && !effect.destroys())
+    {
+        match keeping::obstacle_to_managing(facts, write).await {
+            Ok(Some(_)) if effect == Effect::Adopt => effect = Effect::Replace(Replacement::Adoption),
+            Ok(Some(why)) => effect = Effect::Replace(Replacement::Handover(why)),
             answer => effect_is_known = answer.map(drop),
         }
     }

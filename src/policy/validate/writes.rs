@@ -164,7 +164,7 @@ async fn warnings(facts: Facts<'_>, write: Write<'_>, class: Class, verdict: &Ve
             new.describe_target()
         ));
     }
-    if old.is_some_and(Object::observes) && new.manages() && class != Class::Adopt {
+    if write.ends_observing() && new.manages() && class != Class::Adopt {
         warnings.push(format!(
             "it no longer only observes, so its controller will write to {}",
             new.describe_target()

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_prune_keeps_the_secret_and_a_revert_resumes_the_target() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let all = Kept::both(world, &mut site);
         // Argo CD prunes in the foreground, and moves a manifest to another Application by a prune and a create.
@@ -28,7 +28,7 @@ fn a_prune_keeps_the_secret_and_a_revert_resumes_the_target() {
 
 #[test]
 fn a_create_that_follows_the_delete_at_once_resumes_under_a_running_controller() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let all = Kept::both(world, &mut site);
         let running =
@@ -44,12 +44,12 @@ fn a_create_that_follows_the_delete_at_once_resumes_under_a_running_controller()
 
 #[test]
 fn helm_can_roll_back_reinstall_and_retry_a_failed_install() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, folder, chart) =
             (locked_site(world, generation), &world.plane.folder, unique("chart"));
         let (program, atomic) = match generation {
             Generation::February => ("helm3", "--atomic"),
-            Generation::Today => ("helm", "--rollback-on-failure"),
+            _ => ("helm", "--rollback-on-failure"),
         };
         let manifests = [provisioner(&unique("key")), proxy(&unique("proxy"), &world.coder.url)];
         let documents: String = manifests.iter().map(|it| format!("---\n{it}\n")).collect();
@@ -102,7 +102,7 @@ fn the_kinds_with_a_cleanup_record_resume_too() {
 
 #[test]
 fn only_the_same_object_resumes() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let [mut site, other] = [(); 2].map(|()| locked_site(world, generation));
         let kept = Kept::key(world, &mut site);
         site.team.delete(KEY, &kept.name).ok();
@@ -134,7 +134,7 @@ fn only_the_same_object_resumes() {
 
 #[test]
 fn the_hold_stays_through_every_write_until_the_control_plane_is_back_at_its_url() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let kept = Kept::key(world, &mut site);
         let delete_control_plane = site.team.delete("CoderControlPlane", "coder");
@@ -180,7 +180,7 @@ fn coming_back_does_not_get_round_the_right_to_lower_an_adopted_target() {
 
 #[test]
 fn a_move_takes_the_kept_secret_along() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let [mut old, mut new] = [(); 2].map(|()| locked_site(world, generation));
         let mut kept = Kept::key(world, &mut old);
         let (from, to) = (&old.team.namespace, &new.team.namespace);

@@ -6,7 +6,7 @@ const CONTROL_PLANE: &str = "CoderControlPlane";
 
 #[test]
 fn a_rotation_needs_a_reason_that_the_object_does_not_have_yet() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let [key, proxy] = Kept::both(world, &mut site);
         let tagged = |size: &str| key.manifest.clone().set("spec/tags/size", size);
@@ -40,7 +40,7 @@ fn a_rotation_needs_a_reason_that_the_object_does_not_have_yet() {
 
 #[test]
 fn a_kept_secret_is_changed_or_deleted_only_with_consent() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         for kept in Kept::both(world, &mut site) {
             let (admin, secret) = (&kept.admin, &kept.secret);
@@ -97,7 +97,7 @@ fn the_secret_goes_with_an_object_that_says_delete() {
 
 #[test]
 fn a_control_plane_gets_another_url_or_uid_only_with_consent() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let kept = Kept::key(world, &mut site);
         let (team, new_url) = (site.team.clone(), json!({ "url": format!("{}/", world.coder.url) }));
@@ -110,7 +110,7 @@ fn a_control_plane_gets_another_url_or_uid_only_with_consent() {
 
         team.delete(CONTROL_PLANE, "coder").ok();
         await_event(&team, &["a new control plane of this name may replace"]);
-        if generation == Generation::Today {
+        if generation != Generation::February {
             team.create(&object(CONTROL_PLANE, "coder", json!({})))
                 .refused("would-delete")
                 .says("apply them again");
@@ -134,7 +134,7 @@ fn a_control_plane_gets_another_url_or_uid_only_with_consent() {
 
 #[test]
 fn a_namespace_with_a_kept_secret_goes_only_with_consent_and_then_by_itself() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let ([key, proxy], namespace) = (Kept::both(world, &mut site), site.team.namespace.clone());
         let delete = || world.admin.kubectl(&format!("delete namespace {namespace} --timeout=100s"));
@@ -157,7 +157,7 @@ fn a_namespace_with_a_kept_secret_goes_only_with_consent_and_then_by_itself() {
 
 #[test]
 fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, name) = (Site::new(world, generation, LOCKED), unique("key"));
         let id = world.coder.add("provisioner-key", &name, "acme");
         site.team.create(&provisioner(&name)).refused("exists").says(&id).says(ALLOW_LOSS);
@@ -172,7 +172,7 @@ fn with_no_backup_an_adoption_that_consents_gets_a_new_key_under_a_lock() {
         let adopt = format!("adopt {} --allow-loss lost", file.display());
         site.team.apply(&world.cli(&adopt).ok().out).ok().says("this replaces").says("delete it in Coder");
         site.operator.settle();
-        if generation == Generation::Today {
+        if generation != Generation::February {
             world.coder.change(&id, |it| it.deleted = true);
             site.operator.settle();
         }

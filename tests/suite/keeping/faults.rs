@@ -21,6 +21,10 @@ impl Environment for Slow {
         Environment::get(&mut self.0, kind, namespace, name)
     }
 
+    fn ownerships(&mut self, uid: &str) -> Vec<Value> {
+        self.0.ownerships(uid)
+    }
+
     fn create(&mut self, object: &Value) -> Option<Value> {
         Environment::create(&mut self.0, object)
     }
@@ -47,7 +51,7 @@ impl Environment for Slow {
 /// over their first call, and the rest only after the longest of our timers, the 75 seconds of a claim.
 #[test]
 fn a_controller_that_is_frozen_across_a_delete_loses_no_credential() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let manifests: Vec<Value> = (0..quick_or_soak(4, 100))
             .flat_map(|_| [provisioner(&unique("key")), proxy(&unique("proxy"), &world.coder.url)])

@@ -159,6 +159,6 @@ pub fn await_event(team: &Api, words: &[&str]) {
     });
 }
 
-pub fn under_both_generations(test: impl Fn(&'static World, Generation) + Sync) {
-    at_once(2, |n| test(&OPERATOR_WORLD, Generation::BOTH[n]));
+pub fn under_each_generation(test: impl Fn(&'static World, Generation) + Sync) {
+    under_generations(&OPERATOR_WORLD, test);
 }

@@ -5,7 +5,7 @@ use crate::restore::{empty, restore};
 
 #[test]
 fn a_restore_takes_over_the_objects_that_a_deployer_has_created_first() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let ([key, proxy], team) = (Kept::both(world, &mut site), site.team.clone());
         let pruned = Kept::key(world, &mut site);
@@ -27,7 +27,7 @@ fn a_restore_takes_over_the_objects_that_a_deployer_has_created_first() {
 
 #[test]
 fn a_key_moves_to_any_control_plane_whose_coder_has_it() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let [mut from, mut to] = [(); 2].map(|()| locked_site(world, generation));
         let (mut kept, (stranger, _coder)) =
             (Kept::key(world, &mut from), site_with_own_coder(world, generation));

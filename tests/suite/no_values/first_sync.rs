@@ -52,7 +52,7 @@ fn a_namespace_a_control_plane_and_a_key_are_applied_together() {
 
 #[test]
 fn a_taken_name_stays_held_until_it_is_changed_or_adopted() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, names) = (bare_site(world, generation), [(); 2].map(|()| unique("key")));
         let (team, ids) = (
             site.team.clone(),
@@ -116,7 +116,7 @@ fn an_object_waits_for_its_organization_and_can_be_deleted_meanwhile() {
 
 #[test]
 fn a_revert_brings_back_a_control_plane_together_with_its_keys() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let ([key, proxy], team) = (Kept::both(world, &mut site), site.team.clone());
         team.kubectl(&format!("delete {CONTROL_PLANE},{KEY},{PROXY} --all")).ok();

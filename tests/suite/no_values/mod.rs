@@ -17,8 +17,8 @@ use crate::support::manager::Manager;
 const CONTROL_PLANE: &str = "CoderControlPlane";
 pub const HELD: &str = "lifecycle.coder.com/held";
 
-pub fn under_both_generations(test: impl Fn(&'static World, Generation) + Sync) {
-    at_once(2, |n| test(&PLAIN_WORLD, Generation::BOTH[n]));
+pub fn under_each_generation(test: impl Fn(&'static World, Generation) + Sync) {
+    under_generations(&PLAIN_WORLD, test);
 }
 
 /// A locked namespace whose control plane is yet to be created.

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_changed_tag_or_a_deleted_secret_is_refused() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let [key, proxy] = Kept::both(world, &mut site);
         let tagged = site.team.apply(key.manifest.clone().set("spec/tags/size", "large"));
@@ -17,7 +17,7 @@ fn a_changed_tag_or_a_deleted_secret_is_refused() {
 
 #[test]
 fn a_delete_is_undone_even_after_a_detach() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let ([key, proxy], detached) = (Kept::both(world, &mut site), Kept::key(world, &mut site));
         site.team.annotate(KEY, &detached.name, DETACH, "true").ok();
@@ -34,7 +34,7 @@ fn a_delete_is_undone_even_after_a_detach() {
 
 #[test]
 fn a_name_that_coder_has_is_refused_in_any_namespace() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let [mut site, mut other] = [(); 2].map(|()| locked_site(world, generation));
         let ([key, proxy], by_hand) = (Kept::both(world, &mut site), unique("by-hand"));
         let id = world.coder.add("provisioner-key", &by_hand, "acme");
@@ -48,7 +48,7 @@ fn a_name_that_coder_has_is_refused_in_any_namespace() {
 
 #[test]
 fn an_adoption_passes_its_five_checks() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, name) = (Site::new(world, generation, LOCKED), unique("proxy"));
         let (id, other) = (
             world.coder.add("workspace-proxy", &name, ""),

@@ -24,7 +24,7 @@ fn set_default(team: &Api, policy: &str) {
 
 #[test]
 fn a_delete_straight_after_the_annotation_keeps_the_target_and_can_be_undone() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, both) = unprotected(world, generation);
         set_default(&site.team, "retain");
         for kept in &both {
@@ -42,7 +42,7 @@ fn a_delete_straight_after_the_annotation_keeps_the_target_and_can_be_undone() {
 
 #[test]
 fn an_object_counts_as_retained_before_it_has_been_raised() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, [key, proxy]) = unprotected(world, generation);
         let (team, is_hindered) = (site.team.clone(), Arc::new(AtomicBool::new(true)));
         let hinders = Arc::clone(&is_hindered);

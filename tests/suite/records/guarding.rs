@@ -107,7 +107,7 @@ fn a_key_that_coder_misses_for_a_moment_stays_guarded_and_resumes() {
 
 #[test]
 fn a_name_that_has_been_freed_in_coder_can_be_used_at_once() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, coder) = site_with_own_coder(world, generation);
         let id = site.provision(&provisioner("key"));
         site.team.delete(KEY, "key").ok();

@@ -17,7 +17,7 @@ fn delete_during_reconcile(site: &Site, generation: Generation, manifest: &Value
 
 #[test]
 fn a_delete_waits_for_a_credential_that_is_being_made_or_replaced() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let key = provisioner(&unique("key"));
         let rotated = key.clone().set("spec/tags/size", "large").with(ALLOW_LOSS, "larger builds");
@@ -57,7 +57,7 @@ fn a_key_whose_secret_cannot_be_stored_can_be_deleted_and_is_recorded_as_leaked(
 
 #[test]
 fn a_proxy_that_said_delete_is_a_leak_and_its_manifest_can_be_applied_again() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let (mut site, name) = (Site::new(world, generation, &[]), unique("proxy"));
         let manifest = proxy(&name, &world.coder.url).with(DELETION, "delete");
         for is_at_once in [true, false] {
@@ -76,7 +76,7 @@ fn a_proxy_that_said_delete_is_a_leak_and_its_manifest_can_be_applied_again() {
 
 #[test]
 fn a_key_that_comes_back_with_delete_and_is_deleted_at_once_goes_from_coder() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = Site::new(world, generation, &[]);
         let kept = Kept::run(world, &mut site, provisioner(&unique("key")).with(DELETION, "retain"));
         site.team.delete(KEY, &kept.name).ok();

@@ -10,7 +10,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use crate::keeping::{Kept, await_event, locked_site};
-use crate::no_values::{site_with_own_coder, under_both_generations};
+use crate::no_values::{site_with_own_coder, under_each_generation};
 use crate::prelude::*;
 use crate::support::manager::{Manager, Running};
 

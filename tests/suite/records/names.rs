@@ -90,7 +90,7 @@ fn a_name_stays_taken_while_a_failed_rename_has_it_in_status() {
 
 #[test]
 fn a_second_object_cannot_have_the_name_of_a_secret_that_is_yet_to_be_made() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let [first, second] =
             [(); 2].map(|()| provisioner(&unique("key")).set("spec/key/secretName", "shared"));
@@ -103,7 +103,7 @@ fn a_second_object_cannot_have_the_name_of_a_secret_that_is_yet_to_be_made() {
 
 #[test]
 fn going_back_to_an_earlier_secret_is_refused_until_that_has_been_deleted() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         for (kept, field) in
             Kept::both(world, &mut site).iter().zip(["key/secretName", "bootstrap/generatedTokenSecretName"])

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_reason_that_an_object_has_had_is_not_new_after_a_rollback_or_a_new_create() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let mut kept = Kept::key(world, &mut site);
         let manifest = kept.manifest.clone();

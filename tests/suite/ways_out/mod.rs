@@ -9,7 +9,7 @@ mod purging;
 mod storing;
 
 use crate::keeping::{Kept, await_event, locked_site};
-use crate::no_values::{site_with_own_coder, under_both_generations};
+use crate::no_values::{site_with_own_coder, under_each_generation};
 use crate::prelude::*;
 use crate::support::coder::Coder;
 use crate::support::service::Service;

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn keys_and_proxies_that_are_deleted_and_applied_again_follow_their_control_plane() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let ([key, proxy], port) = (Kept::both(world, &mut site), Port::to(&world.coder));
         let denial = site.team.patch(CONTROL_PLANE, "coder", port.edit());

@@ -17,7 +17,7 @@ fn hand_to_another_tool(kept: &Kept<'_>) -> Value {
 
 #[test]
 fn no_consent_replaces_a_credential_whose_secret_is_immutable() {
-    under_both_generations(|world, generation| {
+    under_each_generation(|world, generation| {
         let mut site = locked_site(world, generation);
         let (kept, port) = (Kept::key(world, &mut site), Port::to(&world.coder));
         kept.admin.patch("Secret", &kept.secret, json!({ "immutable": true })).ok();

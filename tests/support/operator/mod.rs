@@ -1,8 +1,9 @@
 //! A double of coder-k8s's controllers that is as careless as they are. We wrote it from their behaviour, and it
 //! knows nothing of the webhook's rules: what it does to the Coder double decides whether a target was lost.
 //!
-//! It reads no annotation except a template test's `retain`, and puts names into URLs as they are.
+//! It puts names into URLs as they are. Only its third generation reads the annotations, except for a template test's `retain`.
 
+mod honoring;
 mod pool;
 mod provisioner;
 mod proxy;
@@ -19,10 +20,23 @@ pub enum Generation {
     /// coder-k8s of February 2026, which has only provisioners and proxies.
     February,
     Today,
+    /// Today's, with a provisioner controller that honours these parts of docs/controllers.md.
+    Honoring(&'static [&'static str]),
 }
 
 impl Generation {
     pub const BOTH: [Self; 2] = [Self::February, Self::Today];
+
+    pub const HONORING: Self = Self::Honoring(&["retain", "observe", "adopt"]);
+
+    pub fn honors(self) -> &'static [&'static str] {
+        if let Self::Honoring(honors) = self { honors } else { &[] }
+    }
+
+    /// All that the webhook's configuration has to say about it, under `kinds`.
+    pub fn declaration(self) -> Value {
+        json!({ "coderprovisioners.coder.com": { "honors": self.honors() } })
+    }
 
     /// The kinds that it reconciles.
     pub fn kinds(self) -> &'static [&'static str] {
@@ -44,6 +58,8 @@ impl Generation {
 pub trait Environment {
     fn list(&mut self, kind: &str, namespace: &str) -> Vec<Value>;
     fn get(&mut self, kind: &str, namespace: &str, name: &str) -> Option<Value>;
+    /// The CoderOwnerships that have this UID in their label `lifecycle.coder.com/holder-uid`.
+    fn ownerships(&mut self, uid: &str) -> Vec<Value>;
     fn create(&mut self, object: &Value) -> Option<Value>;
     fn update(&mut self, object: &Value) -> Option<Value>;
     fn update_status(&mut self, object: &Value) -> Option<Value>;

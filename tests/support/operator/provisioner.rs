@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::super::objects::{KEY_CLEANUP, Manifest};
-use super::Generation::{February, Today};
+use super::Generation::February;
+use super::honoring::Outcome;
 use super::{Operator, has_finalizer, is_terminating, new_credential, or};
 
 /// If one of these is missing from status, the key is replaced.
@@ -13,8 +14,12 @@ const REQUIRED: [&str; 4] = ["organizationName", "tagsHash", "controlPlaneRefNam
 
 impl Operator<'_> {
     pub(super) fn reconcile_provisioner(&mut self, mut object: Value) -> Option<()> {
+        if self.honor_policies(&object)? == Outcome::Finished {
+            return Some(());
+        }
         match (is_terminating(&object), has_finalizer(&object, KEY_CLEANUP)) {
             (true, true) => {
+                self.ensure_may_write(&object)?;
                 // It does its best, and lets the object go even if the control plane went first.
                 if let Some(control_plane) = self.control_plane(&object) {
                     self.delete_pending_keys(&object);
@@ -28,13 +33,17 @@ impl Operator<'_> {
         }
         let (control_plane, before) = (self.control_plane(&object)?, object["status"].clone());
         let mut wanted = self.wanted_status(&object, &control_plane);
-        if self.delete_pending_keys(&object) {
-            object["status"].as_object_mut()?.remove("pendingKeys");
-        }
+
         let (default_name, spec) =
             (format!("{}-provisioner-key", object.text("metadata/name")), object["spec"].clone());
         let (secret_name, secret_key) =
             (or(spec.text("key/secretName"), &default_name), or(spec.text("key/secretKey"), "key"));
+        if self.honor_adopt(&object, &wanted, (secret_name, secret_key))? == Outcome::Finished {
+            return Some(());
+        }
+        if self.delete_pending_keys(&object) {
+            object["status"].as_object_mut()?.remove("pendingKeys");
+        }
         let has_secret = self
             .usable_secret(&object, secret_name)?
             .is_some_and(|it| !it["data"].text(secret_key).is_empty());
@@ -43,8 +52,9 @@ impl Operator<'_> {
             .iter()
             .any(|(field, value)| !before.text(field).is_empty() && before[field] != *value);
         if has_drifted || !has_secret || REQUIRED.iter().any(|field| before.text(field).is_empty()) {
+            self.ensure_may_write(&object)?;
             let key = self.replace_key(&object, &wanted, has_drifted)?;
-            if self.generation == Today {
+            if self.generation != February {
                 object = self.record_pending_key(object, &wanted, &key)?;
             }
             self.write_secret(&object, secret_name, json!({ secret_key: new_credential() }))?;
@@ -60,7 +70,7 @@ impl Operator<'_> {
         // Today's controller does not forget a key because of a conflict. February's does.
         let fresh = self
             .beside(&object, "CoderProvisioner", object.text("metadata/name"))
-            .filter(|_| self.generation == Today)?;
+            .filter(|_| self.generation != February)?;
         (fresh["metadata"]["uid"] == object["metadata"]["uid"]).then_some(())?;
         self.environment.update_status(&fresh.set("status", object["status"].take())).map(drop)
     }
@@ -93,7 +103,7 @@ impl Operator<'_> {
             "controlPlaneRefName": control_plane.text("metadata/name"),
             "controlPlaneURL": control_plane.text("status/url"),
         });
-        if self.generation == Today {
+        if self.generation != February {
             status.set("controlPlaneUID", control_plane.text("metadata/uid"))
         } else {
             status
@@ -104,12 +114,12 @@ impl Operator<'_> {
         let (url, name) = (wanted.text("controlPlaneURL"), wanted.text("provisionerKeyName"));
         let keys = format!("organizations/{}/provisionerkeys", wanted.text("organizationName"));
         let namesake = self.list_in_coder(url, &keys)?.into_iter().find(|key| key["name"] == name);
-        if self.generation == Today
+        if self.generation != February
             && namesake.as_ref().is_some_and(|key| key["id"] != object["status"]["provisionerKeyID"])
         {
             return None;
         }
-        if self.generation == Today || has_drifted {
+        if self.generation != February || has_drifted {
             self.delete_own_key(object, wanted);
         }
         if self.generation == February && namesake.is_some() {
@@ -139,7 +149,7 @@ impl Operator<'_> {
 
     /// Returns whether there were any.
     fn delete_pending_keys(&mut self, object: &Value) -> bool {
-        let entries = object["status"]["pendingKeys"].as_array().filter(|_| self.generation == Today);
+        let entries = object["status"]["pendingKeys"].as_array().filter(|_| self.generation != February);
         for entry in entries.into_iter().flatten() {
             self.delete_key_by_id(entry.text("coderURL"), entry.text("organizationID"), entry.text("keyID"));
         }

@@ -104,6 +104,11 @@ impl Model<'_> {
         if !self.delete(name, propagation, false) {
             return;
         }
+        // A controller that honours `retain` is not detached, and removes its finalizer itself.
+        if self.history.generation.honors().contains(&"retain") {
+            self.reconcile(name);
+            self.reconcile(name);
+        }
         self.work_in_background();
         self.stage.sim.user = user;
         let manifest = object(self.history.kind, name, old["spec"].clone()).with(DELETION, "retain");

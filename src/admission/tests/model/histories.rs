@@ -235,9 +235,13 @@ fn step() -> impl Strategy<Value = Step> {
     )
 }
 
+pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+    proptest::collection::vec(step(), 1..50)
+}
+
 pub fn history() -> impl Strategy<Value = History> {
-    let (steps, mode) = (proptest::collection::vec(step(), 1..50), select(&["enforce", "enforce", "warn"]));
-    (select(&KINDS), select(&Generation::BOTH), mode, any::<bool>(), steps).prop_map(
+    let generations = select(&[Generation::February, Generation::Today, Generation::HONORING]);
+    (select(&KINDS), generations, select(&["enforce", "enforce", "warn"]), any::<bool>(), steps()).prop_map(
         |(kind, generation, mode, allows_retain, steps)| {
             let generation = if generation.kinds().contains(&kind) { generation } else { Generation::Today };
             History { kind, generation, mode, allows_retain, steps }

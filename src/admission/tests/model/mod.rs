@@ -6,6 +6,7 @@ mod credentials;
 mod deletions;
 mod histories;
 mod honest;
+mod honors;
 mod moves;
 mod oracle;
 mod promises;
@@ -267,7 +268,9 @@ impl<'a> Model<'a> {
         self.stage.sim.stored.values().any(|other| {
             other["metadata"]["uid"] != object["metadata"]["uid"]
                 && object["kind"] == "CoderProvisioner"
-                && target(other) == target(object)
+                                && target(other) == target(object)
+                // An observer is no twin.
+                && [other, object].iter().all(|either| either.annotation(RECONCILE) != "observe")
                 && (other.annotation(DELETION), other.annotation(DETACH)) == ("retain", "-")
         })
     }

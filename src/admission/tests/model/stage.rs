@@ -25,7 +25,7 @@ const TYPES: [TargetType; 5] = [
 pub struct Stage {
     pub sim: Sim,
     pub coder: Data,
-    /// Secrets, ConfigMaps and the control plane, by kind and name.
+    /// Secrets, ConfigMaps, the Lease and the control plane, by kind and name.
     pub others: BTreeMap<(String, String), Value>,
     /// How many more writes and calls to Coder the operator makes before it is killed.
     pub calls_left: usize,
@@ -34,8 +34,8 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(&History { mode, allows_retain, .. }: &History) -> Self {
-        let mut sim = Sim::deployment_wide(json!({ "mode": mode }));
+    pub fn new(&History { mode, allows_retain, generation, .. }: &History) -> Self {
+        let mut sim = Sim::deployment_wide(json!({ "mode": mode, "kinds": generation.declaration() }));
         sim.config.account = Some(WEBHOOK.into());
         sim.cluster.privileged.iter_mut().for_each(|users| users.push(WEBHOOK.into()));
         sim.waits_for_finalizers = true;
@@ -61,10 +61,12 @@ impl Stage {
             coder.add(target_type.as_str(), "old", if target_type.has_organization() { "acme" } else { "" });
             target_type.has_organization().then(|| coder.add(target_type.as_str(), "far", "globex"));
         }
+        let renewal = json!({ "renewTime": jiff::Timestamp::now(), "leaseDurationSeconds": 3600 });
+        let lease = object("Lease", "coder-lifecycle", renewal);
         Self {
             sim,
             coder,
-            others: BTreeMap::from([(key(&control_plane), control_plane)]),
+            others: [control_plane, lease].into_iter().map(|other| (key(&other), other)).collect(),
             calls_left: usize::MAX,
             fails_creates: false,
         }
@@ -154,6 +156,11 @@ impl Environment for Stage {
 
     fn get(&mut self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
         self.list(kind, namespace).into_iter().find(|it| it["metadata"]["name"] == name)
+    }
+
+    fn ownerships(&mut self, uid: &str) -> Vec<Value> {
+        let held = self.sim.cluster.ownerships.values().filter(|ownership| ownership.spec.holder.uid == uid);
+        held.map(|ownership| json!({ "spec": ownership.spec, "status": ownership.status })).collect()
     }
 
     fn create(&mut self, object: &Value) -> Option<Value> {
