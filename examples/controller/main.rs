@@ -1,7 +1,6 @@
 //! A controller for the example Template kind that honours the whole contract: see docs/controllers.md.
 //!
-//! It reads CODER_URL, CODER_SESSION_TOKEN, and CODER_DEPLOYMENT, the deployment's name in the webhook's
-//! configuration.
+//! It reads CODER_URL and CODER_SESSION_TOKEN.
 
 mod coder;
 
@@ -14,7 +13,7 @@ use coder::{Coder, Created};
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::runtime::controller::{Action, Controller};
 use kube::{Api, Client, CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
@@ -48,15 +47,13 @@ struct Status {
 struct Context {
     client: Client,
     coder: Coder,
-    deployment: String,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let setting = |name| var(name).with_context(|| format!("set {name}"));
     let coder = Coder::new(&setting("CODER_URL")?, setting("CODER_SESSION_TOKEN")?)?;
-    let context =
-        Context { client: Client::try_default().await?, coder, deployment: setting("CODER_DEPLOYMENT")? };
+    let context = Context { client: Client::try_default().await?, coder };
     let step = |template: Arc<Template>, context: Arc<Context>| async move {
         let Err(error) = reconcile(&template, &context).await else {
             return Ok(Action::requeue(Duration::from_secs(300)));
@@ -123,7 +120,6 @@ async fn reconcile(template: &Template, context: &Context) -> Result<()> {
 
 /// The attempt is written before Coder is asked and the ID after, so a crash in between leaves a trace.
 async fn create(template: &Template, context: &Context, was_ambiguous: bool) -> Result<()> {
-    context.ensure_enforced().await?;
     let attempt = json!({ "createAttemptTime": Timestamp::now() });
     context.set_status(template, attempt, template.resource_version()).await?;
     match context.coder.create(template.organization(), &template.target_name()).await? {
@@ -151,18 +147,23 @@ impl Template {
 }
 
 impl Context {
-    /// An annotation is only a claim. The ownership record is the proof.
+    /// Anybody can write `adopt`, so only the ownership proves that the target is this object's.
     async fn ensure_may_write(&self, template: &Template, id: &str) -> Result<()> {
+        if !template.annotations().contains_key("coder.com/adopt") {
+            return Ok(());
+        }
         self.ensure_enforced().await?;
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
             "lifecycle.coder.com",
             "v1alpha1",
             "CoderOwnership",
         ));
-        let records: Api<DynamicObject> = Api::all_with(self.client.clone(), &kind);
-        let record = records.get(&format!("{}.template.{id}", self.deployment)).await?.data;
-        let mut conditions = record["status"]["conditions"].as_array().into_iter().flatten();
-        ensure!(record["spec"]["holder"]["uid"] == json!(template.uid()), "paused: another object owns {id}");
+        let label = format!("lifecycle.coder.com/holder-uid={}", template.uid().unwrap_or_default());
+        let api: Api<DynamicObject> = Api::all_with(self.client.clone(), &kind);
+        let mut ownerships = api.list(&ListParams::default().labels(&label)).await?.into_iter();
+        let ownership = ownerships.find(|ownership| ownership.data["spec"]["target"]["id"] == id);
+        let ownership = ownership.with_context(|| format!("paused: this object does not own {id}"))?.data;
+        let mut conditions = ownership["status"]["conditions"].as_array().into_iter().flatten();
         ensure!(
             conditions.any(|it| it["type"] == "Verified" && it["status"] == "True"),
             "paused: {id} is not verified"

@@ -283,7 +283,7 @@ impl World {
 
     pub fn start_template_controller(&self) -> Process {
         let mut command = Command::new(built("examples/template-controller"));
-        command.env("KUBECONFIG", self.plane.kubeconfig_of(CONTROLLER)).env("CODER_DEPLOYMENT", "prod");
+        command.env("KUBECONFIG", self.plane.kubeconfig_of(CONTROLLER));
         command
             .env("CODER_URL", &self.coder.url)
             .env("CODER_SESSION_TOKEN", OPERATOR_TOKEN)
