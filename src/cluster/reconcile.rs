@@ -77,7 +77,7 @@ impl Cluster {
         }
         let deployment = self.deployment(config, &object);
         match Vec::from_iter(ownerships.iter().filter(|ownership| ownership.is_bound_to(&object)))[..] {
-            [] if object.observes() => true,
+            [] if object.observes() && object.recorded_secret.is_none() => true,
             [] if object.kind.id.is_some() => object.recorded_id.is_none() || deployment.is_none(),
             [] => object.recorded_secret.is_none(),
             [ownership] => {
@@ -97,7 +97,7 @@ impl Cluster {
         let Some(name) =
             object.recorded_secret.as_deref().filter(|_| config.may_read_secrets_in(&object.namespace))
         else {
-            return true;
+            return !object.adopts_secret() || ownership.status.kept_secret.is_some();
         };
         let seen = self.cache.guarded_secret(&object.namespace, name);
         let Some(kept) = &ownership.status.kept_secret else {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Annotations, AutoDetach, Declared, Finalizer, Hold, Key, Kind, Mirror, Pointer, Quoted, Reference,
+    Annotations, AutoDetach, Declared, Finalizer, Hold, Honor, Key, Kind, Mirror, Pointer, Quoted, Reference,
     TargetId, Wait,
 };
 
@@ -45,7 +45,7 @@ impl Display for OwnerRef {
 }
 
 /// Where an object is stored. Keys sort by namespace first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     pub namespace: String,
     pub resource: String,
@@ -302,6 +302,14 @@ impl Object {
 
     pub fn has_pending_adoption(&self) -> bool {
         self.annotations.has(Key::Adopt) && self.recorded_id.is_none()
+    }
+
+    /// Whether its controller has yet to record the target that it adopts, and will then use the Secret that it finds.
+    pub fn adopts_secret(&self) -> bool {
+        self.has_had_no_target()
+            && self.has_pending_adoption()
+            && self.manages()
+            && self.kind.honors(Honor::Adopt)
     }
 
     /// Whether a create was attempted and may have happened without its ID being recorded.

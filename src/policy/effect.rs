@@ -127,9 +127,10 @@ impl Effect {
     pub fn of_adoption(old: Option<&Object>, new: &Object) -> Self {
         let has_one_time_secret =
             new.kind.target_type.is_some_and(|target_type| target_type.descriptor().has_one_time_secret);
-        // An object that already had this ID in its status has the credential too, unless it only observed.
+        // An object that already had this ID in its status has the credential too, unless it has only ever observed.
         let has_credential = old.is_some_and(|old| {
-            old.recorded_id.is_some() && old.recorded_id == new.recorded_id && !old.observes()
+            let has_only_observed = old.observes() && old.recorded_secret.is_none();
+            old.recorded_id.is_some() && old.recorded_id == new.recorded_id && !has_only_observed
         });
         if has_one_time_secret && !new.kind.honors(Honor::Adopt) && !has_credential {
             Self::Replace(Replacement::Adoption)

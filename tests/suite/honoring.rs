@@ -10,6 +10,10 @@ fn kept_key() -> (Site, Kept<'static>) {
     (site, kept)
 }
 
+fn by_hand(name: &str, key: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name }, "stringData": { key: "by hand" } })
+}
+
 fn tagged(manifest: &Value, size: &str) -> Value {
     manifest.clone().set("spec/tags/size", size)
 }
@@ -81,10 +85,7 @@ fn a_key_is_adopted_with_its_secret_and_without_it_only_with_consent() {
     without_secret.refused("would-delete");
     site.team.dry_run(&adopter.clone().with(ALLOW_LOSS, "nobody has it")).ok().says("this replaces");
 
-    let secret = |key: &str| {
-        let metadata = json!({ "name": format!("{name}-provisioner-key") });
-        json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": { key: "by hand" } })
-    };
+    let secret = |key: &str| by_hand(&format!("{name}-provisioner-key"), key);
     site.team.by_admin().apply(secret("another")).ok();
     site.team.apply(&adopter).refused("would-delete");
     site.team.by_admin().apply(secret("key")).ok();
@@ -162,4 +163,90 @@ fn an_ownership_from_before_the_label_gets_it() {
         .update(&kept.ownership().set("metadata/labels", Value::Null))
         .unwrap();
     eventually("it has the label again", || label() == kept.stored()["metadata"]["uid"]);
+}
+
+#[test]
+fn another_value_does_not_take_the_place_of_a_kept_credential() {
+    let (mut site, kept) = kept_key();
+    site.team.delete(KEY, &kept.name).ok();
+    site.operator.settle();
+    kept.await_gone();
+    kept.admin.apply(by_hand("heir-provisioner-key", "key")).ok();
+    let heir = provisioner("heir").set("spec/key/name", kept.name.as_str()).with(ADOPT, &kept.id);
+    site.team.dry_run(&heir).refused("would-delete");
+    kept.admin
+        .patch(
+            "Secret",
+            "heir-provisioner-key",
+            json!({ "data": kept.admin.get("Secret", &kept.secret)["data"] }),
+        )
+        .ok();
+    site.team.dry_run(&heir).ok();
+}
+
+#[test]
+fn an_adoption_that_is_not_recorded_yet_keeps_its_credential() {
+    let (world, name) = (&*HONORING_WORLD, unique("key"));
+    let Site { team, .. } = Site::new(world, Generation::HONORING, &[]);
+    team.apply(provisioner(&name)).ok();
+    let (id, secret) = (world.coder.add("provisioner-key", &name, "acme"), format!("{name}-provisioner-key"));
+    let adopter = provisioner(&name).with(ADOPT, &id);
+    team.apply(tagged(&adopter, "large")).refused("would-delete");
+    team.by_admin().apply(by_hand(&secret, "key")).ok();
+    team.apply(&adopter).ok();
+    team.apply(adopter.set("spec/key/secretName", "another")).refused("would-delete");
+    eventually("its Secret is kept", || team.get("Secret", &secret).to_string().contains("CoderOwnership"));
+    team.by_admin().delete("Secret", &secret).refused("would-delete");
+}
+
+#[test]
+fn an_observer_that_was_edited_and_deleted_comes_back_with_its_first_manifest() {
+    for field in ["spec/key/name", "spec/key/secretKey"] {
+        let (mut site, kept) = kept_key();
+        let observer = kept.manifest.clone().with(RECONCILE, "observe");
+        site.run(&observer.clone().set(field, unique("other")));
+        site.team.delete(KEY, &kept.name).ok();
+        site.operator.settle();
+        kept.await_gone();
+        site.team.apply(&observer).ok().says("this resumes");
+        kept.await_release();
+        site.team.apply(&kept.manifest).ok();
+        kept.assert_resumed(&mut site);
+    }
+}
+
+#[test]
+fn observers_and_twins_from_before_the_installation_lose_nothing() {
+    let kinds = json!({
+        "coderprovisioners.coder.com": { "honors": ["retain", "observe"] },
+        "coderworkspaceproxies.coder.com": { "honors": ["observe"] },
+    });
+    let world = &World::prepare(json!({ "config": null }));
+    world.values.lock()["config"] = json!({ "kinds": kinds });
+    install_operator_crds(world);
+    let mut site = Site::new(world, Generation::Honoring(&["retain", "observe"]), &[]);
+    let [observer, twin] = ["observer", "twin"].map(|name| provisioner(name).with(DELETION, "retain"));
+    site.run(&observer);
+    site.run(&observer.clone().with(RECONCILE, "observe"));
+    site.run(&twin);
+    site.run(&provisioner("lax").set("spec/key/name", "twin"));
+    world.install();
+    world.add_replicas(1);
+    world.wait_until_enforced();
+
+    site.team.delete(KEY, "twin").refused("would-delete").says("lax");
+    site.team.annotate(KEY, "twin", RECONCILE, "observe").refused("would-delete").says("lax");
+
+    let kept = Kept::of(world, &site.team, observer);
+    kept.await_keeping();
+    site.team.annotate(KEY, "observer", DETACH, "true").ok();
+    site.team.kubectl(&format!("annotate {KEY} observer {DETACH}- {RECONCILE}-")).ok();
+    kept.assert_resumed(&mut site);
+
+    let proxy = Kept::run(world, &mut site, proxy("edge", &world.coder.url).with(DELETION, "retain"));
+    let observer = proxy.manifest.clone().with(RECONCILE, "observe");
+    site.team.apply(&observer).ok();
+    site.team.apply(observer.set("spec/bootstrap/proxyName", "other")).refused("would-delete");
+    site.team.apply(&proxy.manifest).ok();
+    proxy.assert_works();
 }

@@ -91,9 +91,13 @@ fn is_own_leak(object: &Object, ownership: &Ownership) -> bool {
     ownership.spec.holder.has_name_of(object) && ownership.left() == Left::Leaked
 }
 
-/// Whether a write to an object that records no ID only reaches the same Coder in another way.
+/// Whether a write to an object that records no ID leaves it with the target that it had.
 async fn had_the_name(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -> Answer<bool> {
-    let Some(old) = write.old.filter(|old| old.kind.id.is_none() && old.manages()) else { return Ok(false) };
+    let Some(old) = write.old.filter(|old| old.kind.id.is_none()) else { return Ok(false) };
+    let is_bound = |ownership: Ownership| ownership.is_bound_to(old);
+    if !(old.manages() || (old.observes() && tenancy::ownership(facts, old).await?.is_some_and(is_bound))) {
+        return Ok(false);
+    }
     Ok(old.declared().as_ref() == Some(&lookup.declared)
         && tenancy::deployment(facts, old, Freshness::Fresh).await?.as_ref()
             == Some(&lookup.tenancy.deployment))

@@ -137,10 +137,24 @@ pub async fn twin_risk(facts: Facts<'_>, object: &Object) -> Option<String> {
         Err(Unavailable::Offline(_)) => return None,
         Err(cause) => return Some(format!("another object may be able to delete the target: {cause}")),
     };
+    Some(describe_risk(object, &twin))
+}
+
+fn describe_risk(object: &Object, twin: &Object) -> String {
     let twin = object.name_for_author(&twin.kind.name, &twin.namespace, &twin.name);
-    Some(format!(
+    format!(
         "{twin} declares the same name and can still delete the target, so retain and detach that one too"
-    ))
+    )
+}
+
+/// For an object that is about to go or to observe, after which it would be no twin any more.
+pub async fn guard_lax_twin(facts: Facts<'_>, object: &Object) -> Checked {
+    if !(object.retains_credential() && object.manages()) || object.terminating {
+        return Ok(());
+    }
+    let twin = twins::twin(facts, object, By::Name, |twin| !twin.means_to_keep()).await?;
+    let risk = twin.map(|twin| describe_risk(object, &twin));
+    risk.map_or(Ok(()), |text| Err(Code::WouldDelete.because(text).into()))
 }
 
 pub async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Checked {

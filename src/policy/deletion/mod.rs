@@ -11,8 +11,8 @@ use futures::future::try_join_all;
 
 pub use cleanup_records::{guard_unseen_record, has_record_to_remove, knows_operator_namespace};
 pub use guards::{
-    Guarded, announce, check_replacing_adoption, guard_cleanup_record, guard_destruction, guard_lock,
-    guard_plain_name, twin_risk,
+    Guarded, announce, check_replacing_adoption, guard_cleanup_record, guard_destruction, guard_lax_twin,
+    guard_lock, guard_plain_name, twin_risk,
 };
 pub use underway::{check_detachable, check_lingering};
 

@@ -67,8 +67,21 @@ pub async fn obstacle_to_managing(
             Some("its control plane has changed; delete the object and create it again".to_owned())
         }
         Some(field) => Some(format!("its status lacks {field}")),
+        None if supplants_kept_secret(facts, new, secret.as_ref()).await? => {
+            Some(format!("its Secret {} does not have the credential that was kept", Quoted(&name)))
+        }
         None => secret_obstacle(new, new.secret_key(), secret.as_ref()),
     })
+}
+
+/// An adopter's Secret takes the place of the one that was kept for its target, so it must have the same value.
+async fn supplants_kept_secret(facts: Facts<'_>, adopter: &Object, secret: Option<&Secret>) -> Answer<bool> {
+    let value = secret.and_then(|secret| secret.value(adopter.secret_key()));
+    let Some(value) = value.filter(|_| adopter.has_pending_adoption()) else { return Ok(false) };
+    let ownership = tenancy::ownership(facts, adopter).await?;
+    let Some(kept) = ownership.and_then(|ownership| ownership.status.kept_secret) else { return Ok(false) };
+    let kept = facts.cluster.secret(&kept.namespace, &kept.name).await?;
+    Ok(kept.is_some_and(|kept| !kept.values.values().any(|kept| *kept == value)))
 }
 
 async fn control_plane_obstacle(facts: Facts<'_>, handover: Handover<'_>) -> Answer<Option<String>> {

@@ -73,6 +73,7 @@ pub async fn remains_for(
         return Ok(Err("its namespace is not in `secretNamespaces`; ask an administrator to add it".into()));
     }
     let secret = secrets::secret_of(facts, &remains.object).await?;
+    let obstacle_under = |key| secret_obstacle(&remains.object, key, secret.as_ref());
     let why = if ownership.left() == Left::Leaked {
         "its target was not retained; choose another name"
     } else if ownership.terminating {
@@ -90,7 +91,7 @@ pub async fn remains_for(
             ownership.spec.target.id
         )));
     } else if let Some(obstacle) =
-        secret_obstacle(&remains.object, remains.object.secret_key(), secret.as_ref())
+        obstacle_under(remains.object.secret_key()).and(obstacle_under(new.secret_key()))
     {
         return Ok(Err(obstacle));
     } else if secret
@@ -113,12 +114,15 @@ async fn has_same_identity(
     new: &Object,
     ownership: &Ownership,
 ) -> Answer<bool> {
-    if last.identity.url == new.identity.url {
-        return Ok(last.identity == new.identity);
+    // An observer's name may have been edited without its target's.
+    let name = last.mirrored(Mirror::Name).next().unwrap_or(&last.identity.name).into();
+    let last = Identity { name, ..last.identity.clone() };
+    if last.url == new.identity.url {
+        return Ok(last == new.identity);
     }
     let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
     Ok(deployment.as_ref() == Some(&ownership.spec.target.deployment)
-        && Identity { url: new.identity.url.clone(), ..last.identity.clone() } == new.identity)
+        && Identity { url: new.identity.url.clone(), ..last } == new.identity)
 }
 
 /// Checks a CREATE that has the mark. It needs no right to adopt, because it takes nothing that was not its own.

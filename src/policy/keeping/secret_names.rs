@@ -30,7 +30,7 @@ pub async fn guard_secret_name(
     }
     let is_new_name =
         write.takes_a_name() || old.is_some_and(|old| old.wanted_secret() != new.wanted_secret());
-    let is_checked = is_new_name && new.holds_target();
+    let is_checked = is_new_name && (new.holds_target() || (new.observes() && new.recorded_secret.is_some()));
     let Some(name) = new.wanted_secret().filter(|_| is_checked) else { return Ok(Verdict::default()) };
     old.map_or(Ok(()), |old| guard_rename(old, new, &name))?;
     let secret = match facts.config.may_read_secrets_in(&new.namespace) {

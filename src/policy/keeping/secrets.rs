@@ -105,7 +105,7 @@ fn is_its_secret(object: &Object, ownership: &Ownership, named: &[Arc<Ownership>
     let is_nobody_elses = secret.controller().is_none() && secret.keepers().all(is_own);
     secret.is_owned_by(object)
         || secret.is_kept_by(ownership)
-        || (object.recorded_secret.is_some() && is_nobody_elses)
+        || ((object.recorded_secret.is_some() || object.adopts_secret()) && is_nobody_elses)
 }
 
 /// The ownership that the object should have in place of the one that was found, if any.
@@ -170,7 +170,8 @@ pub async fn secret_of(facts: Facts<'_>, object: &Object) -> Answer<Option<Secre
 
 /// A proxy records no ID, so Coder is asked which target has its name.
 async fn new_ownership(facts: Facts<'_>, object: &Object) -> Answer<Option<Ownership>> {
-    let Some(lookup) = Lookup::of(facts, object).await?.filter(|_| !object.observes()) else {
+    let has_own_target = !object.observes() || object.recorded_secret.is_some();
+    let Some(lookup) = Lookup::of(facts, object).await?.filter(|_| has_own_target) else {
         return Ok(None);
     };
     let id = match object.kind.id {

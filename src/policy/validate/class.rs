@@ -50,11 +50,10 @@ pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Answer<Writer>
     {
         effect = Effect::None;
     }
-    if effect == Effect::Adopt
-        || (write.ends_observing() && write.new.has_recorded_target() && !effect.destroys())
-    {
+    let adopts = effect == Effect::Adopt || (write.new.adopts_secret() && effect.destroys());
+    if adopts || (write.ends_observing() && write.new.has_recorded_target() && !effect.destroys()) {
         match keeping::obstacle_to_managing(facts, write).await {
-            Ok(Some(_)) if effect == Effect::Adopt => effect = Effect::Replace(Replacement::Adoption),
+            Ok(Some(_)) if adopts => effect = Effect::Replace(Replacement::Adoption),
             Ok(Some(why)) => effect = Effect::Replace(Replacement::Handover(why)),
             answer => effect_is_known = answer.map(drop),
         }

@@ -50,6 +50,9 @@ async fn guard_cleanup(checks: &mut Checklist<'_>, Delete { object, cascade, req
     checks.add(Firm, Verdict::from(actual.clone().map(drop)).and(effect.clone())).await;
     checks.then(Firm, deletion::guard_plain_name(facts, request)).await;
     checks.then(Firm, deletion::guard_destruction(facts, request)).await;
+    if effect == Effect::Keep && object.kind.deletes_targets() {
+        checks.then(Firm, deletion::guard_lax_twin(facts, object)).await;
+    }
     checks.then(Firm, deletion::guard_cleanup_record(facts, request)).await;
     checks.then(Soft, deletion::guard_lock(facts, request)).await;
     checks.then(Firm, adoption::check_adopted_target(facts, object)).await;

@@ -145,6 +145,9 @@ async fn guard_replacement(checks: &mut Checklist<'_>, write: Write<'_>, effect:
         checks.then(Firm, deletion::guard_unseen_record(facts, write.new)).await;
         checks.then(Firm, deletion::guard_cleanup_record(facts, request)).await;
     }
+    if let Some(old) = write.old.filter(|_| write.new.observes()) {
+        checks.then(Firm, deletion::guard_lax_twin(facts, old)).await;
+    }
     if write.changes_identity() {
         checks.then(Soft, deletion::guard_lock(facts, request)).await;
     }

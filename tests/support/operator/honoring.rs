@@ -53,7 +53,8 @@ impl Operator<'_> {
             .set("provisionerKeyID", key.text("id"))
             .set("organizationID", key.text("organization"))
             .set("secretRef", json!({ "name": secret_name, "key": secret_key }));
-        self.environment.update_status(&object.clone().set("status", status)).map(|_| Outcome::Finished)
+        let recorded = self.environment.update_status(&object.clone().set("status", status))?;
+        self.reconcile(recorded).map(|()| Outcome::Finished)
     }
 
     fn adopts(&self, object: &Value) -> bool {
