@@ -23,7 +23,7 @@ replicaCount: 2
 # Measured in docs/performance.md. There is no CPU limit, since throttling would delay writes to the cluster.
 resources:
   requests: {cpu: 50m, memory: 96Mi}
-  limits: {memory: 256Mi}
+  limits: {memory: 512Mi}
 
 service:
   # The port in the registrations.

@@ -10,8 +10,8 @@ use tokio::sync::{broadcast, watch};
 use super::{GuardedSecret, Health};
 use crate::metrics::METRICS;
 use crate::model::{
-    Annotations, ControlPlane, ControlPlanes, Labels, Namespace, Object, ObjectKey, TargetKey, TargetKeys,
-    TargetType, fingerprint,
+    ControlPlane, ControlPlanes, Labels, Namespace, Object, ObjectKey, RecentAnnotations, TargetKey,
+    TargetKeys, TargetType, fingerprint,
 };
 
 /// The resource under which the health of the Namespaces' watch is kept.
@@ -57,27 +57,13 @@ struct Content {
     /// The objects that hold a target, by each of their target keys and their address in memory.
     by_target: BTreeMap<(TargetKey, usize), Arc<Object>>,
     deleted_uids: VecDeque<String>,
-    /// The last few distinct sets of annotations, which further objects can share.
-    recent_annotations: VecDeque<Annotations>,
+    recent_annotations: RecentAnnotations,
     namespaces: BTreeMap<String, Namespace>,
     control_planes: ControlPlanes,
     /// By namespace and name. Only the leader watches them.
     secrets: BTreeMap<(String, String), GuardedSecret>,
     /// The namespaces whose Secrets have been listed. `None` stands for all.
     listed_secrets: BTreeSet<Option<String>>,
-}
-
-impl Content {
-    fn share(&mut self, annotations: &mut Annotations) {
-        const MAX_RECENT: usize = 16;
-        match self.recent_annotations.iter().find(|it| *it == annotations) {
-            Some(equal) => annotations.clone_from(equal),
-            None => {
-                self.recent_annotations.truncate(MAX_RECENT - 1);
-                self.recent_annotations.push_front(annotations.clone());
-            }
-        }
-    }
 }
 
 pub struct Cache {
@@ -204,7 +190,7 @@ impl Cache {
 
     pub(super) fn put(&self, mut object: Object) {
         let mut index = self.index.write();
-        index.share(&mut object.annotations);
+        index.recent_annotations.share(&mut object.annotations);
         let (key, neighbours) =
             (local_key(&object.key()), index.objects.entry(object.namespace.clone()).or_default());
         if neighbours.get(&key).is_none_or(|known| **known != object) {

@@ -17,9 +17,9 @@ use crate::policy::{Access, ClusterFacts, Freshness, OwnershipFilter, WHICH_CONT
 pub struct InMemoryCluster {
     /// Any other namespace has no annotations, and its labels are not known.
     pub namespaces: BTreeMap<String, Namespace>,
-    pub objects: BTreeMap<ObjectKey, Arc<Object>>,
+    pub objects: BTreeMap<Arc<ObjectKey>, Arc<Object>>,
     /// Every object that has ever been stored with a target, by each of its keys.
-    pub by_target: BTreeMap<TargetKey, BTreeSet<ObjectKey>>,
+    pub by_target: BTreeSet<(TargetKey, Arc<ObjectKey>)>,
     /// Objects that can be inherited from but hold no name: manifests, which may or may not be applied yet.
     pub owners: BTreeMap<ObjectKey, Arc<Object>>,
     pub ownerships: BTreeMap<String, Ownership>,
@@ -45,7 +45,7 @@ impl Default for InMemoryCluster {
         Self {
             namespaces: BTreeMap::new(),
             objects: BTreeMap::new(),
-            by_target: BTreeMap::new(),
+            by_target: BTreeSet::new(),
             owners: BTreeMap::new(),
             ownerships: BTreeMap::new(),
             control_planes: ControlPlanes::new(),
@@ -63,10 +63,17 @@ impl Default for InMemoryCluster {
 impl InMemoryCluster {
     pub fn store(&mut self, object: impl Into<Arc<Object>>) {
         let object = object.into();
-        for key in TargetKeys::of(&object).iter() {
-            self.by_target.entry(key).or_default().insert(object.key());
-        }
-        self.objects.insert(object.key(), object);
+        let place = Arc::new(object.key());
+        self.by_target.extend(TargetKeys::of(&object).iter().map(|key| (key, Arc::clone(&place))));
+        self.objects.insert(place, object);
+    }
+
+    /// The objects that have or had a target under one of these keys.
+    pub fn with_target(&self, keys: RangeInclusive<TargetKey>) -> impl Iterator<Item = &Arc<Object>> {
+        let entries = self.by_target.range((*keys.start(), Arc::default())..);
+        entries
+            .take_while(move |(key, _)| keys.contains(key))
+            .filter_map(|(_, place)| self.objects.get(place))
     }
 }
 
@@ -108,11 +115,7 @@ impl ClusterFacts for InMemoryCluster {
     }
 
     async fn candidates(&self, _: TargetType, keys: RangeInclusive<TargetKey>) -> Answer<Vec<Arc<Object>>> {
-        let objects = self
-            .by_target
-            .range(keys.clone())
-            .flat_map(|(_, all)| all)
-            .filter_map(|key| self.objects.get(key));
+        let objects = self.with_target(keys.clone());
         Ok(objects
             .filter(|object| TargetKeys::of(object).iter().any(|key| keys.contains(&key)))
             .cloned()

@@ -1,5 +1,6 @@
 //! The lifecycle annotations of an object or a Namespace, and the annotations and labels that look like them.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::{Deletion, Key, Locks, Lookalike, Policy, Reconcile, Source, TargetId};
@@ -39,6 +40,23 @@ pub struct Annotations(Arc<Content>);
 struct Content {
     values: [Option<Box<str>>; Key::ALL.len()],
     lookalikes: Vec<LookalikeKey>,
+}
+
+/// The last few distinct sets of annotations, which further objects can share.
+#[derive(Default)]
+pub struct RecentAnnotations(VecDeque<Annotations>);
+
+impl RecentAnnotations {
+    pub fn share(&mut self, annotations: &mut Annotations) {
+        const MAX_RECENT: usize = 16;
+        match self.0.iter().find(|recent| *recent == annotations) {
+            Some(equal) => annotations.clone_from(equal),
+            None => {
+                self.0.truncate(MAX_RECENT - 1);
+                self.0.push_front(annotations.clone());
+            }
+        }
+    }
 }
 
 impl Annotations {

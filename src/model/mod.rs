@@ -24,7 +24,7 @@ mod target_key;
 mod target_type;
 mod text;
 
-pub use annotations::{Annotations, Carrier, LookalikeKey};
+pub use annotations::{Annotations, Carrier, LookalikeKey, RecentAnnotations};
 pub use base_url::base_url;
 pub use bearer::Bearer;
 pub use cluster_objects::{Crd, Labels, Namespace};

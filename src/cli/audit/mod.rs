@@ -25,7 +25,8 @@ use crate::cluster::crds::{RetainedTarget, Summary};
 use crate::cluster::{Cluster, InMemoryCluster, unless};
 use crate::config::Config;
 use crate::model::{
-    Answer, Cascade, Declared, Object, Ownership, OwnershipSpec, TargetKey, Unavailable, fingerprint,
+    Answer, Cascade, Declared, Object, Ownership, OwnershipSpec, RecentAnnotations, TargetKey, Unavailable,
+    fingerprint,
 };
 use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::tenancy::{self, Tenancy};
@@ -149,9 +150,15 @@ impl Audit<'_> {
 
     /// A twin can be in any namespace, but somebody who audits one may not be allowed to look further.
     async fn read_objects(&self, progress: &ProgressBar) -> Answer<Vec<Arc<Object>>> {
-        let list = |namespace| {
-            let pages = self.cluster.object_pages(&self.config.kinds, namespace);
-            pages.inspect_ok(|page| progress.inc(page.len() as u64)).try_concat()
+        let list = async |namespace| {
+            let mut pages = std::pin::pin!(self.cluster.object_pages(&self.config.kinds, namespace));
+            let (mut objects, mut recent) = (Vec::new(), RecentAnnotations::default());
+            while let Some(mut page) = pages.try_next().await? {
+                page.iter_mut().for_each(|object| recent.share(&mut Arc::make_mut(object).annotations));
+                progress.inc(page.len() as u64);
+                objects.append(&mut page);
+            }
+            Ok(objects)
         };
         match (list(None).await, self.namespace) {
             (Err(cause), Some(namespace)) => {
@@ -295,8 +302,7 @@ impl Audit<'_> {
             owner: None,
         };
         let keys = [TargetKey::of_id(target.target_type, target.id), TargetKey::of_name(&declared)];
-        let objects = keys.iter().filter_map(|key| self.context.by_target.get(key)).flatten();
-        for object in objects.filter_map(|key| self.context.objects.get(key)) {
+        for object in keys.into_iter().flat_map(|key| self.context.with_target(key..=key)) {
             let is_there = match self.tenancy(object).await {
                 Ok(tenancy) => tenancy.is_some_and(|tenancy| tenancy.deployment == target.deployment),
                 Err(_) => object.namespace == holder.namespace,
