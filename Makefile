@@ -2,7 +2,7 @@
 
 demo:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm
-	cargo build --locked --bins --examples
+	cargo build --locked --bin coder-lifecycle --example demo
 	@cargo run --quiet --example demo -- $(if $(KEEP),--keep)
 
 # Several cluster tests mostly wait, so more threads than cores pay off. GOGC trades memory for a quarter of the CPU time
@@ -33,7 +33,7 @@ test-1.30:
 test-1.33:
 	KUBERNETES_VERSION=1.33.4 TOOLS_DIR=$(CURDIR)/.tools/1.33 $(MAKE) test
 
-# The release build as pods on a real kubelet.
+# The webhook as pods on a real kubelet.
 test-cluster:
 	scripts/test-cluster.sh
 

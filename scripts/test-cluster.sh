@@ -9,10 +9,9 @@ programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy 
   containerd-shim-runc-v2 ctr runc cni)
 scripts/tools.sh "${programs[@]}"
 
-# The last release shares its dependencies' builds with this one. Its own code need not be fast.
-cargo install --locked --git "file://$PWD" --rev "$released" --root target/released --target-dir target \
-  --config 'profile.release.package.coder-lifecycle.opt-level=0' coder-lifecycle
-cargo build --locked --release --bin coder-lifecycle
+# Neither build is optimized, which would take longer than the tests do.
+cargo install --locked --debug --git "file://$PWD" --rev "$released" --root target/released --target-dir target/released \
+  --config 'profile.dev.package."*".opt-level=0' coder-lifecycle
 suite=$(cargo test --locked --test suite --no-run --message-format json-render-diagnostics |
   sed -n 's|.*"executable":"\([^"]*/deps/suite-[^"]*\)".*|\1|p')
 
@@ -23,7 +22,7 @@ mkdir -p "$copy"/{.tools/bin,bin/deps,released}
 cp -RL "${programs[@]/#/${TOOLS_DIR:-.tools}/bin/}" "$copy/.tools/bin"
 cp -R README.md CHANGELOG.md charts examples scripts/node.sh "$copy"
 cp "$suite" "$copy/bin/deps/suite"
-cp target/release/coder-lifecycle "$copy/bin"
+cp target/debug/coder-lifecycle "$copy/bin"
 cp target/released/bin/coder-lifecycle "$copy/released"
 git archive "$released" README.md charts | tar -xC "$copy/released"
 chmod -R a+rX "$copy"

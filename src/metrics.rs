@@ -45,10 +45,10 @@ macro_rules! metrics {
 }
 
 metrics! {
-    decisions: Family<Decision, Counter>, "Reviews answered, once for each code";
+    decisions: Family<Decision, Counter>, "Reviews answered, once for each code. The outcome is allowed, patched, warned or denied";
     review_duration_seconds: Family<Labels<1>, Histogram> = Family::new_with_constructor(buckets), "Time to decide";
-    refusals: Family<Labels<1>, Counter>, "Calls refused before any decision";
-    coder_requests: Family<ConfiguredLabels<2>, Counter>, "Calls to Coder";
+    refusals: Family<Labels<1>, Counter>, "Calls refused before any decision. The reason is handshake, as with a wrong caBundle, or malformed, internal, or the limit that was met";
+    coder_requests: Family<ConfiguredLabels<2>, Counter>, "Calls to Coder. Each replica also tries each token once a minute";
     certificate_expiry_timestamp_seconds: Gauge, "When the serving certificate expires";
     watch_healthy: Family<ConfiguredLabels<1>, Gauge>, "Whether a watch is synced";
     status_unguarded: Family<ConfiguredLabels<1>, Gauge>, "Whether nobody in controllers may write a kind's status";
@@ -57,7 +57,7 @@ metrics! {
     retained_targets: Gauge, "Targets that were kept when their object went, on the leader";
     missing_retained_targets: Gauge, "Retained targets that Coder no longer has, on the leader";
     leaked_targets: Gauge, "Targets that outlived an object that said delete, on the leader";
-    events: Family<Labels<1>, Counter>, "What became of each occurrence that deserves an Event";
+    events: Family<Labels<1>, Counter>, "Occurrences that deserve an Event, by whether it was written, folded, dropped or failed";
     dropped_log_lines: Counter, "Log lines that were dropped because standard error did not take them in time";
     leader: Gauge, "Whether this replica is the leader, which does the background work";
     ready: Gauge, "Whether this replica is ready";

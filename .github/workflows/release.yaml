@@ -18,7 +18,7 @@ jobs:
       version: ${{ steps.names.outputs.version }}
       image: ${{ steps.names.outputs.image }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - name: Check that the tag, the crate and the chart have one version
         id: names
         run: |
@@ -42,8 +42,8 @@ jobs:
     env:
       TAG: ${{ needs.names.outputs.image }}:${{ needs.names.outputs.version }}-${{ matrix.arch }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: docker/login-action@v3
+      - uses: actions/checkout@v7
+      - uses: docker/login-action@v4
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
@@ -55,7 +55,7 @@ jobs:
           docker push "$TAG"
           docker cp "$(docker create "$TAG"):/coder-lifecycle" .
           tar -czf coder-lifecycle-linux-${{ matrix.arch }}.tar.gz coder-lifecycle LICENSE
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: linux-${{ matrix.arch }}
           path: "*.tar.gz"
@@ -64,12 +64,12 @@ jobs:
     needs: [ci, names]
     runs-on: macos-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: |
           rustup toolchain install 1.95 --profile minimal
           cargo +1.95 build --release --locked --bin coder-lifecycle
           tar -czf coder-lifecycle-darwin-arm64.tar.gz LICENSE -C target/release coder-lifecycle
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: darwin-arm64
           path: "*.tar.gz"
@@ -85,8 +85,8 @@ jobs:
       IMAGE: ${{ needs.names.outputs.image }}
       VERSION: ${{ needs.names.outputs.version }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: docker/login-action@v3
+      - uses: actions/checkout@v7
+      - uses: docker/login-action@v4
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
@@ -94,8 +94,8 @@ jobs:
       # This installs cosign 3, which writes Sigstore's standard bundle format.
       - uses: sigstore/cosign-installer@v4.0.0
       - uses: anchore/sbom-action/download-syft@v0
-      - uses: azure/setup-helm@v4
-      - uses: actions/download-artifact@v4
+      - uses: azure/setup-helm@v5
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true

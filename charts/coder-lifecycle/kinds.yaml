@@ -1,5 +1,47 @@
 # The built-in kinds: those of coder/coder-k8s. The binary and the chart's templates both read this file.
-# docs/configuration.md explains each key.
+# Each entry is named after its CRD. A field is a JSON pointer, and every key but `kind` is optional.
+#
+# kind               The CRD's spec.names.kind.
+# version            The API version that the fields describe. The API server converts requests in other versions to it.
+#                    Without it, a CRD that has a conversion webhook can be written only in its stored version.
+# type               template, workspace, group, provisioner-key, workspace-proxy, ai-provider or mcp-server. Without it the
+#                    kind has policies, but no adoption. A cluster-scoped kind cannot have one.
+# honors             What its controller implements, out of retain, observe and adopt: see docs/controllers.md.
+# finalizer          The one under which the controller deletes the target.
+#
+# These fields say which target an object stands for. They are under /spec, or are its name, namespace, a label or an annotation.
+# name               The target's name. The first field that is not empty counts.
+# organization       Its organization. Empty means `default`.
+# owner              A workspace's owner.
+# controlPlane, url  Its Coder. An object without the `url` has no target. With neither key, names are not checked and nothing
+#                    can be adopted until some tenant entry names a deployment.
+#
+# These fields are under /status, and only a controller or a restore may write them.
+# id                 The target's ID.
+# createAttempt      What the controller writes before it asks Coder to create.
+# recorded           The other fields by which the controller finds the target.
+# mirrors            What recorded fields repeat: the target's name, organization or owner, its Coder's url, its controlPlane,
+#                    coder-k8s's hash of its tags, or `any` for a value that names no target.
+# prunable           The recorded lists from which somebody who may adopt can remove entries.
+# controlPlaneUID    The recorded field with its control plane's UID.
+#
+# These describe its credential.
+# secret             The field that names the Secret with the only copy. A built-in kind cannot do without it.
+# secretNameField    The field of the spec that chooses that name. It counts as a replacedBy field.
+# secretSuffix       What the controller adds to the object's name if that field is empty.
+# replacedBy         The fields of the spec whose change makes the controller replace the target.
+# needs              What else the controller needs in order to resume a target: `status` fields, the credential's `secretKey` or
+#                    the `secretKeyField` that chooses it, `optedInSecrets` with the `destination` field whose URL they must
+#                    list, and `mcpOptIn`.
+#
+# cleanupRecord      The name of an object's cleanup record, without the UID at its end.
+# needsAllowRetain   true: the controller honours retain only if the control plane sets spec.templateTests.allowRetain.
+#                    A finished test that is not retained deletes its workspace, with no DELETE.
+# namespaceDefaults  false: it ignores its Namespace's policies and locks.
+# configDefaults     false: it ignores `defaults` in the configuration.
+# retainable         false: its controller deletes these objects itself, so they always get `delete`.
+#
+# Only the first two kinds are in coder-k8s of February 2026 (b1d48e3a). The rest follow later source.
 coderprovisioners.coder.com:
   kind: CoderProvisioner
   version: v1alpha1

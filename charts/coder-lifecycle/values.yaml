@@ -1,11 +1,13 @@
 # The webhook's configuration file, which most sites can leave empty: see docs/configuration.md. The registrations and roles are derived from it.
 config: {}
 
-# Coder tokens, which only config.deployments needs, by deployment name. Each is mounted at /var/run/secrets/coder/<deployment>/token.
+# Coder tokens, which only config.deployments needs, by deployment name. Each is mounted at /var/run/secrets/coder/<deployment>/token,
+# and is read for every call. A missing Secret blocks no start.
 #   prod: {secretName: coder-prod, key: token}
 tokens: {}
 
-# The name with which every object's name starts. Empty means the release's name. Give it to the command line as --release.
+# The name with which every object's name starts. Empty means the release's name. Set it in a subchart whose parent
+# uses the release's name, and give it to the command line as --release.
 fullnameOverride: ""
 
 image:
@@ -31,6 +33,7 @@ service:
 # The container's ports. They are the node's with hostNetwork.
 ports:
   # Empty means 8443. On GKE without hostNetwork it means 10250, which a private cluster's firewall lets through.
+  # Set that yourself if the chart is rendered elsewhere, as by Argo CD. Fargate cannot use that port.
   https: null
   admin: 8080
 # For a control plane that cannot reach pod addresses. It needs the privileged Pod Security level.
@@ -42,8 +45,10 @@ timeoutSeconds: 10
 shutdownDelaySeconds: 5
 
 tls:
-  # selfManaged, certManager or secret.
+  # selfManaged, certManager or secret. In each, the certificate is renewed or reloaded without a restart.
   mode: selfManaged
+  # Each replica signs its own certificate, from a CA in the Secret <release>-ca, and the replicas write the caBundle. The CA
+  # is replaced after two thirds of its lifetime. The new one and the old one are both trusted for caOverlap on either side.
   selfManaged:
     caLifetime: 365d
     caOverlap: 10m
@@ -55,7 +60,8 @@ tls:
   secretName: ""
   # The CA in PEM. Mode secret needs it, and so does mode certManager if the issuer puts no ca.crt into its Secrets.
   caBundle: ""
-  # Requires callers to show a certificate from the CA in this ConfigMap.
+  # Requires callers to show a certificate from the CA in this ConfigMap, which is read at start-up. The API server sends one
+  # only if its --admission-control-config-file says so.
   clientCA:
     configMapName: ""
     key: ca.crt
@@ -102,7 +108,8 @@ nodeSelector: {}
 tolerations: []
 # Empty prefers different zones for the replicas.
 affinity: {}
-# For a deployment's caFile, or HTTPS_PROXY and NO_PROXY, for example.
+# For a deployment's caFile, or HTTPS_PROXY and NO_PROXY, for example. List the API server's address in NO_PROXY.
+# An http:// Coder is never called through a proxy.
 extraVolumes: []
 extraVolumeMounts: []
 extraEnv: []

@@ -40,24 +40,34 @@ enum Command {
     /// Print a first values file for the chart, from what the cluster holds
     Init(init::Args),
     /// Check manifests offline, and show the policies that each object would get
+    #[command(after_long_help = include_str!("help/check.txt"))]
     Check(check::Args),
     /// Say what applying manifests does to Coder
+    #[command(after_long_help = include_str!("help/plan.txt"))]
     Plan(plan::Args),
     /// Say what deleting an object does to Coder, and why
+    #[command(after_long_help = include_str!("help/explain.txt"))]
     Explain(explain::Args),
     /// List what is unprotected, held or wrong, and the retained targets that have no object
+    #[command(after_long_help = include_str!("help/audit.txt"))]
     Audit(audit::Args),
     /// Add coder.com/adopt to manifests, finding each target in Coder by name
+    #[command(after_long_help = include_str!("help/adopt.txt"))]
     Adopt(adopt::Args),
     /// Print the governed objects with their status and Secrets. The output holds credentials
+    #[command(after_long_help = include_str!("help/backup.txt"))]
     Backup(transfer::backup::Args),
     /// Bring objects back from a backup or a dump, with their targets unchanged
+    #[command(after_long_help = include_str!("help/restore.txt"))]
     Restore(transfer::restore::Args),
     /// Give an object another name or namespace, with its target unchanged
+    #[command(after_long_help = include_str!("help/move.txt"))]
     Move(transfer::relocate::Args),
     /// Delete in Coder the retained and leaked keys and proxies that have no object
+    #[command(after_long_help = include_str!("help/purge.txt"))]
     Purge(purge::Args),
     /// Check that an installation works
+    #[command(after_long_help = include_str!("help/doctor.txt"))]
     Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },

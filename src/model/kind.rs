@@ -73,7 +73,7 @@ impl Display for Pointer {
     }
 }
 
-/// An entry under `kinds` in the configuration, where docs/configuration.md explains each key.
+/// An entry under `kinds` in the configuration, whose keys the chart's kinds.yaml explains.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Kind {

@@ -40,7 +40,7 @@ fn two_commands_protect_thirty_keys_in_four_namespaces() {
     };
     let commands = std::thread::scope(|scope| {
         scope.spawn(|| world.report_ready());
-        reader.follow("protect", after)
+        ["protect", "teams"].map(|guide| reader.follow(guide, after)).concat()
     });
 
     assert!(commands[0].starts_with("helm install") && commands[1].starts_with("kubectl annotate"));
@@ -52,15 +52,60 @@ fn two_commands_protect_thirty_keys_in_four_namespaces() {
 }
 
 #[test]
-fn the_other_guides_do_their_jobs_and_lose_nothing_in_coder() {
-    let world = &operator_world(json!({}), 1);
-    let mut sites = ["team-a", "team-a-prod"].map(|name| {
-        world.admin.create(&namespace(name, &[])).ok();
-        Site::at(world.admin.within(name), &world.coder, Generation::Today)
+fn the_readmes_session_keeps_both_keys() {
+    let world = &plain_world(1);
+    world.admin.create(&namespace("team-a", &[])).ok();
+    let (mut site, reader) =
+        (Site::at(world.admin.within("team-a"), &world.coder, Generation::February), Reader::new(world));
+    let id = "0b7e3f52-6c1d-4a89-9f35-2d8c41e7a001";
+    world.coder.add_with("provisioner-key", "by-hand", "acme", |item| item.id = id.to_owned());
+    let readme = std::fs::read_to_string(project("README.md")).unwrap();
+    let commands = reader.follow_text(readme.split("\n## ").next().unwrap(), |_| site.operator.settle());
+    assert_eq!(commands.len(), 7);
+    Kept::of(world, &site.team, provisioner("ci")).assert_resumed(&mut site);
+    assert!(world.coder.has(id));
+}
+
+#[test]
+fn a_backup_is_scheduled_and_restored_and_the_webhook_is_removed_completely() {
+    let [old, new] = &[(); 2].map(|()| plain_world(1));
+    let [mut before, mut after] = [old, new].map(|world| {
+        world.admin.create(&namespace("team-a", LOCKED)).ok();
+        Site::at(world.admin.within("team-a"), &old.coder, Generation::Today)
     });
+    let kept = ["builder", "pruned"].map(|name| Kept::run(old, &mut before, provisioner(name)));
+    before.team.delete(KEY, "pruned").ok();
+    let has_no_object = |key: &Kept<'_>| condition(&key.ownership(), "Bound") == "False";
+    eventually("it is released", || has_no_object(&kept[1]));
+
+    let guide = std::fs::read_to_string(project("docs/guides/backup.md")).unwrap();
+    let (schedule, restore) = guide.split_once("## Restore it").unwrap();
+    let [at_old, at_new] = [old, new].map(Reader::new);
+    at_old.follow_text(schedule, |_| std::thread::sleep(std::time::Duration::from_millis(300)));
+    std::fs::copy(at_old.folder.join("backup.yaml"), at_new.folder.join("backup.yaml")).unwrap();
+    at_new.follow_text(restore, |_| after.operator.settle());
+    assert_eq!(credentials(&after.team), credentials(&before.team));
+    after.team.apply(provisioner("pruned")).ok().says("this resumes");
+
+    at_old.follow("uninstall", |command| {
+        if command.starts_with("helm uninstall") {
+            old.stop_replicas();
+        }
+    });
+    kept.iter().for_each(Kept::assert_works);
+    assert!(kept.iter().all(|key| key.keepers().is_empty()));
+    let kinds = "crd,clusterrole,clusterrolebinding,namespace,flowschema,validatingadmissionpolicy,validatingadmissionpolicybinding,\
+                 mutatingwebhookconfiguration,validatingwebhookconfiguration";
+    old.admin.kubectl(&format!("get {kinds} -o name")).ok().never_says("lifecycle");
+}
+
+#[test]
+fn a_delete_is_undone_and_a_template_adopted() {
+    let world = &operator_world(json!({}), 1);
+    world.admin.create(&namespace("team-a", &[])).ok();
+    let mut site = Site::at(world.admin.within("team-a"), &world.coder, Generation::Today);
     world.coder.add("template", "python", "acme");
-    sites[0].provision(&provisioner("builder"));
-    let (builder, reader) = (credentials(&sites[0].team), Reader::new(world));
+    let reader = Reader::new(world);
     // A reader takes a moment between two commands, in which the controllers and the leader catch up.
     let is_settled = || {
         let ownerships = world.admin.kubectl("get coderownerships -o json").json()["items"].take();
@@ -73,15 +118,15 @@ fn the_other_guides_do_their_jobs_and_lose_nothing_in_coder() {
                 && holder["metadata"]["deletionTimestamp"].is_null()
         })
     };
-    for guide in ["delete-and-keep", "adopt", "gitops", "move-and-restore"] {
+    for guide in ["undo", "adopt"] {
         let commands = reader.follow(guide, |_| {
-            sites.iter_mut().for_each(|site| site.operator.settle());
+            site.operator.settle();
             eventually("the ownerships are up to date", is_settled);
         });
-        assert!(commands.len() >= 5, "{guide}");
+        assert!(commands.len() >= 4, "{guide}");
     }
-    assert_eq!(credentials(&sites[1].team), builder);
-    for name in ["ci", "python", "runner", "builder"] {
+
+    for name in ["ci", "python"] {
         assert_eq!(
             coder_items_named(&world.coder, name).iter().map(|it| it.2).collect::<Vec<_>>(),
             [false],
@@ -106,7 +151,7 @@ fn a_pilot_enforces_for_one_team_and_warns_the_others() {
             world.leader();
         }
     });
-    assert_eq!(commands.len(), 5);
+    assert_eq!(commands.len(), 3);
 
     for (name, organization, mode) in [("team-a", "acme", "enforce"), ("team-b", "globex", "warn")] {
         let team = world.admin.within(name).by(EDITOR);
@@ -150,6 +195,9 @@ fn keys_are_rotated_recovered_moved_to_a_port_renamed_and_cleared_out() {
     let id = world.coder.add("workspace-proxy", "sydney", "");
     let manifest = proxy("sydney", &world.coder.url).set("metadata/namespace", "team-a");
     reader.folder.write("proxy.yaml", manifest.to_string());
+    reader
+        .folder
+        .write("nightly.yaml", provisioner("nightly").set("metadata/namespace", "team-a").to_string());
     reader.follow("recover", |_| site.operator.settle());
     assert_eq!(are_deleted("nightly"), [true, false]);
     assert_eq!(coder_items_named(&world.coder, "sydney"), [("sydney".into(), id.clone(), false, 1)]);

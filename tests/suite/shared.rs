@@ -60,9 +60,15 @@ pub static PLAIN_WORLD: LazyLock<World> = LazyLock::new(|| plain_world(2));
 pub static HONORING_WORLD: LazyLock<World> =
     LazyLock::new(|| world_with_only(json!({ "kinds": Generation::HONORING.declaration() }), 1));
 
-/// Each generation of the operator, with an installation that suits it: `world` for the two that honour nothing.
+/// [`OPERATOR_WORLD`] for that controller.
+static HONORING_OPERATOR_WORLD: LazyLock<World> =
+    LazyLock::new(|| operator_world(json!({ "config": { "kinds": Generation::HONORING.declaration() } }), 1));
+
+/// Each generation of the operator, with an installation that suits it: `world`, or one like it that declares `honors`.
 pub fn generations(world: &'static World) -> [(&'static World, Generation); 3] {
-    [(world, Generation::February), (world, Generation::Today), (&HONORING_WORLD, Generation::HONORING)]
+    let is_configured = world.values.lock()["config"]["tenants"].is_array();
+    let honoring = if is_configured { &HONORING_OPERATOR_WORLD } else { &HONORING_WORLD };
+    [(world, Generation::February), (world, Generation::Today), (honoring, Generation::HONORING)]
 }
 
 pub fn under_generations(world: &'static World, test: impl Fn(&'static World, Generation) + Sync) {

@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::api::Api;
 use super::coder::OPERATOR_TOKEN;
 use super::lookout::Lookout;
-use super::objects::{CONTROLLER, Manifest};
-use super::operator::{Environment, Generation, OPERATOR_NAMESPACE, Operator};
+use super::objects::{CONTROLLER, DELETION, Manifest};
+use super::operator::{Environment, Generation, OPERATOR_NAMESPACE, Operator, is_terminating};
 use super::run::Run;
 
 /// How far the double's reads may lag behind the API server, as those from an informer's cache do.
@@ -27,6 +27,8 @@ pub struct Manager {
     /// By namespace and kind. Only a running operator has them.
     lookouts: HashMap<(String, &'static str), Lookout>,
     reconciles: Arc<AtomicUsize>,
+    /// The webhook leaves a retained object to a controller that honours `retain`, so that part of it always runs.
+    _finalizing: Option<Running>,
 }
 
 /// The operator's way to the API server and to Coder.
@@ -45,8 +47,29 @@ pub struct Running {
 impl Manager {
     pub fn new(generation: Generation, namespaces: &[&Api]) -> Self {
         let link = Link { api: namespaces[0].by(CONTROLLER), before_coder_call: Box::new(|_| true) };
-        let namespaces = namespaces.iter().map(|it| it.namespace.clone()).collect();
-        Self { generation, link, namespaces, lookouts: HashMap::new(), reconciles: Arc::default() }
+        let namespaces = Vec::from_iter(namespaces.iter().map(|team| team.namespace.clone()));
+        let (mut api, watched) = (link.api.clone(), namespaces.clone());
+        let finalize = move || {
+            let objects =
+                Vec::from_iter(watched.iter().flat_map(|namespace| api.list("CoderProvisioner", namespace)));
+            for object in objects
+                .into_iter()
+                .filter(|object| is_terminating(object) && object.annotation(DELETION) == "retain")
+            {
+                Operator { generation, environment: &mut api }.reconcile(object);
+            }
+            false
+        };
+        let _finalizing =
+            generation.honors().contains(&"retain").then(|| Running::start(Arc::default(), finalize));
+        Self {
+            generation,
+            link,
+            namespaces,
+            lookouts: HashMap::new(),
+            reconciles: Arc::default(),
+            _finalizing,
+        }
     }
 
     /// Runs `hook` inside a reconcile, before each call to Coder and with that call's method. It can make the controller lag
@@ -69,17 +92,8 @@ impl Manager {
                     .insert((namespace.clone(), kind), Lookout::post(&self.link.api.within(namespace), kind));
             }
         }
-        let (reconciles, stop) = (Arc::clone(&self.reconciles), Arc::<AtomicBool>::default());
-        let stopped = Arc::clone(&stop);
-        let thread = std::thread::spawn(move || {
-            let mut seen = HashMap::new();
-            while !stopped.load(SeqCst) {
-                if !self.pass(&mut seen, resync) {
-                    std::thread::sleep(Duration::from_millis(150));
-                }
-            }
-        });
-        Running { reconciles, stop, thread: Some(thread) }
+        let mut seen = HashMap::new();
+        Running::start(Arc::clone(&self.reconciles), move || self.pass(&mut seen, resync))
     }
 
     /// Returns whether anything was reconciled.
@@ -139,6 +153,22 @@ fn lagging(operator: &mut Operator<'_>, object: Value, listed: Instant) -> Optio
         object.text("metadata/namespace"),
         object.text("metadata/name"),
     )
+}
+
+impl Running {
+    /// Repeats `pass`, with a pause whenever it says that there was nothing to do.
+    fn start(reconciles: Arc<AtomicUsize>, mut pass: impl FnMut() -> bool + Send + 'static) -> Self {
+        let stop = Arc::<AtomicBool>::default();
+        let stopped = Arc::clone(&stop);
+        let thread = std::thread::spawn(move || {
+            while !stopped.load(SeqCst) {
+                if !pass() {
+                    std::thread::sleep(Duration::from_millis(150));
+                }
+            }
+        });
+        Self { reconciles, stop, thread: Some(thread) }
+    }
 }
 
 impl Drop for Running {

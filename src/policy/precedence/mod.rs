@@ -175,7 +175,7 @@ async fn wanted_policies(
     (reconcile, deletion)
 }
 
-/// The value that a write must end up with for one policy. "Precedence" in docs/annotations.md gives the rules.
+/// The value that a write must end up with for one policy. "Defaults and locks" in docs/annotations.md gives the rules.
 async fn wanted<P: Policy>(
     inheritance: &mut Inheritance<'_>,
     old: Option<&Annotations>,

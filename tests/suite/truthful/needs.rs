@@ -177,7 +177,7 @@ fn a_target_that_was_disabled_in_coder_stays_disabled_and_no_other_is_disabled()
     assert_eq!(enabled(), [false, true]);
 }
 
-/// This is the order that docs/backup.md gives for the same cluster.
+/// This is the order that docs/restoring.md gives for the same cluster.
 #[test]
 fn restoring_before_the_control_plane_returns_keeps_the_sweeper_away() {
     let (world, name) = (&*OPERATOR_WORLD, unique("server"));
