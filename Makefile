@@ -1,4 +1,4 @@
-.PHONY: demo test test-outages test-1.30 test-1.33 test-cluster test-gitops soak soak-losses model lint crds bench fuzz install
+.PHONY: demo test test-long test-1.30 test-1.33 test-cluster test-gitops soak model lint crds bench fuzz install
 
 demo:
 	@scripts/tools.sh etcd kube-apiserver kube-controller-manager kubectl helm
@@ -9,11 +9,12 @@ demo:
 # that the Kubernetes programs take.
 TEST = GOGC=$${GOGC:-400} RUST_TEST_THREADS=$${RUST_TEST_THREADS:-6} cargo test --locked
 
-# These guard against a loss, and take long at any size. `make soak-losses` runs them, and `make test` leaves them out.
+# These take long at any size, so `make test` leaves them to `make test-long`.
 LONG = many_provisioners_come_back a_restore_that_is_killed a_move_that_is_killed \
 	many_rounds_against killing_both_replicas a_controller_that_is_frozen the_dry_run_agrees_with \
 	keeping::installation a_retained_key_survives_every_delete guides:: both_plans_agree no_values::commands \
-	no_values::records a_wrong_list_of_controllers
+	no_values::records a_wrong_list_of_controllers every_option_renders held_keys_cost_no_calls a_cluster_scoped_kind_works \
+	a_crd_that_serves_no_version
 
 # Each of these starts an installation of its own, breaks or floods it, and waits on the real clock for it to recover.
 OUTAGES = replicas_agree_on_a_ca recovery:: rollout:: the_metrics_show_each_fault a_burst_beyond_the_limit \
@@ -23,9 +24,9 @@ test:
 	@scripts/tools.sh
 	$(TEST) -- $(addprefix --skip=,$(LONG) $(OUTAGES))
 
-test-outages:
+test-long:
 	@scripts/tools.sh
-	$(TEST) --test suite -- $(OUTAGES)
+	$(TEST) --test suite -- $(LONG) $(OUTAGES)
 
 test-1.30:
 	KUBERNETES_VERSION=1.30.3 TOOLS_DIR=$(CURDIR)/.tools/1.30 $(MAKE) test
@@ -43,17 +44,11 @@ test-gitops:
 	cargo test --locked --test suite --no-run
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(TEST) --offline --test suite -- --ignored argo_cd::'
 
-# The whole cluster suite at full size, and with every wait on the real clock.
+# The whole cluster suite at full size, and with every wait on the real clock. ONLY picks tests by name.
 soak:
 	@scripts/tools.sh
 	cargo build --locked --bins --examples
-	SOAK=1 $(TEST) --test suite -- --test-threads=$${RUST_TEST_THREADS:-3}
-
-# The part of `make soak` that guards against the loss or takeover of a Coder object. `.ci/run` calls it.
-soak-losses:
-	@scripts/tools.sh
-	SOAK=1 $(TEST) --test suite -- --test-threads=$${RUST_TEST_THREADS:-3} $(LONG) \
-		of_sixteen_concurrent many_namespace_edits a_killed_replica_locks_no_target keeping::
+	SOAK=1 $(TEST) --test suite -- --test-threads=$${RUST_TEST_THREADS:-3} $(ONLY)
 
 # The model test with many more histories than `make test` plays.
 model:

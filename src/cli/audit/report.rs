@@ -240,7 +240,7 @@ impl<'a> Report<'a> {
         let retained = self
             .retained
             .map_or("an unknown number of retained targets".into(), |it| count(it, "retained target"));
-        writeln!(self.out, "{objects}: {}, {retained}", count(self.findings, "finding"))
+        writeln!(self.out, "{objects}: {}, {retained} without an object", count(self.findings, "finding"))
     }
 
     fn row(&mut self, header: &str, cells: &[&str], json: Value) -> io::Result<()> {

@@ -209,8 +209,8 @@ impl Doctor {
                 count(total, "object"),
                 named.join(", ")
             ),
-            "set coder.com/detach: \"true\" on each, which stops its controller and leaves its pods running. If this still lists \
-             one, `coder-lifecycle explain` says why",
+            "go on if these objects may lose that protection. To keep a target without its object, delete the object before you \
+             uninstall. `coder-lifecycle explain` says what that does",
         ))
     }
 }

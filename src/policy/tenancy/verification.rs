@@ -58,8 +58,11 @@ pub async fn after_check(
     if outcome != Verification::Missing {
         return Ok(Some(next.looked_for(outcome, now).outlived_by_target(now)));
     }
-    // Coder may miss a target for a moment, so what could resume it goes only at the second check.
-    let may_resume = next.spec.last_holder.is_some() && next.status.missing_since.is_none();
+    // Coder may miss a target for a moment, so what could resume it goes only at the second check. One that kept a Secret
+    // can resume nothing without that.
+    let may_resume = next.spec.last_holder.is_some()
+        && next.status.missing_since.is_none()
+        && next.status.kept_secret.is_none();
     let stays = !next.is_leak()
         && !is_replaced(facts, &next).await?
         && (may_resume || may_keep_a_secret(facts, &next).await)

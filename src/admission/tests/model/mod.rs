@@ -452,3 +452,23 @@ fn warn_mode_lets_nobody_drift_the_status_of_a_twin_whose_key_is_retained() {
     let model = played(&history);
     assert_ne!(model.stage.sim.stored["a"]["status"]["tagsHash"], "a");
 }
+
+#[test]
+fn the_ownership_of_a_key_that_went_with_its_secret_goes_at_the_first_check() {
+    use futures::FutureExt;
+
+    use crate::model::Verification::Missing;
+
+    let actions = vec![("a", CREATE_RETAINED), ("a", Action::Delete("Background"))];
+    let history = scripted("CoderProvisioner", Generation::Today, actions);
+    let mut model = played(&history);
+    let stays = |stage: &mut Stage| {
+        stage.refresh();
+        let ownership = stage.sim.cluster.ownerships.values().next().unwrap();
+        let checked = crate::policy::tenancy::after_check(stage.sim.facts(), ownership, Ok(Missing));
+        checked.now_or_never().unwrap().unwrap().is_some()
+    };
+    assert!(stays(&mut model.stage));
+    model.stage.others.retain(|(kind, _), _| kind != "Secret");
+    assert!(!stays(&mut model.stage));
+}
