@@ -18,6 +18,7 @@ mod ownerships;
 mod pages;
 mod reasons;
 mod reconcile;
+mod reconnect;
 mod secrets;
 mod steps;
 mod stored;
@@ -88,7 +89,7 @@ impl Cluster {
     pub fn new(client: Client) -> Self {
         Self {
             watch_client: client.clone(),
-            client,
+            client: reconnect::reconnecting(client),
             cache: Cache::default(),
             ownership_cache: OwnershipCache::default(),
             events: Events::default(),
