@@ -97,6 +97,8 @@ fn the_lease_goes_stale_without_a_registration_or_a_service_and_controllers_paus
             && world.admin.get("Lease", NAME)["spec"]["leaseDurationSeconds"] == 60
     );
 
+    let (name, id) = existing_template(world);
+    team.create(&adopter("waiting", &name, &id).set("spec/description", "changed")).ok();
     world.admin.patch("Service", NAME, json!({ "spec": { "externalName": "127.0.0.2" } })).ok();
     world.service.cut_connections();
     assert_not_renewed(world, "failed calling webhook");
@@ -114,9 +116,9 @@ fn the_lease_goes_stale_without_a_registration_or_a_service_and_controllers_paus
     world.cli("doctor").exits(1).says("FAIL  registration").says("helm upgrade");
 
     let controller = world.start_template_controller();
-    team.create(&template("waiting")).ok();
+
     eventually("the controller pauses", || controller.log().contains("Lease is stale"));
-    assert_eq!(world.coder.calls("POST", "/templates"), 0);
+    assert_eq!(world.coder.calls("PATCH", &id), 0);
     world.install();
-    eventually("the controller resumes", || world.coder.find("template", "waiting").is_some());
+    eventually("the controller resumes", || world.coder.calls("PATCH", &id) > 0);
 }
