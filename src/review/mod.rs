@@ -1,6 +1,5 @@
 //! The AdmissionReview wire format. Parsing borrows from the body and builds nothing that no rule reads.
 
-mod nesting;
 mod reply;
 mod request;
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::nesting;
 use crate::config::Config;
 use crate::model::{
     Annotations, Applied, Cascade, ControlPlane, Finalizer, GROUP, Kind, Namespace, Object, OwnerRef, Quoted,
@@ -154,14 +153,6 @@ enum Operation {
 }
 
 impl Review {
-    pub fn parse(config: &Config, hook: Hook, body: &[u8]) -> Result<Self, Malformed> {
-        if nesting::is_too_deep(body) {
-            return Err(Malformed(format!("it is nested more than {} deep", nesting::MAX_DEPTH)));
-        }
-        let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
-        Self::read(config, hook, json)
-    }
-
     /// Names the reviewed object in a message.
     pub fn object_name(&self) -> String {
         let kind = if self.kind_label == OTHER_KIND { "the object" } else { &self.kind_label };
@@ -179,7 +170,9 @@ impl Review {
         }
     }
 
-    fn read(config: &Config, hook: Hook, json: &str) -> Result<Self, Malformed> {
+    /// Depth needs no limit, because serde_json skips the values that no rule reads without recursion.
+    pub fn parse(config: &Config, hook: Hook, body: &[u8]) -> Result<Self, Malformed> {
+        let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
         let Envelope { api_version, kind, mut request } = serde_json::from_str(json).map_err(unreadable)?;
         if api_version != "admission.k8s.io/v1" || kind != "AdmissionReview" {
             return Err(Malformed(format!("it is a {} of {}", Quoted(&kind), Quoted(&api_version))));
