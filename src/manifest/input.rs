@@ -31,6 +31,12 @@ pub struct Problem {
     pub span: Option<Range<usize>>,
 }
 
+impl Problem {
+    pub(super) fn at(span: &Range<usize>, message: impl Into<String>) -> Self {
+        Self { code: Code::InvalidManifest, message: message.into(), span: Some(span.clone()) }
+    }
+}
+
 /// One Kubernetes object in a file.
 #[derive(Clone)]
 pub struct Manifest {
@@ -64,12 +70,12 @@ impl File {
     pub fn parsed(mut self) -> Self {
         match parse(&self.text.content) {
             Ok(parsed) => {
-                parsed.dropped.into_iter().for_each(|it| self.report(it.message, Some(it.span)));
+                self.problem = self.problem.or(parsed.dropped);
                 for (position, document) in parsed.documents.iter().enumerate() {
                     self.gather(position, &document.root, None);
                 }
             }
-            Err(error) => self.report(error.message, Some(error.span)),
+            Err(problem) => self.problem = self.problem.or(Some(problem)),
         }
         self
     }
@@ -79,10 +85,6 @@ impl File {
         let mut text = self.text.clone();
         text.content = content;
         Self::unparsed(self.path.as_deref(), Ok(text)).parsed()
-    }
-
-    fn report(&mut self, message: String, span: Option<Range<usize>>) {
-        self.problem.get_or_insert(Problem { code: Code::InvalidManifest, message, span });
     }
 
     /// Collects the Kubernetes objects in a node, including those in lists, and passes over anything else, such as
@@ -111,10 +113,8 @@ impl File {
                 if node.get("metadata").is_some() && node.get("spec").is_some() =>
             {
                 let missing = if kind.is_none() { "kind" } else { "apiVersion" };
-                self.report(
-                    format!("this object has no {missing}, so kubectl refuses it"),
-                    Some(node.span.clone()),
-                );
+                let message = format!("this object has no {missing}, so kubectl refuses it");
+                self.problem.get_or_insert(Problem::at(&node.span, message));
             }
             _ => node.items().iter().for_each(|item| self.gather(document, item, None)),
         }
@@ -130,9 +130,13 @@ impl File {
         self.name() + &position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default()
     }
 
-    /// Its problem, after the place where it is.
+    /// A problem's message, after the place where it is.
+    pub fn describe(&self, problem: &Problem) -> String {
+        format!("{}: {}", self.locate(problem.span.as_ref()), problem.message)
+    }
+
     pub fn located_problem(&self) -> Option<String> {
-        self.problem.as_ref().map(|it| format!("{}: {}", self.locate(it.span.as_ref()), it.message))
+        self.problem.as_ref().map(|problem| self.describe(problem))
     }
 
     /// The path, for a message.
@@ -224,7 +228,7 @@ impl Manifest {
         }
         RawObject::parse(&json.to_string()).map(|raw| reduce(&raw)).map_err(|error| {
             let message = format!("metadata is not valid: {}", crate::model::describe(&error));
-            vec![Problem { code: Code::InvalidManifest, message, span: Some(self.span(&Place::Object)) }]
+            vec![Problem::at(&self.span(&Place::Object), message)]
         })
     }
 

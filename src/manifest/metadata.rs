@@ -43,10 +43,6 @@ pub fn problems(manifest: &Manifest) -> Vec<Problem> {
     problems
 }
 
-fn problem(span: &Range<usize>, message: String) -> Problem {
-    Problem { code: Code::InvalidManifest, message, span: Some(span.clone()) }
-}
-
 fn entries<'a>(manifest: &'a Manifest, field: &str) -> &'a [Entry] {
     manifest.metadata(field).map(Node::entries).unwrap_or_default()
 }
@@ -62,7 +58,7 @@ fn misplaced_keys(manifest: &Manifest) -> impl Iterator<Item = Problem> {
                 Some(field) => format!("write it as metadata.{field}"),
                 None => "if it is an annotation, indent it under metadata.annotations".to_owned(),
             };
-            problem(
+            Problem::at(
                 key_span,
                 format!("Kubernetes has no field {} here, so it is refused or dropped; {fix}", Quoted(key)),
             )
@@ -82,7 +78,7 @@ fn untyped_values(manifest: &Manifest) -> impl Iterator<Item = Problem> {
         let message =
             format!("{} must be a string, but YAML reads this value as {advice}", Quoted(&entry.key));
         let code = if Key::exact(&entry.key).is_some() { Code::InvalidValue } else { Code::InvalidManifest };
-        Problem { code, ..problem(&entry.value.span, message) }
+        Problem { code, ..Problem::at(&entry.value.span, message) }
     })
 }
 
@@ -97,7 +93,7 @@ fn wrong_shape(manifest: &Manifest) -> Option<Problem> {
         Ok(_) => return None,
     };
     let span = metadata.map_or(manifest.span(&Place::Object), |it| it.key_span.clone());
-    Some(problem(&span, format!("metadata is not valid: {cause}")))
+    Some(Problem::at(&span, format!("metadata is not valid: {cause}")))
 }
 
 fn invalid_texts(manifest: &Manifest) -> Vec<Problem> {
@@ -106,7 +102,7 @@ fn invalid_texts(manifest: &Manifest) -> Vec<Problem> {
         |is_valid: fn(&str) -> bool, what: &str, text: &str, span: &Range<usize>, rule: &str| {
             // A placeholder, such as Flux's `${CLUSTER}`, is filled in before the API server sees it.
             if !is_valid(text) && !text.contains(['$', '{']) {
-                problems.push(problem(
+                problems.push(Problem::at(
                     span,
                     format!("Kubernetes does not allow the {what} {}; {rule}", Quoted(text)),
                 ));
@@ -141,7 +137,7 @@ fn invalid_texts(manifest: &Manifest) -> Vec<Problem> {
         annotations.iter().map(|it| it.key.len() + it.value.as_str().map_or(0, str::len)).sum();
     if bytes > MAX_ANNOTATION_BYTES {
         let text = "its annotations are larger than the 256 KiB that Kubernetes allows";
-        problems.push(problem(&manifest.span(&Place::Object), text.into()));
+        problems.push(Problem::at(&manifest.span(&Place::Object), text));
     }
     problems
 }

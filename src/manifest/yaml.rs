@@ -8,19 +8,13 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 
-use super::{documents, scalar};
+use super::{Problem, documents, scalar};
 
 const MAX_DEPTH: usize = 120;
 /// The limit on the total `weight` that aliases may add to a file, so that a small file cannot expand without bound.
 const MAX_EXPANSION: usize = 16 << 20;
 const MAX_VALUES: usize = 2_000_000;
 const NODE_WEIGHT: usize = 32;
-
-#[derive(Debug)]
-pub struct SyntaxError {
-    pub message: String,
-    pub span: Range<usize>,
-}
 
 #[derive(Debug)]
 pub struct Node {
@@ -100,7 +94,7 @@ pub struct Parsed {
     /// The documents that are not empty, as kubectl reads them.
     pub documents: Vec<Document>,
     /// The first place where kubectl silently drops something that is written.
-    pub dropped: Option<SyntaxError>,
+    pub dropped: Option<Problem>,
 }
 
 /// A value takes hundreds of bytes in memory and as little as two in a file, so they are estimated before any is parsed.
@@ -108,14 +102,14 @@ pub fn estimate_values(text: &str) -> usize {
     text.bytes().filter(|byte| b",\n[{".contains(byte)).count() + text.matches("- ").count()
 }
 
-pub fn check_size(text: &str) -> Result<(), SyntaxError> {
+pub fn check_size(text: &str) -> Result<(), Problem> {
     if estimate_values(text) > MAX_VALUES {
         return fail(&(0..0), format!("it has more than {MAX_VALUES} lines and list items; split it"));
     }
     Ok(())
 }
 
-pub fn parse(text: &str) -> Result<Parsed, SyntaxError> {
+pub fn parse(text: &str) -> Result<Parsed, Problem> {
     check_size(text)?;
     let (mut parsed, mut expansion) = (Parsed::default(), 0);
     for range in documents::split(text) {
@@ -143,15 +137,15 @@ struct Builder<'a, I> {
     events: I,
     anchors: HashMap<usize, Arc<Node>>,
     expansion: usize,
-    dropped: Option<SyntaxError>,
+    dropped: Option<Problem>,
 }
 
-fn fail<T>(span: &Range<usize>, message: impl Into<String>) -> Result<T, SyntaxError> {
-    Err(SyntaxError { message: message.into(), span: span.clone() })
+fn fail<T>(span: &Range<usize>, message: impl Into<String>) -> Result<T, Problem> {
+    Err(Problem::at(span, message))
 }
 
 impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Builder<'a, I> {
-    fn document(&mut self) -> Result<Option<Arc<Node>>, SyntaxError> {
+    fn document(&mut self) -> Result<Option<Arc<Node>>, Problem> {
         loop {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(None),
@@ -162,10 +156,10 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
     }
 
     fn note_dropped(&mut self, span: &Range<usize>, message: String) {
-        self.dropped.get_or_insert(SyntaxError { message, span: span.clone() });
+        self.dropped.get_or_insert(Problem::at(span, message));
     }
 
-    fn next(&mut self) -> Result<Located<'a>, SyntaxError> {
+    fn next(&mut self) -> Result<Located<'a>, Problem> {
         let Range { start, end } = self.range;
         loop {
             return match self.events.next() {
@@ -185,7 +179,7 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
         }
     }
 
-    fn node(&mut self, (event, span): Located<'a>, depth: usize) -> Result<Arc<Node>, SyntaxError> {
+    fn node(&mut self, (event, span): Located<'a>, depth: usize) -> Result<Arc<Node>, Problem> {
         let too_deep = || fail(&span, format!("this is nested more than {MAX_DEPTH} deep"));
         let (content, style, anchor, children) = match event {
             _ if depth > MAX_DEPTH => return too_deep(),
@@ -232,7 +226,7 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
         Ok(node)
     }
 
-    fn children(&mut self, depth: usize) -> Result<Vec<Arc<Node>>, SyntaxError> {
+    fn children(&mut self, depth: usize) -> Result<Vec<Arc<Node>>, Problem> {
         let mut children = Vec::new();
         loop {
             match self.next()? {
@@ -243,7 +237,7 @@ impl<'a, I: Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>>> Build
     }
 
     /// As in kubectl, the last value of a key wins, whether it is written out or merged in with `<<`.
-    fn entries(&mut self, keys_and_values: &[Arc<Node>]) -> Result<Vec<Entry>, SyntaxError> {
+    fn entries(&mut self, keys_and_values: &[Arc<Node>]) -> Result<Vec<Entry>, Problem> {
         let (mut entries, mut positions) = (Vec::<Entry>::new(), HashMap::new());
         for [key_node, value] in keys_and_values.as_chunks::<2>().0 {
             let key_span = &key_node.span;

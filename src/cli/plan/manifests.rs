@@ -132,10 +132,7 @@ impl Manifests {
                 || all.declarations.entry(id.clone()).or_default().add(manifest, &id);
             let refused = |findings| (id.clone(), Change::named(id.to_string()).refused_for(findings));
             let invalid = |problems: Vec<Problem>| {
-                let finding = |it: &Problem| {
-                    it.code.because(format!("{}: {}", file.locate(it.span.as_ref()), it.message))
-                };
-                refused(problems.iter().map(finding).collect())
+                refused(problems.iter().map(|problem| problem.code.because(file.describe(problem))).collect())
             };
             if manifest.is_namespace() {
                 match manifest.namespace() {

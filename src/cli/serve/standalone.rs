@@ -19,9 +19,7 @@ pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<InMemoryClu
     let no_rbac = Unavailable::Failed("--standalone has no cluster to ask who may adopt".into());
     let mut memory = InMemoryCluster { privileged: Err(no_rbac), ..InMemoryCluster::default() };
     for file in manifest::Repository::read(manifest::Selection { paths, ..Default::default() })?.files {
-        let refuse = |problem: &manifest::Problem| {
-            anyhow::anyhow!("{}: {}", file.locate(problem.span.as_ref()), problem.message)
-        };
+        let refuse = |problem: &manifest::Problem| anyhow::anyhow!(file.describe(problem));
         file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
         for manifest in &file.manifests {
             if manifest.is_namespace() {

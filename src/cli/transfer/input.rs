@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::dump::{self, Dump};
 use crate::cluster::Stored;
 use crate::config::Config;
-use crate::manifest::{self, File};
+use crate::manifest::{self, File, Problem};
 use crate::model::{GROUP, ObjectKey, OwnerRef, Ownership, Quoted, is_dns_label};
 use crate::reader::RawObject;
 
@@ -90,8 +90,9 @@ impl Input {
                 Err(_) => {
                     let parsed =
                         manifest::parse(document).and_then(|it| it.dropped.map_or(Ok(it.documents), Err));
-                    let documents =
-                        parsed.map_err(|error| anyhow!("{}: {}", at(error.span.start), error.message))?;
+                    let documents = parsed.map_err(|Problem { span, message, .. }| {
+                        anyhow!("{}: {message}", at(span.unwrap_or_default().start))
+                    })?;
                     documents.iter().map(|it| it.root.to_json()).collect()
                 }
             };
