@@ -197,7 +197,7 @@ async fn edit(
             stale_ids.push(written);
         }
     }
-    let (text, left) = manifest::with_annotations(&file.text.content, Key::Adopt, &changes);
+    let (text, left) = manifest::with_annotations(file, Key::Adopt, &changes);
     for (position, ((manifest, id), stale)) in changes.iter().zip(stale_ids).enumerate() {
         let change =
             id.as_ref().map_or(format!("remove {}", Key::Adopt), |id| format!("write {}: {id}", Key::Adopt));
@@ -222,7 +222,7 @@ async fn edit(
         .iter()
         .filter_map(|it| Some((edited.manifests.get(*it)?, allow_loss.map(Into::into))))
         .collect();
-    let (text, left) = manifest::with_annotations(&edited.text.content, Key::AllowLoss, &changes);
+    let (text, left) = manifest::with_annotations(&edited, Key::AllowLoss, &changes);
     for (manifest, _) in left.into_iter().map(|it| &changes[it]) {
         tally.report(
             &edited,

@@ -5,18 +5,18 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::yaml::Entry;
-use super::{Lines, Manifest, Node, parse};
+use super::{File, Manifest, Node, parse};
 use crate::model::{Key, TargetId};
 
 /// Sets the annotation `key` of each manifest in `changes` to the value paired with it, or removes it for `None`.
 /// Returns the edited text, and the indexes in `changes` of the manifests that could not be edited safely.
 pub fn with_annotations(
-    text: &str,
+    file: &File,
     key: Key,
     changes: &[(&Manifest, Option<String>)],
 ) -> (String, Vec<usize>) {
-    let editor =
-        Editor { text, lines: Lines::new(text), newline: if text.contains("\r\n") { "\r\n" } else { "\n" } };
+    let text = file.text.content.as_str();
+    let editor = Editor { file, text, newline: if text.contains("\r\n") { "\r\n" } else { "\n" } };
     let (mut edits, mut skipped, mut growth) = (Vec::new(), Vec::new(), 0);
     for (position, (manifest, value)) in changes.iter().enumerate() {
         let present = manifest.metadata("annotations").and_then(|it| it.entry(key.as_str()));
@@ -74,8 +74,8 @@ fn strip(json: &mut Value, key: Key) -> usize {
 }
 
 struct Editor<'a> {
+    file: &'a File,
     text: &'a str,
-    lines: Lines<'a>,
     newline: &'static str,
 }
 
@@ -93,7 +93,7 @@ impl Editor<'_> {
     ) -> Option<(Range<usize>, String)> {
         let metadata = manifest.entry("metadata").filter(|it| is_own(it))?;
         let annotations = metadata.value.entry("annotations").filter(|it| is_own(it) && is_own(entry))?;
-        let (span, line) = (&entry.value.span, self.lines.range(entry.key_span.start));
+        let (span, line) = (&entry.value.span, self.file.line(entry.key_span.start));
         if let Some(value) = value {
             let old = entry.value.as_str().filter(|it| !it.is_empty())?;
             return Some((span.clone(), self.text.get(span.clone())?.replace(old, value)))
@@ -140,7 +140,7 @@ impl Editor<'_> {
     }
 
     fn column(&self, entry: &Entry) -> usize {
-        entry.key_span.start - self.lines.range(entry.key_span.start).start
+        entry.key_span.start - self.file.line(entry.key_span.start).start
     }
 
     /// The indentation of a map's keys.
@@ -151,12 +151,12 @@ impl Editor<'_> {
             .iter()
             .find(|it| !it.is_merged)
             .map_or(map.value.span.start, |it| it.key_span.start);
-        start.checked_sub(self.lines.range(start).start)
+        start.checked_sub(self.file.line(start).start)
     }
 
     /// Plans an edit that inserts `lines`, each with its indentation, directly under the line of `parent`'s key.
     fn below(&self, parent: &Entry, lines: &[(usize, &str)]) -> (Range<usize>, String) {
-        let end = self.lines.range(parent.key_span.start).end;
+        let end = self.file.line(parent.key_span.start).end;
         (
             end..end,
             lines

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::{Lines, Node, metadata, parse};
+use super::{Node, metadata, parse};
 use crate::model::deployers::Directives;
 use crate::model::{Code, Key, Kind, Lookalike, Namespace, Object, Place, cell};
 use crate::reader::RawObject;
@@ -21,7 +21,7 @@ pub struct File {
     pub problem: Option<Problem>,
     /// Whether `problem` is a failure to read the file, as opposed to an error in its content.
     pub is_unreadable: bool,
-    line_starts: OnceLock<Arc<[usize]>>,
+    pub(super) line_starts: OnceLock<Box<[usize]>>,
 }
 
 #[derive(Clone)]
@@ -120,13 +120,9 @@ impl File {
         }
     }
 
-    pub fn lines(&self) -> Lines<'_> {
-        Lines::cached(&self.text.content, &self.line_starts)
-    }
-
     /// Returns `path:line:column`, or only the path if there is no span.
     pub fn locate(&self, span: Option<&Range<usize>>) -> String {
-        let position = span.map(|span| self.lines().position(span.start));
+        let position = span.map(|span| self.position(span.start));
         self.name() + &position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default()
     }
 

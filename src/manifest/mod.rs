@@ -14,7 +14,6 @@ mod yaml;
 pub use documents::split;
 pub use edit::with_annotations;
 pub use input::{File, Manifest, Problem};
-pub use lines::Lines;
 pub use repository::{Repository, Selection, Skipped};
 pub use walk::read_unparsed;
 use yaml::Node;

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::Located;
 use crate::cli::Out;
 use crate::cli::output::{PolicyView, cell};
-use crate::manifest::{File, Lines, Manifest, Problem, Skipped};
+use crate::manifest::{File, Manifest, Problem, Skipped};
 use crate::model::{Code, Deletion, Object, Place, Quoted, Reconcile, count, first_few};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -76,8 +76,8 @@ impl Entry {
         self.code.map_or_else(|| self.message.clone(), |code| code.because(&self.message).to_string())
     }
 
-    fn position(&self, lines: &[Lines<'_>]) -> Option<(usize, usize)> {
-        self.span.as_ref().map(|span| lines[self.file].position(span.start))
+    fn position(&self, files: &[File]) -> Option<(usize, usize)> {
+        self.span.as_ref().map(|span| files[self.file].position(span.start))
     }
 }
 
@@ -110,11 +110,10 @@ impl Report {
     }
 
     pub fn write(&self, format: Format, files: &[File], out: &mut Out) -> io::Result<()> {
-        let lines: Vec<Lines<'_>> = files.iter().map(File::lines).collect();
         match format {
             Format::Text => self.write_text(files, out)?,
-            Format::Github => self.write_github(files, &lines, out)?,
-            Format::Json => return self.write_json(files, &lines, out),
+            Format::Github => self.write_github(files, out)?,
+            Format::Json => return self.write_json(files, out),
         }
         self.skipped.summary().iter().try_for_each(|it| writeln!(out, "{it}"))?;
         for check in self.not_checked() {
@@ -173,14 +172,14 @@ impl Report {
         table.flush()
     }
 
-    fn write_github(&self, files: &[File], lines: &[Lines<'_>], out: &mut Out) -> io::Result<()> {
+    fn write_github(&self, files: &[File], out: &mut Out) -> io::Result<()> {
         let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
         let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
         for entry in &self.entries {
             let mut properties = format!("title={}", entry.code.map_or("coder-lifecycle", Code::as_str));
             if files[entry.file].path.is_some() {
                 let at = entry
-                    .position(lines)
+                    .position(files)
                     .map(|(line, column)| format!(",line={line},col={column}"))
                     .unwrap_or_default();
                 properties = format!(
@@ -194,22 +193,22 @@ impl Report {
         Ok(())
     }
 
-    fn write_json(&self, files: &[File], lines: &[Lines<'_>], out: &mut Out) -> io::Result<()> {
+    fn write_json(&self, files: &[File], out: &mut Out) -> io::Result<()> {
         let entries = |severity: &str| -> Vec<_> {
-            let entry = |it: &Entry| {
-                let (line, column) = it.position(lines).unzip();
+            let describe = |entry: &Entry| {
+                let (line, column) = entry.position(files).unzip();
                 json!({
-                    "file": files[it.file].exact_name(), "line": line, "column": column,
-                    "object": it.object, "code": it.code, "message": it.message,
+                    "file": files[entry.file].exact_name(), "line": line, "column": column,
+                    "object": entry.object, "code": entry.code, "message": entry.message,
                 })
             };
-            self.entries.iter().filter(|it| it.severity() == severity).map(entry).collect()
+            self.entries.iter().filter(|entry| entry.severity() == severity).map(describe).collect()
         };
-        let row = |it: &Row| {
+        let row = |row: &Row| {
             json!({
-                "file": files[it.file].exact_name(), "line": lines[it.file].number(it.offset),
-                "kind": it.kind, "namespace": it.namespace, "name": it.name, "admitted": it.is_admitted,
-                "deletionPolicy": it.deletion, "reconcilePolicy": it.reconcile,
+                "file": files[row.file].exact_name(), "line": files[row.file].line_number(row.offset),
+                "kind": row.kind, "namespace": row.namespace, "name": row.name, "admitted": row.is_admitted,
+                "deletionPolicy": row.deletion, "reconcilePolicy": row.reconcile,
             })
         };
         let objects: Vec<_> = self.rows.iter().map(row).collect();
@@ -221,19 +220,19 @@ fn render(renderer: &Renderer, entry: &Entry, file: &File, shows_line: bool) -> 
     /// A longer line is probably minified. It is not shown, because drawing it for each finding takes quadratic time.
     const MAX_LINE_BYTES: usize = 2000;
     let level = if entry.code.is_some() { Level::ERROR } else { Level::WARNING };
-    let (title, name, lines) = (level.primary_title(entry.sentence()), file.name(), file.lines());
-    let group = match entry.span.as_ref().map(|span| (span, lines.range(span.start))) {
+    let (title, name) = (level.primary_title(entry.sentence()), file.name());
+    let group = match entry.span.as_ref().map(|span| (span, file.line(span.start))) {
         Some((span, line)) if shows_line && line.len() <= MAX_LINE_BYTES => {
             let within = |offset: usize| offset.clamp(line.start, line.end) - line.start;
             let mark = AnnotationKind::Primary
                 .span(within(span.start)..within(span.end))
                 .label(entry.object.as_deref());
             let source =
-                Snippet::source(&file.text.content[line.clone()]).line_start(lines.number(span.start));
+                Snippet::source(&file.text.content[line.clone()]).line_start(file.line_number(span.start));
             title.element(source.path(&name).annotation(mark))
         }
         Some((span, _)) => {
-            let (line, column) = lines.position(span.start);
+            let (line, column) = file.position(span.start);
             title.element(Origin::path(&name).line(line).char_column(column))
         }
         None => title.element(Origin::path(&name)),
