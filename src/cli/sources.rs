@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use crate::config::Config;
-use crate::manifest::{File, Manifest, Repository, Selection};
+use crate::manifest::{File, Manifest, Repository};
 use crate::model::{
     Code, ControlPlane, Finding, Key, Namespace, Object, ObjectKey, Place, Quoted, aggregated,
 };
@@ -21,31 +21,14 @@ pub struct Sources {
     pub paths: Vec<PathBuf>,
     /// Skip what this pattern matches, written as in .gitignore. It can be repeated
     #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
+    pub exclude: Vec<String>,
 }
 
 impl Sources {
     pub fn read(&self) -> anyhow::Result<Repository> {
-        let selection = Selection { paths: &self.paths, excluded: &self.exclude, ..Selection::default() };
-        let repository = Repository::read(selection).context("--exclude")?;
+        let repository = Repository::read(&self.paths, &self.exclude).context("--exclude")?;
         anyhow::ensure!(!repository.is_empty(), "the folder has no .yaml, .yml or .json file");
         Ok(repository)
-    }
-
-    /// Reads `paths` without `apart`, if that lies inside them.
-    pub fn read_unparsed(
-        &self,
-        paths: &[PathBuf],
-        apart: &[PathBuf],
-        max_bytes: usize,
-    ) -> anyhow::Result<Repository> {
-        Repository::read_unparsed(Selection {
-            paths,
-            excluded: &self.exclude,
-            apart,
-            max_bytes: Some(max_bytes),
-        })
-        .context("--exclude")
     }
 }
 

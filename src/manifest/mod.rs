@@ -14,7 +14,7 @@ mod yaml;
 pub use documents::split;
 pub use edit::with_annotations;
 pub use input::{File, Manifest, Problem};
-pub use repository::{Repository, Selection, Skipped};
+pub use repository::{Repository, Skipped};
 pub use walk::read_unparsed;
 use yaml::Node;
 pub use yaml::{check_size, estimate_values, parse};

@@ -31,21 +31,10 @@ pub struct Repository {
     pub renderer_files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Selection<'a> {
-    pub paths: &'a [PathBuf],
-    /// Globs in the syntax of `.gitignore`.
-    pub excluded: &'a [String],
-    /// Paths that are passed over without being counted, if they lie inside one of `paths`.
-    pub apart: &'a [PathBuf],
-    /// It stops once it has read more than this, so the caller must refuse so much.
-    pub max_bytes: Option<usize>,
-}
-
 impl Repository {
-    /// Reads the manifests that are ready for a cluster, and skips the rest.
-    pub fn read(selection: Selection<'_>) -> Result<Self, ignore::Error> {
-        let mut all = Self::read_unparsed(selection)?;
+    /// Reads the manifests that are ready for a cluster, and skips the rest. `excluded` holds globs as in `.gitignore`.
+    pub fn read(paths: &[PathBuf], excluded: &[String]) -> Result<Self, ignore::Error> {
+        let mut all = Self::read_unparsed(paths, excluded, &[], None)?;
         let patches = patches(&all.files);
         all.skip(Reason::Template, |file| {
             file.text.content.contains("{{")
@@ -58,8 +47,13 @@ impl Repository {
         Ok(all)
     }
 
+    /// Whatever of `apart` lies inside `paths` is passed over without being counted. Reading stops beyond `max_bytes`, so the
+    /// caller must refuse that much.
     pub fn read_unparsed(
-        Selection { paths, excluded, apart, max_bytes }: Selection<'_>,
+        paths: &[PathBuf],
+        excluded: &[String],
+        apart: &[PathBuf],
+        max_bytes: Option<usize>,
     ) -> Result<Self, ignore::Error> {
         let mut globs = GitignoreBuilder::new(".");
         for glob in ["node_modules/"].into_iter().chain(excluded.iter().map(String::as_str)) {

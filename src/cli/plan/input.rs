@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 
 use crate::cli::sources::Sources;
 use crate::manifest::renderers::{chart_of_template, command_for_deployer, command_for_file};
@@ -17,7 +17,8 @@ const MAX_BYTES: usize = 64 << 20;
 
 /// `other_side` is left out if it lies inside one of `paths`.
 pub fn read(sources: &Sources, paths: &[PathBuf], other_side: &[PathBuf]) -> anyhow::Result<Repository> {
-    let mut input = sources.read_unparsed(paths, other_side, MAX_BYTES)?;
+    let mut input = Repository::read_unparsed(paths, &sources.exclude, other_side, Some(MAX_BYTES))
+        .context("--exclude")?;
     let is_named = |file: &File| file.path.as_ref().is_none_or(|path| paths.contains(path));
     refuse_renderers(input.renderer_files.iter().filter_map(|path| command_for_file(path)))?;
     check_size(&input.files)?;

@@ -18,7 +18,7 @@ use crate::tls::files::STANDALONE_CA;
 pub fn cluster(paths: &[PathBuf], config: &Config) -> anyhow::Result<InMemoryCluster> {
     let no_rbac = Unavailable::Failed("--standalone has no cluster to ask who may adopt".into());
     let mut memory = InMemoryCluster { privileged: Err(no_rbac), ..InMemoryCluster::default() };
-    for file in manifest::Repository::read(manifest::Selection { paths, ..Default::default() })?.files {
+    for file in manifest::Repository::read(paths, &[])?.files {
         let refuse = |problem: &manifest::Problem| anyhow::anyhow!(file.describe(problem));
         file.problem.iter().try_for_each(|problem| Err(refuse(problem)))?;
         for manifest in &file.manifests {
