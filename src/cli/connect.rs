@@ -51,12 +51,10 @@ impl Release {
             + &typed_flag("config", self.config.as_deref().map(Path::display))
     }
 
-    pub async fn config(&self, cluster: &Cluster, installation: &Installation) -> anyhow::Result<Config> {
-        self.readable_config(cluster, installation).await?.with_context(|| {
-            format!(
-                "reading the ConfigMap {}/{} is forbidden to you; ask for that right, or pass --config",
-                installation.namespace, installation.name
-            )
+    pub async fn config(&self, cluster: &Cluster) -> anyhow::Result<Config> {
+        let (name, namespace) = (&self.release, &self.release_namespace);
+        self.readable_config(cluster).await?.with_context(|| {
+            format!("reading the ConfigMap {namespace}/{name} is forbidden to you; ask for that right, or pass --config")
         })
     }
 
@@ -67,7 +65,7 @@ impl Release {
         cluster: &Cluster,
         namespace: &str,
     ) -> anyhow::Result<(Config, Option<Summary>)> {
-        if let Some(config) = self.readable_config(cluster, &self.installation()).await? {
+        if let Some(config) = self.readable_config(cluster).await? {
             return Ok((config, None));
         }
         let (statuses, live) =
@@ -86,14 +84,11 @@ impl Release {
     }
 
     /// Returns `None` if the caller may not read the installed configuration.
-    pub async fn readable_config(
-        &self,
-        cluster: &Cluster,
-        Installation { name, namespace }: &Installation,
-    ) -> anyhow::Result<Option<Config>> {
+    pub async fn readable_config(&self, cluster: &Cluster) -> anyhow::Result<Option<Config>> {
         if self.config.is_some() {
             return self.local_config().map(Some);
         }
+        let (name, namespace) = (&self.release, &self.release_namespace);
         let maps: Api<ConfigMap> = Api::namespaced(cluster.client.clone(), namespace);
         let map = cluster.live().call("read the installed configuration", unless(403, maps.get(name))).await;
         let map = map.map_err(|cause| {

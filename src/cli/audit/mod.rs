@@ -81,7 +81,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     let (config, published) = match namespace {
         Some(namespace) => args.release.config_for(&cluster, namespace).await?,
         None => {
-            let config = args.release.readable_config(&cluster, &args.release.installation()).await?;
+            let config = args.release.readable_config(&cluster).await?;
             let problem =
                 "you may not read the installed configuration; name one namespace with -n, or pass --config";
             (config.context(problem)?, None)

@@ -80,7 +80,7 @@ struct Doctor {
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let cluster = kubeconfig.connect().await?;
     let installation = args.release.installation();
-    let config = args.release.config(&cluster, &installation).await?;
+    let config = args.release.config(&cluster).await?;
     let deployments = Api::<Deployment>::namespaced(cluster.client.clone(), &installation.namespace);
     let deployment = cluster.live().call("read the Deployment", deployments.get(&installation.name)).await;
     let doctor = Doctor {

@@ -56,7 +56,7 @@ pub struct Args {
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let coder = UsersCoder::from_environment()?;
     let cluster = kubeconfig.connect().await?;
-    let config = args.release.config(&cluster, &args.release.installation()).await?;
+    let config = args.release.config(&cluster).await?;
     let selection = selection::select(args, &cluster, &config).await?;
     selection.omissions.iter().for_each(|omission| notice(omission));
 

@@ -66,7 +66,7 @@ impl Transfer {
         cluster.patch = PatchParams::apply(STRICT_MANAGER);
         let config = match namespace {
             Some(namespace) => release.config_for(&cluster, namespace).await?.0,
-            None => release.config(&cluster, &release.installation()).await?,
+            None => release.config(&cluster).await?,
         };
         Ok(Self { cluster, config })
     }
