@@ -1,7 +1,6 @@
 //! `audit`: lists every stored object and ownership once, and checks each object against all the others.
 
 mod aggregated;
-mod fix;
 mod report;
 pub mod secrets;
 
@@ -9,12 +8,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Context;
-use fix::Fix;
 use futures::TryStreamExt;
 use futures::future::join;
 use indicatif::ProgressBar;
-use kube::api::{ListParams, ResourceExt};
+use kube::api::{ListParams, Patch, PatchParams, ResourceExt};
 use report::Report;
+use serde_json::{Value, json};
 
 use super::connect::{self, Release};
 use super::kubeconfig::Kubeconfig;
@@ -22,11 +21,11 @@ use super::output::{Format, label, notice, progress};
 use super::published::add_published;
 use super::{Out, Outcome};
 use crate::cluster::crds::{RetainedTarget, Summary};
-use crate::cluster::{Cluster, InMemoryCluster, unless};
+use crate::cluster::{Cluster, InMemoryCluster, PATCH, unless};
 use crate::config::Config;
 use crate::model::{
-    Answer, Cascade, Declared, Object, Ownership, OwnershipSpec, RecentAnnotations, TargetKey, Unavailable,
-    fingerprint,
+    Answer, Cascade, Code, Declared, Key, Object, Ownership, OwnershipSpec, Place, RecentAnnotations,
+    TargetKey, Unavailable, fingerprint,
 };
 use crate::policy::audit::{self, OwnershipLookup};
 use crate::policy::tenancy::{self, Tenancy};
@@ -63,7 +62,7 @@ struct Audit<'a> {
     verified_ownerships: Option<HashSet<u64>>,
     /// The namespace's LifecycleStatus, if the caller may see no more than the namespace.
     published: Option<Summary>,
-    fix: Option<Fix>,
+    args: &'a Args,
 }
 
 /// What the audit keeps of the ownerships.
@@ -96,7 +95,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
         context: InMemoryCluster::default(),
         verified_ownerships: None,
         published,
-        fix: args.fix.then_some(Fix { dry_run: args.dry_run }),
+        args,
     };
 
     audit.read_context().await?;
@@ -314,6 +313,18 @@ impl Audit<'_> {
         false
     }
 
+    /// Writes the safer values of `--fix` onto the stored object.
+    async fn annotate(&self, object: &Object, values: &[(Key, &str)]) -> Answer<()> {
+        let live = self.cluster.live();
+        let annotations: Value = values.iter().map(|(key, value)| (key.as_str(), *value)).collect();
+        let patch = Patch::Merge(json!({ "metadata": { "uid": object.uid, "annotations": annotations } }));
+        let parameters = PatchParams { dry_run: self.args.dry_run, ..PATCH.clone() };
+        if let Some(api) = live.api(&object.kind, Some(&object.namespace)).await? {
+            live.call("annotate it", api.patch(&object.name, &parameters, &patch)).await?;
+        }
+        Ok(())
+    }
+
     async fn audit_object(&self, stored_object: &Arc<Object>, report: &mut Report<'_>) -> anyhow::Result<()> {
         let object = &**stored_object;
         let stored;
@@ -342,14 +353,17 @@ impl Audit<'_> {
         let (mut findings, mut object) = (audit::audit(facts, object).await, object.clone());
         findings.extend(audit::audit_target(facts, &object, lookup).await);
         let values = audit::safer_values(facts, &object, &findings).await;
-        if !values.is_empty() {
-            match &self.fix {
-                None => report.fixable += 1,
-                Some(fix) => {
-                    let outcome = fix.apply(self.cluster, &mut object, &values, &mut findings).await;
-                    report.fixed(&object, &values, fix.dry_run, outcome);
-                }
+        if !values.is_empty() && self.args.fix {
+            let outcome = self.annotate(&object, &values).await;
+            // What has been stored is mended, so the rest of the audit sees the object with it.
+            for (key, value) in values.iter().filter(|_| outcome.is_ok() && !self.args.dry_run) {
+                object.annotations.set(*key, Some(value));
+                findings
+                    .retain(|finding| finding.code != Code::LessSafe || finding.place != Place::Value(*key));
             }
+            report.fixed(&object, &values, self.args.dry_run, outcome);
+        } else if !values.is_empty() {
+            report.fixable += 1;
         }
         add_published(self.published.as_ref(), &object, &mut findings);
         let on_delete = validate::predict_delete(facts, &object, Cascade::Background).await;
