@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::api::{DeleteParams, Preconditions};
 
-use super::eraser::{Eraser, Failure, can_erase};
+use super::eraser::{Failure, can_erase, erase};
 use super::selection::{Selection, may_have};
 use crate::cli::users_coder::{DEPLOYMENT, UsersCoder};
 use crate::cluster::{Cluster, MAX_STEPS, WriteOutcome};
-use crate::coder::Session;
+use crate::coder::{Session, http_client};
 use crate::config::Config;
 use crate::model::{Answer, ControlPlane, Ownership, Reference, Target, TargetId};
 use crate::policy::{ClusterFacts, CoderFacts, Freshness};
@@ -65,12 +65,12 @@ pub struct Purge<'a> {
     cluster: &'a Cluster,
     config: &'a Config,
     coder: &'a UsersCoder,
-    eraser: Eraser<'a>,
+    http: reqwest::Client,
 }
 
 impl<'a> Purge<'a> {
     pub fn new(cluster: &'a Cluster, config: &'a Config, coder: &'a UsersCoder) -> anyhow::Result<Self> {
-        Ok(Self { cluster, config, coder, eraser: Eraser::new(coder)? })
+        Ok(Self { cluster, config, coder, http: http_client(Some(&coder.url), None)? })
     }
 
     /// `selection` is a recent one.
@@ -94,7 +94,7 @@ impl<'a> Purge<'a> {
         let outcome = async {
             self.ensure_no_object(&marked).await.map_err(Failure::Refused)?;
             if let Some((target, _)) = &present {
-                self.eraser.erase(marked.spec.target.target_type, target).await?;
+                erase(&self.http, self.coder, marked.spec.target.target_type, target).await?;
             }
             let has_erased = present.is_some() || selected.status.purging_since.is_some();
             let context = "it has gone from the Coder at CODER_URL, but its Secret or its ownership stays";
