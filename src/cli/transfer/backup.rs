@@ -38,8 +38,7 @@ pub struct Args {
 struct Contents {
     documents: Vec<String>,
     namespaces: BTreeSet<String>,
-    objects: usize,
-    /// The UIDs of those objects.
+    /// The UIDs of the governed objects.
     uids: BTreeSet<String>,
     secrets: usize,
     records: usize,
@@ -75,7 +74,7 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     contents.problems.iter().for_each(|it| notice(it));
     let summary = format!(
         "{} and {}, with the records of {} that no object holds",
-        count(contents.objects, "governed object"),
+        count(contents.uids.len(), "governed object"),
         count(contents.secrets, "Secret"),
         count(contents.records, "target")
     );
@@ -107,7 +106,6 @@ impl Contents {
             managers.retain(|it| it["subresource"].is_null());
         }
         self.documents.push(document(&dump.json)?);
-        self.objects += 1;
         let object = &dump.object;
         self.uids.insert(object.uid.clone());
         self.namespaces.insert(object.namespace.clone());

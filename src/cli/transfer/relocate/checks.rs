@@ -40,11 +40,10 @@ impl Move<'_> {
             );
         }
         let journal = |verb, namespace| Access { verb, resource: "secrets", namespace, ..Access::default() };
-        let rights = [&self.from, &self.to]
-            .into_iter()
-            .flat_map(|it| ["create", "delete"].map(|verb| journal(verb, &it.namespace)));
-        let mut rights =
-            Vec::from_iter(rights.take(if self.from.namespace == self.to.namespace { 2 } else { 4 }));
+        let mut rights = Vec::new();
+        for (namespace, _) in self.places() {
+            rights.extend([journal("create", namespace), journal("delete", namespace)]);
+        }
         for (verb, Object { kind, namespace, name, .. }) in
             [("adopt", &self.to), ("patch", &self.from), ("delete", &self.from)]
         {

@@ -40,7 +40,7 @@ impl Move<'_> {
     }
 
     /// The namespace and the name of each copy. The last one outlasts the other.
-    fn places(&self) -> impl Iterator<Item = (&str, String)> {
+    pub(super) fn places(&self) -> impl Iterator<Item = (&str, String)> {
         let source = (self.from.namespace != self.to.namespace).then_some(&self.from);
         let name = |it: &Object| format!("{:.160}-{}-move", it.name, it.kind.plural).replace(".-", "-");
         source.into_iter().chain([&self.to]).map(move |it| (it.namespace.as_str(), name(it)))
