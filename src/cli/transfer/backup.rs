@@ -48,8 +48,8 @@ struct Contents {
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
     let namespace = args.namespace.as_deref();
-    let (transfer, progress) =
-        (Transfer::connect(kubeconfig, &args.release, namespace).await?, progress("reading objects")?);
+    let transfer = Transfer::new(kubeconfig.connect().await?, &args.release, namespace).await?;
+    let progress = progress("reading objects")?;
     let mut contents = Contents::default();
     for kind in &transfer.config.kinds {
         let mut pages = transfer.cluster.stored_pages(kind, namespace);

@@ -22,7 +22,6 @@ use kube::api::{Api, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
 use super::connect::Release;
-use super::kubeconfig::Kubeconfig;
 use crate::cluster::{Cluster, Stored, WriteOutcome};
 use crate::config::Config;
 use crate::model::{Answer, Code, Finding, Object, STRICT_MANAGER, Unavailable};
@@ -57,12 +56,7 @@ async fn retrying<T>(call: impl AsyncFn() -> Answer<T>) -> Answer<T> {
 
 impl Transfer {
     /// With a namespace, its LifecycleStatus stands in for a configuration that the caller may not read.
-    async fn connect(
-        kubeconfig: &Kubeconfig,
-        release: &Release,
-        namespace: Option<&str>,
-    ) -> anyhow::Result<Self> {
-        let mut cluster = kubeconfig.connect().await?;
+    async fn new(mut cluster: Cluster, release: &Release, namespace: Option<&str>) -> anyhow::Result<Self> {
         cluster.patch = PatchParams::apply(STRICT_MANAGER);
         let config = match namespace {
             Some(namespace) => release.config_for(&cluster, namespace).await?.0,

@@ -37,7 +37,8 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
-    let transfer = &Transfer::connect(kubeconfig, &args.release, args.namespace.as_deref()).await?;
+    let transfer =
+        &Transfer::new(kubeconfig.connect().await?, &args.release, args.namespace.as_deref()).await?;
     let default_namespace = args.namespace.as_deref().unwrap_or(transfer.cluster.client.default_namespace());
     let Input { namespaces, objects, secrets, records, .. } =
         Input::read(&args.paths, &transfer.config, default_namespace)?;

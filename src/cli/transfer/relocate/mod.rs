@@ -56,11 +56,11 @@ struct Move<'a> {
 }
 
 pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow::Result<Outcome> {
+    let cluster = kubeconfig.connect().await?;
+    let namespace = &*args.namespace.clone().unwrap_or_else(|| cluster.client.default_namespace().to_owned());
     // A namespace's own part of the configuration is enough for a move within it.
-    let context = kubeconfig.connect().await?.client;
-    let namespace = args.namespace.as_deref().unwrap_or(context.default_namespace());
-    let only = Some(namespace).filter(|it| args.to_namespace.as_deref().is_none_or(|to| to == *it));
-    let transfer = &Transfer::connect(kubeconfig, &args.release, only).await?;
+    let only = Some(namespace).filter(|from| args.to_namespace.as_deref().is_none_or(|to| to == *from));
+    let transfer = &Transfer::new(cluster, &args.release, only).await?;
     let (kind, name) = connect::find_object(&transfer.config, &args.object)?;
     let at = |namespace: &str, name: &str| {
         ensure!(is_name(name), "{} is not a Kubernetes name", Quoted(name));
