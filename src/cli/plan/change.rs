@@ -52,6 +52,10 @@ impl Plan {
         self.changes.extend(keys.into_values());
     }
 
+    pub fn not_checked(&mut self, check: &str) {
+        self.notes.insert(format!("Not checked, because it needs a cluster or Coder: {check}."));
+    }
+
     /// Notes a blind spot. `what` is a sentence without its full stop.
     pub fn cannot_see(&mut self, what: &str) {
         self.has_blind_spot = true;

@@ -122,10 +122,7 @@ impl Manifests {
         for (file, manifest) in manifests {
             let id = Id::of(manifest, default_namespace);
             all.deployers.extend(command_for_deployer(file, manifest).map(|_| id.clone()));
-            if manifest.is_for_a_cluster()
-                && !id.namespace.is_empty()
-                && !all.used_namespaces.contains(&id.namespace)
-            {
+            if manifest.is_for_a_cluster() && !id.namespace.is_empty() {
                 all.used_namespaces.insert(id.namespace.clone());
             }
             let is_same = !(manifest.is_namespace() || is_at_stake(config, manifest))

@@ -92,6 +92,6 @@ async fn plan_from_base(args: &Args, plan: &mut Plan) -> anyhow::Result<()> {
     let base = Manifests::read(&config, before, namespace).context("--base")?;
     head.report_problems(&base, plan);
     head.report_unseen_deletions(&base, plan);
-    simulation::plan(&config, &base, &head, base.fingerprint != head.fingerprint, plan).await;
+    simulation::plan(&config, &base, &head, plan).await;
     Ok(())
 }

@@ -59,7 +59,7 @@ pub async fn plan(
     }
     // One dry run cannot see another, and none can be sent to a namespace that the same apply creates.
     let mut simulated = Plan::default();
-    simulation::plan(config, &Manifests::default(), head, true, &mut simulated).await;
+    simulation::plan(config, &Manifests::default(), head, &mut simulated).await;
     let mut simulated: std::collections::HashMap<String, Change> =
         simulated.changes.into_iter().map(|it| (it.object.clone(), it)).collect();
     let (later, now): (Vec<_>, Vec<_>) =

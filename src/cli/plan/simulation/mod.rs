@@ -23,8 +23,6 @@ struct Simulation<'a> {
     config: &'a Config,
     base: &'a Manifests,
     head: &'a Manifests,
-    /// Whether anything at all differs between the two, so that a deployer syncs.
-    syncs: bool,
     /// Of the governed objects, it has only those that [`Self::show`] has last put there.
     cluster: InMemoryCluster,
     store: Store,
@@ -33,18 +31,10 @@ struct Simulation<'a> {
     plan: &'a mut Plan,
 }
 
-pub async fn plan(config: &Config, base: &Manifests, head: &Manifests, syncs: bool, plan: &mut Plan) {
+pub async fn plan(config: &Config, base: &Manifests, head: &Manifests, plan: &mut Plan) {
     let cluster = surroundings::cluster(base, head);
-    let mut simulation = Simulation {
-        config,
-        base,
-        head,
-        syncs,
-        cluster,
-        store: Store::default(),
-        doomed: BTreeSet::new(),
-        plan,
-    };
+    let mut simulation =
+        Simulation { config, base, head, cluster, store: Store::default(), doomed: BTreeSet::new(), plan };
     for (_, object) in &base.objects {
         simulation.assume_stored(object.clone()).await;
     }
@@ -113,7 +103,9 @@ impl Simulation<'_> {
                 force.describe()
             ));
         }
-        Recreation::of(old.deleting(), new.deleting()).filter(|_| self.syncs)
+        // A deployer syncs only if something differs between the two sides.
+        Recreation::of(old.deleting(), new.deleting())
+            .filter(|_| self.base.fingerprint != self.head.fingerprint)
     }
 
     fn directive_warning(&self, id: &Id) -> Option<String> {
@@ -122,7 +114,7 @@ impl Simulation<'_> {
 
     fn concluded(&mut self, change: Change, verdict: Verdict, mode: Mode) -> Change {
         for check in &verdict.not_run {
-            self.plan.notes.insert(format!("Not checked, because it needs a cluster or Coder: {check}."));
+            self.plan.not_checked(check);
         }
         change.with_verdict(verdict, mode)
     }

@@ -113,10 +113,7 @@ impl Simulation<'_> {
                 Some(recreation) => (recreation.loss(), self.directive_warning(id)),
                 None if self.base.copies(id) > 0 => (Effect::None, self.directive_warning(id)),
                 None => {
-                    let check = "whether Coder has a new template's or workspace's name already";
-                    self.plan
-                        .notes
-                        .insert(format!("Not checked, because it needs a cluster or Coder: {check}."));
+                    self.plan.not_checked("whether Coder has a new template's or workspace's name already");
                     (Effect::Create, self.directive_warning(id))
                 }
             };
