@@ -199,16 +199,9 @@ async fn validate(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) ->
         }
         Subject::Secret(old, None) => keeping::guard_secret_delete(facts, old).await.into(),
         Subject::ControlPlane(old, new) => {
-            let (namespace, old, new) = (&*review.namespace, old.as_ref(), new.as_ref());
-            let bearer = Bearer::control_plane(namespace, &review.name);
-            match tenancy::guard_access_fields(
-                facts,
-                (namespace, &review.name),
-                (old, new),
-                &review.requester,
-            )
-            .await
-            {
+            let (old, new) = (old.as_ref(), new.as_ref());
+            let bearer = Bearer::control_plane(&review.namespace, &review.name);
+            match tenancy::guard_access_fields(facts, bearer, (old, new), &review.requester).await {
                 Ok(()) => keeping::validate_control_plane(facts, bearer, old, new).await.into(),
                 refused => refused.into(),
             }

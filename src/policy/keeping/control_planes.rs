@@ -20,11 +20,15 @@ pub async fn validate_control_plane(
     new: Option<&ControlPlane>,
 ) -> Checked<Verdict> {
     let Some(new) = new else { return Ok(warn_of_deletion(facts, bearer).await) };
-    match old {
-        Some(old) if old.url != new.url => guard_new_url(facts, bearer, old, new).await,
-
-        _ => guard_new_spec(facts, bearer, old, new).await,
+    if let Some(old) = old.filter(|old| old.url != new.url) {
+        return guard_new_url(facts, bearer, old, new).await;
     }
+    let objects = replaced_by_spec(facts, bearer, old, new).await?;
+    if objects.is_empty() {
+        return Ok(Verdict::default());
+    }
+    let verdict = Verdict::from(guard_new_spec(facts, bearer, (old, new), &objects).await);
+    Ok(verdict.and(Effect::Replace(Replacement::ControlPlane)))
 }
 
 async fn warn_of_deletion(facts: Facts<'_>, bearer: Bearer<'_>) -> Verdict {
@@ -66,22 +70,8 @@ pub async fn replaced_by_spec(
     Ok(objects)
 }
 
-/// A CREATE, or an edit that may change the port or TLS.
+/// A CREATE, or an edit of the port or TLS, that replaces the targets of `objects`.
 async fn guard_new_spec(
-    facts: Facts<'_>,
-    bearer: Bearer<'_>,
-    old: Option<&ControlPlane>,
-    new: &ControlPlane,
-) -> Checked<Verdict> {
-    let objects = replaced_by_spec(facts, bearer, old, new).await?;
-    if objects.is_empty() {
-        return Ok(Verdict::default());
-    }
-    let verdict = Verdict::from(guard_replacing(facts, bearer, (old, new), &objects).await);
-    Ok(verdict.and(Effect::Replace(Replacement::ControlPlane)))
-}
-
-async fn guard_replacing(
     facts: Facts<'_>,
     bearer: Bearer<'_>,
     (old, new): (Option<&ControlPlane>, &ControlPlane),

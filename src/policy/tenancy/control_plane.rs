@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::check;
-use crate::model::{Answer, Code, ControlPlane, Finding, Honor, Kind, Object, Quoted, Requester};
+use crate::model::{Answer, Bearer, Code, ControlPlane, Finding, Honor, Kind, Object, Quoted, Requester};
 use crate::policy::adoption::{has_controller, may_write_status};
 use crate::policy::{Checked, Facts};
 
@@ -68,7 +68,7 @@ pub fn why_no_token(facts: Facts<'_>, namespace: &str, plane: &ControlPlane) -> 
 /// right in every namespace, the only URL that they may write is that of the control plane's own Service.
 pub async fn guard_access_fields(
     facts: Facts<'_>,
-    (namespace, name): (&str, &str),
+    Bearer { namespace, name, .. }: Bearer<'_>,
     (old, new): (Option<&ControlPlane>, Option<&ControlPlane>),
     requester: &Requester,
 ) -> Checked {
