@@ -34,7 +34,7 @@ pub fn decision(config: &Config, review: &Review, decision: &super::Decision, el
     // A create that is refused never has a target.
     let subject = effect
         .filter(|effect| reply.allowed() || **effect != Effect::Create)
-        .and_then(|effect| subject(review, effect));
+        .and_then(|effect| objects(review).map(|(old, new)| effect.subject(old, new)));
     let target = subject.and_then(Object::declared);
     // The level of a line has to be a constant.
     macro_rules! log {
@@ -64,11 +64,11 @@ pub fn decision(config: &Config, review: &Review, decision: &super::Decision, el
     if is_refused_finalizer(config, review, reply) { log!(debug) } else { log!(info) }
 }
 
-/// The object that declares the affected target.
-fn subject<'a>(review: &'a Review, effect: &Effect) -> Option<&'a Object> {
+/// The stored object of a request about a governed object, and the one that it writes or deletes.
+pub fn objects(review: &Review) -> Option<(Option<&Object>, &Object)> {
     match &review.subject {
-        Subject::Write { old, new, .. } => Some(effect.subject(old.as_ref(), new)),
-        Subject::Delete(object, _) => Some(object),
+        Subject::Write { old, new, .. } => Some((old.as_ref(), new)),
+        Subject::Delete(object, _) => Some((Some(object), object)),
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Which decisions leave a Kubernetes Event, and what it says.
 
 use super::Decision;
-use super::telemetry::is_refused_finalizer;
+use super::telemetry::{self, is_refused_finalizer};
 use crate::cluster::{Events, Occurrence};
 use crate::config::Config;
 use crate::model::{ControlPlane, Object, Quoted};
@@ -13,16 +13,13 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
     if review.dry_run || is_refused_finalizer(config, review, reply) {
         return None;
     }
-    let objects: Option<(Option<&Object>, &Object)> = match &review.subject {
-        Subject::Write { old, new, .. } => Some((old.as_ref(), new)),
-        Subject::Delete(object, _) => Some((Some(object), object)),
-        _ => None,
-    };
+    let objects = telemetry::objects(review);
     // Whatever led to it, a controller's write of another ID shows that the target has been replaced.
-    let replaced_id =
-        objects.and_then(|(old, new)| old?.recorded_id.as_deref().filter(|_| new.recorded_id.is_some()));
-    let replaced_id =
-        replaced_id.filter(|id| objects.is_some_and(|(_, new)| new.recorded_id.as_deref() != Some(id)));
+    let replaced_id = objects.and_then(|(old, new)| {
+        let (before, after) = (old?.recorded_id.as_deref()?, new.recorded_id.as_deref()?);
+        (before != after).then_some(before)
+    });
+    let is_lowered = objects.is_some_and(|(old, new)| old.is_some_and(|old| new.ends_retain_of(old)));
     let (reason, verb) = match (reply.allowed(), effect) {
         (false, _) => (Events::DENIED, "was refused"),
         (true, Some(Effect::None)) if replaced_id.is_some() => ("Replace", "records"),
@@ -31,9 +28,7 @@ pub fn occurrence(config: &Config, review: &Review, decision: &Decision) -> Opti
         (true, Some(Effect::Replace(_))) => ("Replace", "replaces"),
         (true, Some(Effect::Delete)) => ("Delete", "deletes"),
         (true, Some(Effect::Keep)) => ("Keep", "keeps"),
-        (true, _) if matches!(&review.subject, Subject::Write { old: Some(old), new, .. } if new.ends_retain_of(old)) => {
-            ("Lowered", "no longer retains")
-        }
+        (true, _) if is_lowered => ("Lowered", "no longer retains"),
         (true, _) => return None,
     };
     let subject = objects
