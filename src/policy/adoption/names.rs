@@ -1,7 +1,6 @@
 //! No adoption by accident: an object that does not ask to adopt must not land on somebody's target by name.
 
-use super::exclusive;
-use super::taken::{self, Rival};
+use super::{exclusive, taken};
 use crate::model::{Answer, Code, Finding, Left, Object, Ownership, Unavailable};
 use crate::policy::name_claims::claim_target_name;
 use crate::policy::tenancy::{self, Lookup};
@@ -63,8 +62,8 @@ async fn check_name_is_free(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<
         );
         return Ok(Verdict::warning([warning]).and(Verdict::claiming(leak.clone().wanted(facts.now), true)));
     }
-    let rival = Rival { target, twin, left_by: ownership.filter(|ownership| !ownership.is_leak()) };
-    Err(taken::refusal(facts, write, lookup, rival).await?.into())
+    let left_by = ownership.filter(|ownership| !ownership.is_leak());
+    Err(taken::refusal(facts, write, lookup, target, twin.as_deref(), left_by).await?.into())
 }
 
 /// Without Coder, a twin that spells the name in the same way is the only reason that can be found to refuse it.

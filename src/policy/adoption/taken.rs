@@ -1,7 +1,5 @@
 //! The denial of a name that is taken. It offers the one fix that loses nothing, and none that its reader would be refused.
 
-use std::sync::Arc;
-
 use super::{check_identity, may_adopt};
 use crate::model::{
     Answer, Code, Finding, Holder, Key, Object, Ownership, Place, ShellWord, Target, Unavailable,
@@ -9,26 +7,21 @@ use crate::model::{
 use crate::policy::tenancy::Lookup;
 use crate::policy::{Effect, Facts, Write, keeping};
 
-/// What has the name.
-pub struct Rival {
-    pub target: Option<Target>,
-    /// A stored object that declares it.
-    pub twin: Option<Arc<Object>>,
-    /// The ownership of a target that an object has left retained.
-    pub left_by: Option<Ownership>,
-}
-
+/// The name is taken by `target` in Coder, or by a stored `twin` that declares it. `left_by` is the target's ownership, if an
+/// object has left it retained.
 pub async fn refusal(
     facts: Facts<'_>,
     write: Write<'_>,
     lookup: &Lookup<'_>,
-    rival: Rival,
+    target: Option<Target>,
+    twin: Option<&Object>,
+    left_by: Option<Ownership>,
 ) -> Answer<Finding> {
     let (new, declared) = (write.new, &lookup.declared);
     // Where RBAC cannot be asked, the reader is taken to be an adopter.
     let is_adopter = may_adopt(facts, write).await != Ok(false);
     // A new `adopt` has to agree with a recorded ID, so an object that has one cannot take another target.
-    let adoptable = rival.target.filter(|target| {
+    let adoptable = target.filter(|target| {
         lookup.covers(target)
             && !target.deleting
             && check_identity(declared, target).is_ok()
@@ -45,7 +38,7 @@ pub async fn refusal(
     });
     let or_adopt = adoption.map(|how| format!(", or {how}")).unwrap_or_default();
 
-    let text = match (rival.twin.as_deref().map(Holder::of), rival.left_by) {
+    let text = match (twin.map(Holder::of), left_by) {
         (Some(twin), _) => {
             let name = new.name_for_author(&twin.kind, &twin.namespace, &twin.name);
             let fix = how_to_move(write, &twin, is_adopter, "").unwrap_or("Choose another name".into());
