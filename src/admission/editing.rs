@@ -12,9 +12,8 @@ const POLL: Duration = Duration::from_millis(250);
 
 /// Once the controller has written the object, the API server reviews a patch again, and answers an update with a conflict.
 pub async fn let_controller_finish(facts: Facts<'_>, live: &Live<'_>, write: Write<'_>) {
-    let Some(old) = keeping::edited_object(facts, write) else { return };
-
-    if !keeping::would_disturb(facts, old, write.new).await {
+    let Some(old) = write.old else { return };
+    if !keeping::would_disturb(facts, old, write).await {
         return;
     }
     let is_unchanged = async || {

@@ -5,20 +5,14 @@ use super::departure::{is_taken_up, is_unfinished};
 use crate::model::{Object, Secret};
 use crate::policy::{Facts, Write};
 
-/// The stored object, if somebody edits one for which a controller makes credentials.
-pub fn edited_object<'a>(facts: Facts<'_>, write: Write<'a>) -> Option<&'a Object> {
-    let (config, username) = (facts.config, &write.requester.username);
+/// Whether a write to the stored object `old` should wait until the controller has recorded another credential.
+pub async fn would_disturb(facts: Facts<'_>, old: &Object, write: Write<'_>) -> bool {
+    let (config, username, new) = (facts.config, &write.requester.username, write.new);
     let is_edit = !write.status_only && !config.is_controller(username) && !config.is_webhook(username);
-    let is_at_work = |old: &&Object| {
-        old.manages() && !old.terminating && is_taken_up(old) && old.wanted_secret().is_some()
-    };
-    write.old.filter(is_at_work).filter(|_| is_edit)
-}
-
-/// Whether the edit should wait until the controller has recorded another credential.
-pub async fn would_disturb(facts: Facts<'_>, old: &Object, new: &Object) -> bool {
+    let is_at_work = old.manages() && !old.terminating && is_taken_up(old);
+    let Some(wanted) = old.wanted_secret().filter(|_| is_edit && is_at_work) else { return false };
     let is_renamed = old.identity != new.identity;
-    let (Some(recorded), Some(wanted)) = (old.recorded_secret.as_deref(), old.wanted_secret()) else {
+    let Some(recorded) = old.recorded_secret.as_deref() else {
         // After a conflict it starts again, but under the new name, and what it made under the old one stays in Coder.
         return is_renamed;
     };

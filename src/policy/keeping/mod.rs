@@ -28,7 +28,7 @@ pub use departure::{
     awaits_controller, is_unfinished, record_before_detach, record_changed_departure, record_of_departure,
     unrecorded_leak, was_retained,
 };
-pub use edits::{edited_object, would_disturb};
+pub use edits::would_disturb;
 pub use guards::{
     guard_edit, guard_kept_secrets, guard_own_secret, guard_secret_delete, guard_secret_update,
     is_retained_by_another,
