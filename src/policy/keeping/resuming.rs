@@ -133,8 +133,7 @@ pub async fn check_resume(facts: Facts<'_>, write: Write<'_>) -> Verdict {
 async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Checked<Verdict> {
     let is_stopped = new.is_detached() || new.kind.finalizer.is_none();
     let current = tenancy::ownership(facts, new).await?.filter(|_| is_stopped).ok_or_else(forged_mark)?;
-    let remains = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?;
-    let (has_drifted, last) = (has_drifted(&remains), remains.object);
+    let last = remains_for(facts, new, &current).await?.map_err(|_| forged_mark())?.object;
     if current.spec.origin == Origin::Adopted && !new.annotations.retains() {
         adoption::check_requester(facts, write, "end the \"retain\" of an adopted object").await?;
     }
@@ -155,7 +154,7 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
                 .await
                 .and(Effect::Create)
         }
-        (false, _) if has_drifted => {
+        (false, _) if has_drifted(&last) => {
             let warning = format!(
                 "this resumes {target} if it has the spec that its controller last applied, and is held otherwise"
             );
@@ -230,11 +229,7 @@ pub fn guard_unreviewed_delete(object: &Object) -> Option<Finding> {
 }
 
 pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {
-    Some(last_remains(facts, new).await?.object)
-}
-
-async fn last_remains(facts: Facts<'_>, new: &Object) -> Option<Remains> {
-    remains(new, &tenancy::ownership(facts, new).await.ok()??)
+    Some(remains(new, &tenancy::ownership(facts, new).await.ok()??)?.object)
 }
 
 /// The next step of resuming. The hold stays for as long as lifting it would replace the target without consent.
@@ -296,8 +291,8 @@ async fn present_url(facts: Facts<'_>, held: &Object, last: &Object) -> Answer<O
 }
 
 /// Whether the object was deleted before its controller had applied its last edit.
-fn has_drifted(last: &Remains) -> bool {
-    needs::drift(&last.object, &last.object).is_some()
+fn has_drifted(last: &Object) -> bool {
+    needs::drift(last, last).is_some()
 }
 
 /// Whether a write that changes a `replacedBy` field of a held object replaces nothing. It may go back to what the last holder
@@ -306,8 +301,8 @@ pub async fn is_harmless_while_held(facts: Facts<'_>, Write { old, new, .. }: Wr
     if !old.is_some_and(|old| old.resumes.is_some() && old.is_detached()) {
         return false;
     }
-    let last = last_remains(facts, new).await;
-    last.is_some_and(|last| has_drifted(&last) || last.object.replaced_field(new).is_none())
+    let last = last_holder(facts, new).await;
+    last.is_some_and(|last| has_drifted(&last) || last.replaced_field(new).is_none())
 }
 
 /// A new reason on a held object is consent to releasing it whatever its controller lacks.
