@@ -64,7 +64,7 @@ pub async fn guard_destruction(facts: Facts<'_>, request: Guarded<'_>) -> Verdic
     if let Err(Failure::Denied(finding)) = twins {
         return finding.into();
     }
-    let own = guard_own_policy(facts, request).await;
+    let own = Verdict::from(guard_own_policy(facts, request).await);
     if own.findings.is_empty() { own.and(twins) } else { own }
 }
 
@@ -91,29 +91,25 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
     Ok(())
 }
 
-async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
+async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Answer<Verdict> {
     let Guarded { effect, old, object, subject } = request;
     if *effect == Effect::Replace(Replacement::Adoption) {
-        let outcome = async {
-            let is_retained = keeping::is_retained_by_another(facts, object).await?;
-            let before = old.map(|old| &old.annotations);
-            let consent =
-                Consent::to_edit(facts, Bearer::object(object), before, &object.annotations).await?;
-            Answer::Ok(check_replacing_adoption(object, consent, is_retained))
-        };
-        return outcome.await.into();
+        let is_retained = keeping::is_retained_by_another(facts, object).await?;
+        let before = old.map(|old| &old.annotations);
+        let consent = Consent::to_edit(facts, Bearer::object(object), before, &object.annotations).await?;
+        return Ok(check_replacing_adoption(object, consent, is_retained));
     }
     if let (Effect::Replace(cause @ (Replacement::Field(_) | Replacement::Handover(_))), Some(old)) =
         (effect, old)
     {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
         if !(has_credential && object.retains()) {
-            return Verdict::default();
+            return Ok(Verdict::default());
         }
-        return keeping::guard_edit(facts, old, object, cause).await.into();
+        return keeping::guard_edit(facts, old, object, cause).await;
     }
     if object.retention() == Retention::Off {
-        return Verdict::default();
+        return Ok(Verdict::default());
     }
     let harm = match (effect, old) {
         (Effect::Replace(Replacement::SecretFirst), _) => {
@@ -127,7 +123,7 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Verdict {
         (why_unheeded(object), subject.describe_target(), how_to_keep(facts, request, false));
     let twin = twin_risk(facts, subject).await.map(|risk| format!(". Also, {risk}")).unwrap_or_default();
     let text = format!("{harm} {target}, because {why}{keep}{twin}");
-    Code::WouldDelete.because(text).about(Place::Value(Key::Deletion)).into()
+    Ok(Code::WouldDelete.because(text).about(Place::Value(Key::Deletion)).into())
 }
 
 /// While an object retains, it keeps its twins from deleting the target. That ends when it lets go.
