@@ -124,15 +124,12 @@ pub async fn decide(facts: Facts<'_>, live: Option<&Live<'_>>, review: &Review) 
     // The future is boxed so that the mutator's path does not carry the validator's much larger state.
     let verdict = Box::pin(async {
         let verdict = validate(facts, live, review).await;
-        match live
-            .filter(|_| !review.dry_run && !verdict.denies(facts.mode))
-            .zip(used_reasons(review, &verdict))
+        if let Some(live) = live.filter(|_| !review.dry_run && !verdict.denies(facts.mode))
+            && let Some((bearer, digests)) = used_reasons(review, &verdict)
         {
-            Some((live, (bearer, digests))) => {
-                verdict.and(live.use_up_reasons(facts.config, bearer, &digests).await)
-            }
-            None => verdict,
+            return verdict.and(live.use_up_reasons(facts.config, bearer, &digests).await);
         }
+        verdict
     });
     apply_mode(facts.mode, review, verdict.await)
 }
