@@ -20,14 +20,14 @@ pub fn retained_targets(
     cluster: &Cluster,
     namespaces: &BTreeSet<String>,
 ) -> BTreeMap<String, Vec<RetainedTarget>> {
-    let (cache, mut all) = (&cluster.ownership_cache, BTreeMap::<_, Vec<_>>::new());
+    let mut all = BTreeMap::<_, Vec<_>>::new();
     if namespaces.is_empty() {
         return all;
     }
-    let keys = cache.keys(|_, ownership| {
+    let retained = cluster.ownership_cache.matching(|ownership| {
         ownership.retains_target() && namespaces.contains(&ownership.spec.holder.namespace)
     });
-    for ownership in keys.into_iter().filter_map(|key| cache.get(key)) {
+    for ownership in retained {
         all.entry(ownership.spec.holder.namespace.clone()).or_default().push(RetainedTarget::of(&ownership));
     }
     all

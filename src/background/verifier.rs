@@ -104,7 +104,8 @@ impl Verifier<'_> {
             self.cluster.ownership_cache.wait_until_synced().await;
             let mut keys = Vec::new();
             if drain(&mut changes, |it| keys.push(OwnershipKey::of(&it))) || must_rescan {
-                keys = self.cluster.ownership_cache.keys(|_, _| true);
+                let all = self.cluster.ownership_cache.matching(|_| true);
+                keys = all.iter().map(|ownership| OwnershipKey::of(ownership)).collect();
                 keys.extend(self.histories.lock().keys());
             }
             if std::mem::take(&mut must_rescan) || !keys.is_empty() {
@@ -157,17 +158,19 @@ impl Verifier<'_> {
     }
 
     fn count(&self) {
+        let settled = self.cluster.ownership_cache.matching(|ownership| ownership.status.claim.is_none());
         let total = |is_counted: &dyn Fn(&Ownership) -> bool| {
-            self.cluster.ownership_cache.keys(|_, it| it.status.claim.is_none() && is_counted(it)).len()
-                as i64
+            settled.iter().filter(|ownership| is_counted(ownership)).count() as i64
         };
-        METRICS.unverified_ownerships.set(total(&|it| it.unverified_reason().is_some()));
-        METRICS.retained_targets.set(total(&|it| it.retains_target()));
-        let is_retained = |it: &Ownership| it.is_released() || self.holder(it).is_some_and(|it| it.retains());
-        METRICS
-            .missing_retained_targets
-            .set(total(&|it| it.status.missing_since.is_some() && is_retained(it)));
-        METRICS.leaked_targets.set(total(&|it| it.is_leak() && it.status.leaked_since.is_some()));
+        METRICS.unverified_ownerships.set(total(&|ownership| ownership.unverified_reason().is_some()));
+        METRICS.retained_targets.set(total(&Ownership::retains_target));
+        let is_retained = |ownership: &Ownership| {
+            ownership.is_released() || self.holder(ownership).is_some_and(|holder| holder.retains())
+        };
+        let missing = total(&|ownership| ownership.status.missing_since.is_some() && is_retained(ownership));
+        METRICS.missing_retained_targets.set(missing);
+        let leaked = total(&|ownership| ownership.is_leak() && ownership.status.leaked_since.is_some());
+        METRICS.leaked_targets.set(leaked);
     }
 
     /// Returns whether every lapse could be stored. A new leader does not know when the last check passed, so an

@@ -28,8 +28,8 @@ impl Cluster {
 
     /// Every stored object, and every holder that has gone while its ownership has not been released.
     pub fn all_keys(&self, config: &Config) -> impl Iterator<Item = ObjectKey> {
-        let unreleased = self.ownership_cache.keys(|_, ownership| !ownership.is_released()).into_iter();
-        let holders = unreleased.filter_map(|key| holder(config, &*self.ownership_cache.get(key)?));
+        let unreleased = self.ownership_cache.matching(|ownership| !ownership.is_released());
+        let holders = unreleased.iter().filter_map(|ownership| holder(config, ownership));
         let gone: BTreeSet<ObjectKey> = holders.filter(|key| self.cache.object(key).is_none()).collect();
         self.cache.all_objects().into_iter().map(|object| object.key()).chain(gone)
     }

@@ -271,21 +271,17 @@ impl ClusterFacts for Live<'_> {
     }
 
     async fn ownerships(&self, is_wanted: OwnershipFilter<'_>) -> Answer<Vec<Arc<Ownership>>> {
-        let (cache, doing) = (&self.cluster.ownership_cache, "list CoderOwnerships");
         if self.cluster.cache.is_watched() {
             self.await_ownership_cache().await?;
-            return Ok(cache
-                .keys(|_, it| is_wanted(it))
-                .into_iter()
-                .filter_map(|key| cache.get(key))
-                .collect());
+            return Ok(self.cluster.ownership_cache.matching(is_wanted));
         }
         let wanted = |page: Vec<Stored>| {
             Vec::from_iter(
                 page.iter().filter_map(|it| it.as_ownership().ok()).filter(is_wanted).map(Arc::new),
             )
         };
-        self.in_time(doing, self.cluster.ownership_pages().map_ok(wanted).try_concat()).await?
+        self.in_time("list CoderOwnerships", self.cluster.ownership_pages().map_ok(wanted).try_concat())
+            .await?
     }
 
     async fn ownerships_of(&self, object: &Object) -> Answer<Vec<Arc<Ownership>>> {

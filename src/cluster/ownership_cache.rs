@@ -70,8 +70,8 @@ impl OwnershipCache {
         self.ownerships.read().get(&key).cloned()
     }
 
-    pub fn keys(&self, is_wanted: impl Fn(OwnershipKey, &Ownership) -> bool) -> Vec<OwnershipKey> {
-        self.ownerships.read().iter().filter(|(key, it)| is_wanted(**key, it)).map(|(key, _)| *key).collect()
+    pub fn matching(&self, is_wanted: impl Fn(&Ownership) -> bool) -> Vec<Arc<Ownership>> {
+        self.ownerships.read().values().filter(|ownership| is_wanted(ownership)).cloned().collect()
     }
 
     /// The ownerships of the deployment with this fingerprint.
@@ -139,8 +139,9 @@ impl Index for &OwnershipCache {
     }
 
     fn retain(&mut self, exists: impl Fn(&str, &str) -> bool) {
-        let gone = self.keys(|_, it| !exists("", &it.name()));
-        gone.into_iter().filter_map(|key| self.get(key)).for_each(|it| self.put(&it.name(), None));
+        for gone in self.matching(|ownership| !exists("", &ownership.name())) {
+            self.put(&gone.name(), None);
+        }
     }
 
     fn set_health(&mut self, health: Health) {
