@@ -50,12 +50,8 @@ impl Live<'_> {
     /// It does not retry, because a 503 is also how a namespace that is not served is answered.
     pub fn aggregated_api(&self, kind: AggregatedKind, namespace: Option<&str>) -> Api<Stored> {
         let version = GroupVersionKind::gvk(aggregated::GROUP, aggregated::VERSION, kind.name);
-        let (client, resource) =
-            (self.cluster.watch_client.clone(), ApiResource::from_gvk_with_plural(&version, kind.plural));
-        match namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
-        }
+        let resource = ApiResource::from_gvk_with_plural(&version, kind.plural);
+        Stored::api(self.cluster.watch_client.clone(), &resource, namespace)
     }
 
     /// A server that is down or slow gives no answer for any namespace. Only those that it is likely to serve then count,

@@ -20,7 +20,7 @@ impl Live<'_> {
 
     pub fn control_plane_api(&self, namespace: Option<&str>) -> Api<Stored> {
         let kind = GroupVersionKind::gvk(ControlPlane::GROUP, "v1alpha1", ControlPlane::KIND);
-        self.cluster.api(&ApiResource::from_gvk(&kind), namespace)
+        Stored::api(self.cluster.client.clone(), &ApiResource::from_gvk(&kind), namespace)
     }
 }
 

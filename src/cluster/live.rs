@@ -108,7 +108,9 @@ impl Live<'_> {
             could_not(&format!("read {}", kind.resource), &why)
         })?;
         let namespace = namespace.filter(|_| crd.namespaced);
-        Ok(namespace.is_none_or(is_name).then(|| self.cluster.api(&resource, namespace)))
+        Ok(namespace
+            .is_none_or(is_name)
+            .then(|| Stored::api(self.cluster.client.clone(), &resource, namespace)))
     }
 
     /// Reads one object. An error never names it, because it may be in another namespace than the requester's.

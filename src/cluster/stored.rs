@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use kube::Client;
 use kube::api::{Api, ApiResource, ObjectMeta, Resource};
 use kube::core::DynamicResourceScope;
 use serde::de::{DeserializeOwned, Error};
@@ -25,6 +26,14 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The objects of a resource in one namespace, or in all, as `client` reads them.
+    pub(super) fn api(client: Client, resource: &ApiResource, namespace: Option<&str>) -> Api<Self> {
+        match namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, resource),
+            None => Api::all_with(client, resource),
+        }
+    }
+
     pub fn encode(object: &impl Serialize) -> Answer<Self> {
         let stored = serde_json::to_string(object).and_then(|json| serde_json::from_str(&json));
         stored.map_err(|error| Unavailable::Failed(format!("an object cannot be encoded: {error}")))
@@ -51,16 +60,8 @@ impl Stored {
 }
 
 impl Cluster {
-    /// The objects of a resource in one namespace, or in all.
-    pub fn api(&self, resource: &ApiResource, namespace: Option<&str>) -> Api<Stored> {
-        match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
-            None => Api::all_with(self.client.clone(), resource),
-        }
-    }
-
     pub fn api_of<K: Resource<DynamicType = ()>>(&self, namespace: Option<&str>) -> Api<Stored> {
-        self.api(&ApiResource::erase::<K>(&()), namespace)
+        Stored::api(self.client.clone(), &ApiResource::erase::<K>(&()), namespace)
     }
 }
 

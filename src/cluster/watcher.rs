@@ -12,7 +12,7 @@ use futures::stream::{self, StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use hyper::{Request, Response};
 use kube::Client;
-use kube::api::{Api, ApiResource, Resource};
+use kube::api::{ApiResource, Resource};
 use kube::runtime::watcher::{self, Error, Event, watcher};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -88,10 +88,7 @@ impl Cluster {
         let client = Client::new(service, "");
         let seconds = if name.is_some() || is_metadata_only { QUIET_WATCH_SECONDS } else { WATCH_SECONDS };
         let silent_after = Duration::from_secs(seconds.into()) + OVERDUE;
-        let api = match namespace {
-            Some(namespace) => Api::<Stored>::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
-        };
+        let api = Stored::api(client, &resource, namespace);
         let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(seconds);
         config.field_selector = name.map(|name| format!("metadata.name={name}"));
 
