@@ -231,11 +231,7 @@ impl Cache {
 
     pub(super) fn put_control_plane(&self, key: (String, String), plane: Option<ControlPlane>) {
         let (planes, change) = (&mut self.index.write().control_planes, Change::Namespace(key.0.clone()));
-        let old = match plane.clone() {
-            Some(plane) => planes.insert(key, plane),
-            None => planes.remove(&key),
-        };
-        if old != plane {
+        if replace(planes, key, plane.clone()) != plane {
             let _ = self.changes.send(change);
         }
     }
@@ -245,11 +241,8 @@ impl Cache {
     }
 
     pub(super) fn put_secret(&self, namespace: String, name: String, guarded: Option<GuardedSecret>) {
-        let (mut index, key) = (self.index.write(), (namespace.clone(), name.clone()));
-        match guarded {
-            Some(guarded) => index.secrets.insert(key, guarded),
-            None => index.secrets.remove(&key),
-        };
+        let mut index = self.index.write();
+        replace(&mut index.secrets, (namespace.clone(), name.clone()), guarded);
         if index.objects.contains_key(&namespace) {
             let _ = self.changes.send(Change::Secret { namespace, name });
         }
@@ -268,12 +261,16 @@ impl Cache {
 
     pub(super) fn put_namespace(&self, name: &str, known: Option<Namespace>) {
         let namespaces = &mut self.index.write().namespaces;
-        let old = match known.clone() {
-            Some(known) => namespaces.insert(name.to_owned(), known),
-            None => namespaces.remove(name),
-        };
-        if old != known {
+        if replace(namespaces, name.to_owned(), known.clone()) != known {
             let _ = self.changes.send(Change::Namespace(name.to_owned()));
         }
+    }
+}
+
+/// Stores a value, or removes the entry if there is none. Returns the earlier value.
+pub(super) fn replace<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
     }
 }

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use parking_lot::RwLock;
 use tokio::sync::{broadcast, watch};
 
+use super::cache::replace;
 use super::{Health, Index, Stored};
 use crate::metrics::METRICS;
 use crate::model::{Object, OwnerRef, Ownership, TargetId, TargetType, fingerprint};
@@ -104,10 +105,7 @@ impl OwnershipCache {
     fn put(&self, name: &str, ownership: Option<Ownership>) {
         let Some(key) = OwnershipKey::of_name(name) else { return };
         let new = ownership.filter(|it| OwnershipKey::of(it) == key).map(Arc::new);
-        let old = match &new {
-            Some(new) => self.ownerships.write().insert(key, Arc::clone(new)),
-            None => self.ownerships.write().remove(&key),
-        };
+        let old = replace(&mut self.ownerships.write(), key, new.clone());
         let holder = |it: &Ownership| fingerprint((&it.spec.holder.namespace, &it.spec.holder.name));
         let mut by_holder = self.by_holder.write();
         if let Some(old) = old.as_deref().map(holder) {
