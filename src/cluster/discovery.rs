@@ -9,17 +9,13 @@ use super::{Cluster, has_status};
 use crate::model::{Crd, Kind};
 
 impl Cluster {
-    fn crds(&self) -> Api<CustomResourceDefinition> {
-        Api::all(self.client.clone())
-    }
-
     /// Returns `None` if the kind is not installed. That answer is never cached, because its CRD may be created at
     /// any moment.
     pub(super) async fn locate(&self, kind: &Kind) -> kube::Result<Option<Arc<Crd>>> {
         if let Some(known) = self.known_crds.lock().get(&kind.resource) {
             return Ok(Some(Arc::clone(known)));
         }
-        let found = match self.crds().get_opt(&kind.resource).await {
+        let found = match Api::all(self.client.clone()).get_opt(&kind.resource).await {
             Ok(crd) => crd.as_ref().and_then(established),
             // A person at the command line may not be allowed to read CRDs.
             Err(error) if has_status(&error, &[403]) => self.discover(kind).await?,

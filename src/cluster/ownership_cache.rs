@@ -12,8 +12,6 @@ use super::{Health, Index, Stored};
 use crate::metrics::METRICS;
 use crate::model::{Object, OwnerRef, Ownership, TargetId, TargetType, fingerprint};
 
-const RESOURCE: &str = OwnerRef::OWNERSHIPS_CRD;
-
 /// Identifies one target, whether or not it has an ownership. It is small, because queues hold many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnershipKey {
@@ -144,7 +142,8 @@ impl Index for &OwnershipCache {
 
     fn set_health(&mut self, health: Health) {
         let synced = health == Health::Synced;
-        METRICS.watch_healthy.get_or_create(&[("resource", RESOURCE.to_owned())]).set(synced.into());
+        let labels = [("resource", OwnerRef::OWNERSHIPS_CRD.to_owned())];
+        METRICS.watch_healthy.get_or_create(&labels).set(synced.into());
         self.synced.send_replace(synced);
     }
 }

@@ -247,9 +247,10 @@ impl Ownership {
             Some(_) => Left::Retained,
             None => self.left(),
         };
+        let is_expired = |claim: &mut Box<Claim>| now.duration_since(claim.taken_at) >= CLAIM_LIFETIME;
         match (self.phase(stored, deleted), stored) {
             (Phase::Bound, Some(holder)) => Some(self.bound_to(holder, now)),
-            (Phase::Pending, _) => match self.status.claim.take_if(|claim| claim.is_expired(now)) {
+            (Phase::Pending, _) => match self.status.claim.take_if(is_expired) {
                 Some(claim) => {
                     // A Secret is kept only for a holder that was stored, even if no watch has seen it.
                     let was_stored = self.status.kept_secret.is_some() || self.spec.last_holder.is_some();
@@ -397,12 +398,6 @@ impl Ownership {
     /// The reason of the `Verified` condition, if it is not `True`. A released ownership has no such condition.
     pub fn unverified_reason(&self) -> Option<&str> {
         self.condition(VERIFIED).filter(|it| it.status != Truth::True).map(|it| &*it.reason)
-    }
-}
-
-impl Claim {
-    fn is_expired(&self, now: Timestamp) -> bool {
-        now.duration_since(self.taken_at) >= CLAIM_LIFETIME
     }
 }
 

@@ -79,7 +79,8 @@ impl Managed<'_> {
     /// Reads the CA Secret, creates or rotates the CA if needed, and publishes its bundle as `caBundle`.
     async fn sync(&self, state: &mut State) -> anyhow::Result<()> {
         let (cluster, release) = (self.cluster, &self.installation.name);
-        let (secrets, name, now) = (self.secrets(), self.secret_name(), Timestamp::now());
+        let secrets = Api::<Secret>::namespaced(cluster.client.clone(), &self.installation.namespace);
+        let (name, now) = (self.secret_name(), Timestamp::now());
         let live = self.cluster.live();
         let stored = live.call("read the CA Secret", secrets.get_opt(&name)).await?;
         let next = match (&stored, &state.authority) {
@@ -135,10 +136,6 @@ impl Managed<'_> {
             state.leaf = Some((leaf.certificate, signer.certificate.clone()));
         }
         Ok(())
-    }
-
-    fn secrets(&self) -> Api<Secret> {
-        Api::namespaced(self.cluster.client.clone(), &self.installation.namespace)
     }
 
     fn secret_name(&self) -> String {
