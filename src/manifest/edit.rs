@@ -95,9 +95,14 @@ impl Editor<'_> {
         let annotations = metadata.value.entry("annotations").filter(|it| is_own(it) && is_own(entry))?;
         let (span, line) = (&entry.value.span, self.file.line(entry.key_span.start));
         if let Some(value) = value {
-            let old = entry.value.as_str().filter(|it| !it.is_empty())?;
-            return Some((span.clone(), self.text.get(span.clone())?.replace(old, value)))
-                .filter(|it| it.1.contains(value));
+            let old = entry.value.as_str().filter(|old| !old.is_empty())?;
+            // An ID fits in whatever quotes are there. Any other text needs its own.
+            let new = match TargetId::parse(value) {
+                Some(_) => Some(self.text.get(span.clone())?.replace(old, value))
+                    .filter(|new| new.contains(value))?,
+                None => Value::from(value).to_string(),
+            };
+            return Some((span.clone(), new));
         }
         let (before, after) = (self.text.get(..entry.key_span.start)?.trim_end(), self.text.get(span.end..)?);
         let range = match (annotations.value.is_flow, after.trim_start().strip_prefix(',')) {

@@ -183,3 +183,20 @@ fn a_manifest_of_another_deployment_is_left_alone() {
     let run = Run::of(command.args(["adopt", "-", "--config"]).arg(config), manifest.as_bytes());
     assert_eq!(run.ok().says("is in the deployment prod").out, manifest);
 }
+
+#[test]
+fn a_reason_that_replaces_another_is_written_whole() {
+    let (coder, folder) = (Coder::start(), Folder::new());
+    coder.add("provisioner-key", "key", "acme");
+    for old in ["old", "'old'", "\"old\""] {
+        let manifest = format!(
+            "apiVersion: coder.com/v1alpha1\nkind: CoderProvisioner\nmetadata:\n  name: key\n  annotations:\n    \
+             {ALLOW_LOSS}: {old}\nspec: {{organizationName: acme}}\n"
+        );
+        for reason in ["lost # twice", "it's \"lost\"", "true"] {
+            let edited = adopt(&coder, &folder, &["--allow-loss", reason, "-"], &manifest);
+            let edited: Value = serde_saphyr::from_str(&edited.ok().out).unwrap();
+            assert_eq!(edited.annotation(ALLOW_LOSS), reason);
+        }
+    }
+}
