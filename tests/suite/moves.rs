@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::keeping::Kept;
 use crate::prelude::*;
 use crate::support::interrupter::Interrupter;
 use crate::support::manager::Manager;
@@ -58,6 +59,25 @@ fn a_move_that_is_killed_at_any_write_can_be_run_again() {
     at_once(quick_or_soak(3, cases.len()), |n| {
         kill_at_every_write(world, cases[n].0, &cases[n].1, cases[n].2)
     });
+}
+
+#[test]
+fn a_killed_move_brings_the_token_that_the_proxy_had_last() {
+    let world = &*OPERATOR_WORLD;
+    let (mut site, name) = (Site::new(world, Generation::February, RETAINING), unique("proxy"));
+    let kept = Kept::run(world, &mut site, proxy(&name, &world.coder.url));
+    let other = Site::new(world, Generation::February, RETAINING).team;
+    let words = format!("move {PROXY}/{name} -n {} --to-namespace {}", site.team.namespace, other.namespace);
+    let interrupter = Interrupter::watch(&[&site.team, &other]);
+    let kill_at =
+        |write| assert!(interrupter.kill_at(write, world, world.cli_command().args(words.split(' '))));
+    // Its first writes are the two journals and the detach, which does not stop a proxy's controller.
+    kill_at(4);
+    let rotated = kept.admin.get("Secret", &kept.secret).set("data/token", "cm90YXRlZA==");
+    site.team.by(CONTROLLER).kubectl_with("replace", &rotated).ok();
+    (1..).take_while(|_| !kept.stored().is_null()).for_each(kill_at);
+    world.cli(&words).ok();
+    assert_eq!(other.by_admin().get("Secret", &kept.secret)["data"], rotated["data"]);
 }
 
 #[test]

@@ -43,6 +43,7 @@ impl Move<'_> {
         let mut rights = Vec::new();
         for (namespace, _) in self.places() {
             rights.extend([journal("create", namespace), journal("delete", namespace)]);
+            rights.extend(self.from.kind.finalizer.is_none().then(|| journal("update", namespace)));
         }
         for (verb, Object { kind, namespace, name, .. }) in
             [("adopt", &self.to), ("patch", &self.from), ("delete", &self.from)]

@@ -1,7 +1,7 @@
 //! The journal: a Secret that holds the old object's backup until the move is over. A move that was killed finds it there,
 //! even if the old object has gone by then. Each of the two namespaces has a copy, because either could be deleted.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ObjectMeta};
@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use super::Move;
 use crate::cli::transfer::dump::Dump;
+use crate::cli::transfer::retrying;
+use crate::cluster::WriteOutcome;
 use crate::model::Object;
 
 const JOURNAL_KEY: &str = "move.json";
@@ -62,17 +64,26 @@ impl Move<'_> {
         Ok(found)
     }
 
-    /// Writes the copies that are not there.
+    /// Writes the copies that are missing or outdated.
     pub(super) async fn write_journal(&self, journal: &Journal) -> anyhow::Result<()> {
+        let data = Some([(JOURNAL_KEY.to_owned(), ByteString(serde_json::to_vec(journal)?))].into());
         for (namespace, name) in self.places() {
-            let metadata =
-                ObjectMeta { name: Some(name), namespace: Some(namespace.into()), ..ObjectMeta::default() };
-            let data = [(JOURNAL_KEY.to_owned(), ByteString(serde_json::to_vec(journal)?))].into();
-            let secret = Secret { metadata, data: Some(data), ..Secret::default() };
-            self.transfer.create_secret(&secret).await.with_context(|| {
-                let Object { namespace, .. } = &self.from;
-                format!("the journal could not be written; if the old object has gone, bring it back with --to-namespace {namespace}")
-            })?;
+            let stored = self.transfer.secret(namespace, &name).await?;
+            if stored.as_ref().is_some_and(|stored| stored.data == data) {
+                continue;
+            }
+            let metadata = ObjectMeta { name: Some(name), ..stored.unwrap_or_default().metadata };
+            let (secrets, secret) = (
+                self.transfer.secrets(namespace),
+                Secret { metadata, data: data.clone(), ..Secret::default() },
+            );
+            let outcome =
+                retrying(async || self.transfer.cluster.live().put("write it", &secrets, &secret).await);
+            let problem = format!(
+                "the journal could not be written; if the old object has gone, bring it back with --to-namespace {}",
+                self.from.namespace
+            );
+            ensure!(outcome.await.context(problem.clone())? == WriteOutcome::Written, problem);
         }
         Ok(())
     }

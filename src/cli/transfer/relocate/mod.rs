@@ -191,6 +191,8 @@ impl Move<'_> {
         step();
         // An object that cannot be held manages its target for as long as it exists, so it has to go first.
         if source.kind.finalizer.is_none() {
+            // From then on only the journal has the credential.
+            self.write_journal(&journal).await?;
             self.delete_source(&source, &journal).await?;
         }
         step();
