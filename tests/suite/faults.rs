@@ -88,6 +88,7 @@ fn a_record_that_the_webhook_cannot_use_keeps_its_target_and_stops_nothing_else(
     team.create(&adopter("sound", &name, &id)).ok();
     world.await_condition(("template", &id), "Bound", "True");
     world.cli("doctor").exits(1).says("FAIL  ownerships").says(&stuck[0].1);
+    world.cli("backup").exits(1).says(&stuck[0].1).says("cannot be decoded");
 
     for (name, id, holder, cause) in &stuck {
         let (free, successor) =

@@ -16,7 +16,7 @@ use crate::cli::kubeconfig::Kubeconfig;
 use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
 use crate::cluster::Stored;
-use crate::model::{Hold, Ownership, Quoted, Secret, count};
+use crate::model::{Hold, Ownership, Quoted, Secret, Unavailable, count};
 use crate::policy::ClusterFacts;
 use crate::policy::keeping::secret_obstacle;
 use crate::text;
@@ -64,9 +64,11 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     progress.finish_and_clear();
     match records {
         Ok(records) => contents.add_records(&transfer, &records, namespace).await?,
-        Err(cause) => notice(&format!(
+        // A team may back up its namespace without the right to list ownerships, or before the installation.
+        Err(cause @ Unavailable::Refused(_, 403 | 404, _)) => notice(&format!(
             "the backup lacks any retained target that has no object, and its Secret: {cause}"
         )),
+        Err(cause) => return Err(cause.into()),
     }
     let mut documents = namespaces(&transfer, namespace, &contents.namespaces).await?;
     documents.append(&mut contents.documents);
@@ -133,12 +135,15 @@ impl Contents {
         only: Option<&str>,
     ) -> anyhow::Result<()> {
         for stored in all {
-            let Some(record) = stored.as_ownership().ok().and_then(|record| record.left_behind(&self.uids))
-            else {
+            let mut json = stored.value();
+            if only.is_some_and(|namespace| json["spec"]["holder"]["namespace"] != namespace) {
                 continue;
-            };
-            if only.is_none_or(|namespace| namespace == record.spec.holder.namespace) {
-                let mut json = stored.value();
+            }
+            let record = stored.as_ownership().inspect_err(|cause| {
+                self.problems
+                    .push(format!("{cause}, so the backup lacks it and any Secret that only it keeps"));
+            });
+            if let Some(record) = record.ok().and_then(|record| record.left_behind(&self.uids)) {
                 (json["metadata"], json["status"]) = (json!({ "name": record.name() }), json!(record.status));
                 if !self.add_kept_secret(transfer, &record).await? {
                     json_patch::merge(&mut json, &json!({ "status": { "keptSecret": null } }));

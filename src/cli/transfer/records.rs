@@ -68,6 +68,8 @@ impl Transfer {
             }
             None => None,
         };
+        // Placing the Secret may have used up the first client's deadline.
+        let live = self.cluster.live();
         if let Some(last) = &mut restored.spec.last_holder {
             last.namespace_uid =
                 live.namespace(&holder.namespace, Freshness::Fresh).await.unwrap_or_default().uid;

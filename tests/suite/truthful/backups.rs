@@ -88,3 +88,18 @@ fn a_key_that_has_no_object_can_be_resumed_in_a_new_cluster() {
     kept.admin = site.team.by_admin();
     kept.assert_resumed(&mut site);
 }
+
+#[test]
+fn a_backup_that_could_not_list_the_ownerships_is_not_printed() {
+    let mut world = World::prepare(json!({}));
+    world.plane.is_reused = false;
+    world.install();
+    // An APIService with nothing behind it makes the API server answer 503 for the whole group.
+    let path = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.lifecycle.coder.com";
+    let broken = (world.admin.call(reqwest::Method::GET, path, None).ok().json())
+        .set("metadata/labels", Value::Null)
+        .set("spec/service", json!({ "namespace": "default", "name": "absent" }));
+    world.admin.kubectl_with("replace", broken).ok();
+    eventually("the ownerships cannot be listed", || !world.admin.kubectl("get coderownerships").is_ok());
+    assert_eq!(world.cli("backup").exits(2).says("could not list CoderOwnerships").out, "");
+}
