@@ -187,16 +187,21 @@ impl Object {
         old.retains() && !self.retains() && !self.terminating && self.has_target()
     }
 
-    /// Whether anything asks for the target to outlive it: `retain`, but also `observe`, `detach` or a misspelt policy.
+    /// Whether it says `retain`, or something that was probably meant so. The guards treat the two alike.
+    pub fn means_to_retain(&self) -> bool {
+        self.retention() != Retention::Off
+    }
+
+    /// Whether anything asks for the target to outlive it, which `observe` and `detach` do too.
     pub fn means_to_keep(&self) -> bool {
-        !self.manages() || self.retention() != Retention::Off
+        !self.manages() || self.means_to_retain()
     }
 
     /// What its target counts as if it is still in Coder once the object has gone.
     pub fn leaves(&self) -> Left {
         let has_the_target =
             matches!(self.control(), Control::Manages | Control::Held) || self.resumes.is_some();
-        if has_the_target && self.retention() == Retention::Off { Left::Leaked } else { Left::Retained }
+        if has_the_target && !self.means_to_retain() { Left::Leaked } else { Left::Retained }
     }
 }
 

@@ -103,18 +103,19 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Answer<Verd
         (effect, old)
     {
         let has_credential = old.has_recorded_target() || old.recorded_secret.is_some();
-        if !(has_credential && object.retains()) {
+        if !(has_credential && object.means_to_retain()) {
             return Ok(Verdict::default());
         }
         return keeping::guard_edit(facts, old, object, cause).await;
     }
-    if object.retention() == Retention::Off {
+    if !object.means_to_retain() {
         return Ok(Verdict::default());
     }
     let harm = match (effect, old) {
         (Effect::Replace(Replacement::SecretFirst), _) => {
             "its Secret could go first, which would replace the token of"
         }
+        (Effect::Replace(Replacement::Secret), _) => "deleting the object would lose the credential of",
         (Effect::Replace(_), _) => "changing its name, organization or Coder would delete",
         (_, Some(_)) => "the deletion that is under way would delete",
         (_, None) => "deleting the object would delete",

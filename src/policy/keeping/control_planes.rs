@@ -156,7 +156,7 @@ async fn objects_under(facts: Facts<'_>, plane: Bearer<'_>) -> Answer<Vec<Arc<Ob
 }
 
 fn only_retained(objects: &[Arc<Object>]) -> Vec<Arc<Object>> {
-    objects.iter().filter(|object| object.retains()).cloned().collect()
+    objects.iter().filter(|object| object.means_to_retain()).cloned().collect()
 }
 
 /// Such as `2 targets (provisioner-key "ci", provisioner-key "nightly")`.

@@ -110,7 +110,7 @@ pub(super) async fn retained_in(facts: Facts<'_>, secret: &Secret) -> Answer<Opt
         // An object that is going has had consent to the loss of a Secret that could not be kept.
         if let Some(object) = read(facts, kind, &secret.namespace, name).await?
             && object.uid == *uid
-            && precedence::as_raised(facts, &object).await.retains()
+            && precedence::as_raised(facts, &object).await.means_to_retain()
             && !object.terminating
             && object.secret().as_ref() == Some(&secret.name)
             && !has_handed_over(&object, secret)

@@ -1,4 +1,5 @@
-//! The checks of a governed object's DELETE.
+//! The checks of a governed object's DELETE. Once they have passed, [`steps`] prepares the object. That can still refuse
+//! the DELETE, if the Secret turns out not to be kept or the controller has not finished.
 
 use super::checklist::Checklist;
 use super::warn_mode::Firmness::{Firm, Soft};
@@ -78,5 +79,6 @@ pub async fn predict_delete(facts: Facts<'_>, object: &Object, cascade: Cascade)
 pub async fn predict_unreviewed_delete(facts: Facts<'_>, object: &Object) -> Verdict {
     let (mut checks, requester) = (Checklist::new(Facts { coder: &NoCoder, ..facts }), &Requester::default());
     guard_cleanup(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
+    checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
     checks.verdict
 }

@@ -58,7 +58,8 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     verdict.and(Verdict::warning(ignored_retain))
 }
 
-/// The checks that every class has. A refusal does not stop them, so that one denial names every mistake.
+/// The checks that every class has. A rule for every CREATE goes here, since a CREATE can be of any class but `Edit`.
+/// A refusal does not stop them, so that one denial names every mistake.
 async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classified: &Classified) {
     let facts = checks.facts;
     if !write.status_only {

@@ -106,6 +106,10 @@ fn a_wrong_list_of_controllers_loses_nothing_and_doctor_gives_the_right_one() {
     world.upgrade(json!({}).set("config/controllers", [STRANGER, CONTROLLER]));
     world.roll();
     assert_stays();
+    // Its cleanup record outlasts a detach, and the DELETE of a CRD is the only review that its objects get.
+    key.admin.annotate(PROVIDER, &name, DETACH, "true").ok();
+    let delete_crd = "delete crd coderaiproviders.coder.com --dry-run=server";
+    world.admin.kubectl(delete_crd).refused("would-delete").says("`controllers`");
     world.cli("doctor").exits(1).says("set config.operatorNamespace");
     world.upgrade(json!({}).set("config/operatorNamespace", OPERATOR_NAMESPACE));
     world.roll();

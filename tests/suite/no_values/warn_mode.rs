@@ -2,14 +2,50 @@
 
 use super::*;
 
-#[test]
-fn warn_mode_replaces_no_credential_that_coder_has() {
-    let world = &World::prepare(json!({ "config": null }));
+fn warning_world() -> World {
+    let world = World::prepare(json!({ "config": null }));
     world.values.lock()["config"] = json!({ "mode": "warn" });
-    install_operator_crds(world);
+    install_operator_crds(&world);
     world.install();
     world.add_replicas(1);
     world.wait_until_enforced();
+    world
+}
+
+#[test]
+fn a_misspelt_policy_that_got_in_loses_no_credential() {
+    let world = &warning_world();
+    let mut site = Site::new(world, Generation::February, &[]);
+    let [key, proxy] = [provisioner("typo"), proxy("mistyped", &world.coder.url)].map(|manifest| {
+        let manifest = manifest.with(DELETION, "Retain");
+        site.run(&manifest);
+        Kept::of(world, &site.team, manifest)
+    });
+    let retag = json!({}).set("spec/tags/size", "large");
+    let attempts = [
+        site.team.patch(KEY, &key.name, retag.clone()),
+        site.team.patch(CONTROL_PLANE, "coder", json!({}).set("spec/service/port", 8443)),
+        key.admin.delete("Secret", &key.secret),
+        proxy.admin.delete("Secret", &proxy.secret),
+        site.team.delete(PROXY, &proxy.name),
+    ];
+    assert_eq!(attempts.each_ref().map(Run::codes), [["would-delete"]; 5]);
+    site.operator.settle();
+    key.assert_works();
+    proxy.assert_works();
+
+    site.team.patch(KEY, &key.name, retag.with(ALLOW_LOSS, "larger machines")).ok();
+    site.operator.settle();
+    assert!(!world.coder.has(&key.id));
+    site.team.annotate(PROXY, &proxy.name, DELETION, "retain").ok();
+    site.team.delete(PROXY, &proxy.name).ok();
+    proxy.assert_works();
+}
+
+#[test]
+fn warn_mode_replaces_no_credential_that_coder_has() {
+    let world = &warning_world();
+
     for generation in Generation::BOTH {
         let (mut site, name) = (Site::new(world, generation, &[]), unique("by-hand"));
         let (editor, own) = (site.team.by(EDITOR), unique("own"));
