@@ -98,6 +98,15 @@ impl Annotations {
         }
     }
 
+    /// Whether `retain` stands in a label or under a misspelt key, and no `delete` of the object's own overrules it.
+    pub fn has_misplaced_retain(&self) -> bool {
+        let is_retain = |lookalike: &LookalikeKey| {
+            lookalike.meaning == Lookalike::NearMiss(Key::Deletion)
+                && lookalike.value.eq_ignore_ascii_case(Deletion::Retain.as_str())
+        };
+        self.0.lookalikes.iter().any(is_retain) && !self.says_delete()
+    }
+
     pub fn get(&self, key: Key) -> Option<&str> {
         self.0.values[key as usize].as_deref()
     }

@@ -210,13 +210,22 @@ impl Object {
             .or_else(|| self.wanted_secret())
     }
 
-    /// Whether it retains a target whose credential its controller has put into a Secret.
     pub fn retains_credential(&self) -> bool {
+        self.retains() && self.has_credential()
+    }
+
+    /// Like [`Self::retains_credential`], but a misspelt policy counts too. Such a Secret is guarded, but not kept.
+    pub fn means_to_retain_credential(&self) -> bool {
+        self.means_to_retain() && self.has_credential()
+    }
+
+    /// Whether its controller has put its target's credential into a Secret.
+    fn has_credential(&self) -> bool {
         let has_secret = self.recorded_secret.is_some() && self.has_target();
         // A spec may name the Secret before the controller has made it.
         let is_made =
             self.kind.secret_in_status().is_some() || self.kind.id.is_none() || self.recorded_id.is_some();
-        self.retains() && has_secret && is_made
+        has_secret && is_made
     }
 
     /// The name of the Secret in which its controller will look for the credential next.

@@ -47,7 +47,7 @@ pub enum Retention {
     Honored,
     /// It says `retain` to a controller that does not.
     Ignored,
-    /// It has a misspelt policy, or an `observe` that its controller ignores. Either is read as `delete`.
+    /// It has a misspelt or misplaced policy, or an `observe` that its controller ignores. Each is read as `delete`.
     Misread,
 }
 
@@ -125,8 +125,10 @@ impl Object {
     }
 
     pub fn retention(&self) -> Retention {
-        let is_misread =
-            || self.annotations.is_invalid::<Deletion>() || (self.annotations.observes() && !self.observes());
+        let own = &self.annotations;
+        let is_misread = || {
+            own.is_invalid::<Deletion>() || own.has_misplaced_retain() || (own.observes() && !self.observes())
+        };
         match (self.retains(), self.kind.honors(Honor::Retain)) {
             (true, true) => Retention::Honored,
             (true, false) => Retention::Ignored,

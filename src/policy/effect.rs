@@ -71,9 +71,9 @@ impl Effect {
         }
         let kind = &object.kind;
         // Nothing can stop the controller of a kind that has no finalizer, such as a proxy.
-        let has_only_a_secret = kind.finalizer.is_none() && kind.secret.is_some();
-        let loses_secret_first =
-            has_only_a_secret && matches!(cascade, Cascade::Foreground | Cascade::Namespace);
+        let loses_secret_first = kind.finalizer.is_none()
+            && kind.secret.is_some()
+            && matches!(cascade, Cascade::Foreground | Cascade::Namespace);
         // The first row that fits decides. Its third column says whether the controller runs its cleanup.
         match (object.control(), object.retention(), is_cleaned_up(object, cascade)) {
             (_, Ignored | Misread, true) | (Detached | AutoDetached | Held, Off, true) => Self::Delete,
@@ -81,8 +81,6 @@ impl Effect {
             (Observes | Detached | AutoDetached | Held, _, _) => Self::None,
             (Manages, Off, _) if kind.deletes_targets() => Self::Delete,
             (Manages, Off | Misread, false) if loses_secret_first => Self::Replace(Replacement::SecretFirst),
-            // Only a Secret of an object that says `retain` is kept.
-            (Manages, Misread, false) if has_only_a_secret => Self::Replace(Replacement::Secret),
             (Manages, _, _) => Self::Keep,
         }
     }

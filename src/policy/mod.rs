@@ -34,7 +34,7 @@ pub mod validate;
 mod verdict;
 mod write;
 
-pub use advice::Advice;
+pub use advice::{Advice, free_ownership};
 pub use effect::{Effect, Replacement};
 pub use facts::{
     Access, ClusterFacts, CoderFacts, ControlPlaneFacts, Freshness, NoCoder, OperatorAccess, OwnershipFilter,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use futures::TryStreamExt;
+use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -17,8 +18,8 @@ use crate::cli::output::{notice, progress};
 use crate::cli::{Out, Outcome};
 use crate::cluster::Stored;
 use crate::model::{Hold, Ownership, Quoted, Secret, Unavailable, count};
-use crate::policy::ClusterFacts;
 use crate::policy::keeping::secret_obstacle;
+use crate::policy::{ClusterFacts, free_ownership};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -64,10 +65,14 @@ pub async fn run(args: &Args, kubeconfig: &Kubeconfig, out: &mut Out) -> anyhow:
     progress.finish_and_clear();
     match records {
         Ok(records) => contents.add_records(&transfer, &records, namespace).await?,
-        // A team may back up its namespace without the right to list ownerships, or before the installation.
-        Err(cause @ Unavailable::Refused(_, 403 | 404, _)) => notice(&format!(
-            "the backup lacks any retained target that has no object, and its Secret: {cause}"
-        )),
+        // There are none before the installation, and a team may back up its namespace without the right to list them.
+        Err(cause @ Unavailable::Refused(_, status, _))
+            if status == 404 || (status == 403 && namespace.is_some()) =>
+        {
+            notice(&format!(
+                "the backup lacks any retained target that has no object, and its Secret: {cause}"
+            ))
+        }
         Err(cause) => return Err(cause.into()),
     }
     let mut documents = namespaces(&transfer, namespace, &contents.namespaces).await?;
@@ -140,8 +145,10 @@ impl Contents {
                 continue;
             }
             let record = stored.as_ownership().inspect_err(|cause| {
-                self.problems
-                    .push(format!("{cause}, so the backup lacks it and any Secret that only it keeps"));
+                let fix = free_ownership(&stored.name_any());
+                self.problems.push(format!(
+                    "{cause}, so the backup lacks it and any Secret that only it keeps; {fix}"
+                ));
             });
             if let Some(record) = record.ok().and_then(|record| record.left_behind(&self.uids)) {
                 (json["metadata"], json["status"]) = (json!({ "name": record.name() }), json!(record.status));

@@ -115,7 +115,7 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Answer<Verd
         (Effect::Replace(Replacement::SecretFirst), _) => {
             "its Secret could go first, which would replace the token of"
         }
-        (Effect::Replace(Replacement::Secret), _) => "deleting the object would lose the credential of",
+
         (Effect::Replace(_), _) => "changing its name, organization or Coder would delete",
         (_, Some(_)) => "the deletion that is under way would delete",
         (_, None) => "deleting the object would delete",
@@ -271,6 +271,9 @@ fn why_unheeded(object: &Object) -> String {
         (Retention::Ignored, _) => format!("the {kind} controller ignores \"retain\""),
         (_, Some(value)) if annotations.is_invalid::<Deletion>() => {
             format!("controllers do not read {} as \"retain\"", Quoted(value))
+        }
+        _ if annotations.has_misplaced_retain() => {
+            format!("controllers read \"retain\" only in the annotation {}", Key::Deletion)
         }
         _ => format!("the {kind} controller ignores \"observe\""),
     }

@@ -201,7 +201,7 @@ async fn stands_in_for_controller(facts: Facts<'_>, requester: &Requester, holde
 
 /// The DELETE of a retained object. Its Secret goes with it unless that can be kept.
 pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verdict> {
-    if !object.retains_credential() || object.terminating {
+    if !object.means_to_retain_credential() || object.terminating {
         return Ok(Verdict::default());
     }
     let target = object.describe_target();
@@ -239,7 +239,8 @@ pub async fn guard_own_secret(facts: Facts<'_>, object: &Object) -> Checked<Verd
         return Err(Code::WouldDelete.because(text).into());
     }
     let obstacle = match super::obstacle_to_keeping(facts, object).await {
-        Ok(None) => return Ok(Verdict::default()),
+        Ok(None) if object.retains() => return Ok(Verdict::default()),
+        Ok(None) => "its deletion policy is not exactly \"retain\"",
         Ok(Some(obstacle)) => obstacle,
         Err(_) if consent.is_given() => "its Coder is unknown",
         Err(cause) => return Err(cause.into()),
@@ -260,7 +261,7 @@ pub async fn guard_kept_secrets(
     own: &Annotations,
     objects: &[Arc<Object>],
 ) -> Verdict {
-    let retained = objects.iter().filter(|object| object.retains_credential());
+    let retained = objects.iter().filter(|object| object.means_to_retain_credential());
     let mut names = Vec::from_iter(retained.filter_map(|object| object.secret()));
     let keeps_one_here = |ownership: &Ownership| {
         let has_let_go = || {

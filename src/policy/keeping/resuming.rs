@@ -225,7 +225,7 @@ async fn find_resumed_target(
 pub fn guard_unreviewed_delete(object: &Object) -> Option<Finding> {
     let text =
         format!("{} could not be resumed afterwards; delete the object first", object.describe_target());
-    object.retains_credential().then(|| Code::WouldDelete.because(text))
+    object.means_to_retain_credential().then(|| Code::WouldDelete.because(text))
 }
 
 pub async fn last_holder(facts: Facts<'_>, new: &Object) -> Option<Object> {

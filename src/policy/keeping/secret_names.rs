@@ -14,7 +14,9 @@ pub async fn guard_secret_name(
     facts: Facts<'_>,
     write @ Write { old, new, .. }: Write<'_>,
 ) -> Checked<Verdict> {
-    if let Some(old) = old.filter(|old| old.retains_credential() && new.retains() && !new.has_target()) {
+    if let Some(old) =
+        old.filter(|old| old.means_to_retain_credential() && new.means_to_retain() && !new.has_target())
+    {
         let harm = format!(
             "without {}, no object could go on with the retained {}",
             field_of(&new.kind.url),
@@ -76,7 +78,7 @@ fn guard_rename(old: &Object, new: &Object, secret: &str) -> Checked {
         return Ok(());
     }
     let (target, field) = (old.describe_target(), field_of(&new.kind.secret_name_field));
-    let text = match new.retains() {
+    let text = match new.means_to_retain() {
         true => format!(
             "its Secret holds the credential of the retained {target}; leave the name as it is, and create another object for the new one"
         ),

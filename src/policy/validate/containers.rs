@@ -61,7 +61,8 @@ pub async fn crd_delete(facts: Facts<'_>, kind: &Arc<Kind>) -> Verdict {
     for object in &objects {
         let own = deletes::predict_unreviewed_delete(facts, object).await;
         let name = format!("{object} in namespace {}", Quoted(&object.namespace));
-        verdicts.push((&**object, name, own.and(keeping::guard_unreviewed_delete(object))));
+        let unresumable = keeping::guard_unreviewed_delete(object).filter(|_| !own.has(Code::WouldDelete));
+        verdicts.push((&**object, name, own.and(unresumable)));
     }
     sum_up(facts, verdicts)
 }

@@ -31,7 +31,7 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
     checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
     // The DELETE of a whole Namespace has a guard of its own for the Secrets in it.
     if cascade != Cascade::Namespace {
-        checks.add(Firm, keeping::guard_own_secret(facts, object).await).await;
+        checks.then(Firm, keeping::guard_own_secret(facts, object)).await;
     }
     let needs_raising = object.retains() != stored.retains();
     Verdict {
@@ -79,6 +79,6 @@ pub async fn predict_delete(facts: Facts<'_>, object: &Object, cascade: Cascade)
 pub async fn predict_unreviewed_delete(facts: Facts<'_>, object: &Object) -> Verdict {
     let (mut checks, requester) = (Checklist::new(Facts { coder: &NoCoder, ..facts }), &Requester::default());
     guard_cleanup(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
-    checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
+    checks.then(Firm, deletion::guard_unseen_record(facts, object)).await;
     checks.verdict
 }

@@ -83,7 +83,7 @@ async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classifie
     checks.add(Soft, adoption::check_attempt(write)).await;
     // A controller replaces its target if the status has drifted, and that may be a twin's target too.
     let status = adoption::check_status(write, classified.writer);
-    let is_kept = write.new.retains()
+    let is_kept = write.new.means_to_retain()
         || (!status.findings.is_empty() && twins::has_twin(facts, write.new, By::Name).await);
     checks.add(if is_kept { Firm } else { SoftIfHarmless(write) }, status).await;
     checks.add(SoftIfHarmless(write), classified.class_is_known.clone()).await;

@@ -16,11 +16,17 @@ fn warning_world() -> World {
 fn a_misspelt_policy_that_got_in_loses_no_credential() {
     let world = &warning_world();
     let mut site = Site::new(world, Generation::February, &[]);
-    let [key, proxy] = [provisioner("typo"), proxy("mistyped", &world.coder.url)].map(|manifest| {
-        let manifest = manifest.with(DELETION, "Retain");
+    let manifests = [
+        provisioner("typo").with(DELETION, "Retain"),
+        provisioner("detached").with(DELETION, "Retain"),
+        provisioner("labelled").set("metadata/labels", json!({ DELETION: "retain" })),
+        proxy("mistyped", &world.coder.url).with(DELETION, "Retain"),
+    ];
+    let [key, detached, labelled, proxy] = manifests.map(|manifest| {
         site.run(&manifest);
         Kept::of(world, &site.team, manifest)
     });
+    site.team.annotate(KEY, &detached.name, DETACH, "true").ok();
     let retag = json!({}).set("spec/tags/size", "large");
     let attempts = [
         site.team.patch(KEY, &key.name, retag.clone()),
@@ -28,11 +34,16 @@ fn a_misspelt_policy_that_got_in_loses_no_credential() {
         key.admin.delete("Secret", &key.secret),
         proxy.admin.delete("Secret", &proxy.secret),
         site.team.delete(PROXY, &proxy.name),
+        site.team.patch(PROXY, &proxy.name, json!({ "spec": { "bootstrap": null } })),
+        site.team.patch(KEY, &labelled.name, retag.clone()),
+        site.team.delete(KEY, &labelled.name),
+        site.team.delete(KEY, &detached.name),
+        world.admin.kubectl("delete crd coderworkspaceproxies.coder.com --dry-run=server"),
     ];
-    assert_eq!(attempts.each_ref().map(Run::codes), [["would-delete"]; 5]);
+    assert_eq!(attempts.each_ref().map(Run::codes), [["would-delete"]; 10]);
+    site.team.set_status(KEY, &key.name, json!({ "tagsHash": "other" })).refused("status-forbidden");
     site.operator.settle();
-    key.assert_works();
-    proxy.assert_works();
+    [&key, &detached, &labelled, &proxy].into_iter().for_each(Kept::assert_works);
 
     site.team.patch(KEY, &key.name, retag.with(ALLOW_LOSS, "larger machines")).ok();
     site.operator.settle();

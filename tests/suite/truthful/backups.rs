@@ -94,6 +94,11 @@ fn a_backup_that_could_not_list_the_ownerships_is_not_printed() {
     let mut world = World::prepare(json!({}));
     world.plane.is_reused = false;
     world.install();
+    world.admin.kubectl("create clusterrolebinding viewer --clusterrole=view --user=viewer").ok();
+    let as_viewer = || world.cli("backup --as viewer");
+    eventually("the viewer may list the objects", || as_viewer().err.contains("CoderOwnerships"));
+    assert_eq!(as_viewer().exits(2).out, "");
+
     // An APIService with nothing behind it makes the API server answer 503 for the whole group.
     let path = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.lifecycle.coder.com";
     let broken = (world.admin.call(reqwest::Method::GET, path, None).ok().json())
