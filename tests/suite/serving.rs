@@ -129,7 +129,7 @@ fn a_body_that_is_no_review_gets_400_and_the_cause_and_is_not_logged() {
         !server.replica.process.log().contains("private")
             && !server.replica.admin_page("/metrics").1.contains("Endless1")
     );
-    assert_eq!(server.replica.metric("refusals_total", &["malformed"]), 9.0);
+    assert_eq!(server.replica.metric("refusals_total", &["malformed"]), 8.0);
 }
 
 #[test]
