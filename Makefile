@@ -14,11 +14,14 @@ LONG = many_provisioners_come_back a_restore_that_is_killed a_move_that_is_kille
 	many_rounds_against killing_both_replicas a_controller_that_is_frozen the_dry_run_agrees_with \
 	keeping::installation a_retained_key_survives_every_delete guides:: both_plans_agree no_values::commands \
 	no_values::records a_wrong_list_of_controllers every_option_renders held_keys_cost_no_calls a_cluster_scoped_kind_works \
-	a_crd_that_serves_no_version
+	a_crd_that_serves_no_version two_hundred_manifests audit_pages_through doctor_names_the_true_cause it_never_creates_twice \
+	a_release_takes_over a_crd_may_come_and_go targets_are_checked_again the_namespace_that_it_is_pinned_to \
+	an_observer_may_be_edited observers_and_twins a_secret_without_a_value_fails
 
 # Each of these starts an installation of its own, breaks or floods it, and waits on the real clock for it to recover.
 OUTAGES = replicas_agree_on_a_ca recovery:: rollout:: the_metrics_show_each_fault a_burst_beyond_the_limit \
-	a_hanging_deployment_unverifies connections_go_silent a_restarted_api_server_is_ready a_flood_cannot_drown
+	a_hanging_deployment_unverifies connections_go_silent a_restarted_api_server_is_ready a_flood_cannot_drown \
+	a_stalled_log_drops could_not_list_the_ownerships writes_that_need_no_look_up a_second_webhook_or_a_killed no_values::outage
 
 test:
 	@scripts/tools.sh
