@@ -1,6 +1,5 @@
 //! A growing cluster, in which every namespace has the same 20 workspace names and every five have a tenant entry.
 
-use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -34,7 +33,9 @@ fn unguarded_world() -> World {
 }
 
 pub fn run() {
-    table("Objects | To list them | To ready | Peak memory | Idle CPU in 70 s | Create p50 | Create p99");
+    table(
+        "Objects | To list them | To ready | Peak memory | CPU in the next 70 s | Writes then | Create p50 | Create p99",
+    );
     let world = &unguarded_world();
     let mut so_far = 0;
     for namespaces in STAGES {
@@ -108,16 +109,8 @@ fn measure(world: &World, namespaces: usize) {
         });
     }
     cluster::bypass_proxy(world);
-    // A LifecycleStatus that was published before its namespace's ownerships were stored is written once more.
-    let quiet_period = |_| {
-        let before = of_replica(Process::cpu_seconds);
-        let written = idle_writes(world);
-        if !written.is_empty() {
-            eprintln!("the leader is still writing {written:?}");
-        }
-        written.is_empty().then(|| of_replica(Process::cpu_seconds) - before)
-    };
-    let cpu = (0..3).find_map(quiet_period).expect("the leader stops writing");
+    let cpu_before = of_replica(Process::cpu_seconds);
+    let (idle_writes, cpu) = (idle_writes(world), of_replica(Process::cpu_seconds) - cpu_before);
     let (team, mut samples) = (world.admin.within("team-0-0"), Samples::default());
     for _ in 0..500 {
         let object = workspace(&unique("new"), "alice")
@@ -126,7 +119,7 @@ fn measure(world: &World, namespaces: usize) {
         samples.time(|| team.dry_run(&object)).ok().never_says("not checked");
     }
     println!(
-        "| {objects} | {listing:.1} s | {ready:.1} s | {:.0} MiB | {cpu:.1} s | {} |",
+        "| {objects} | {listing:.1} s | {ready:.1} s | {:.0} MiB | {cpu:.1} s | {idle_writes} | {} |",
         of_replica(Process::peak_memory),
         samples.cells()
     );
@@ -188,8 +181,8 @@ fn stored(world: &World, resource: &str) -> usize {
     list["metadata"]["remainingItemCount"].as_u64().map_or(0, |rest| usize::try_from(rest).unwrap() + 1)
 }
 
-/// The resources that the webhook writes in 70 s, but for the Lease and its probe. The wait covers a full pass over the statuses.
-fn idle_writes(world: &World) -> BTreeSet<String> {
+/// The webhook's writes, but for the Lease and its probe. The wait covers a full pass over the statuses.
+fn idle_writes(world: &World) -> usize {
     // The log is too long to read whole.
     let mut log = world.plane.open_audit_log();
     log.seek(SeekFrom::End(0)).unwrap();
@@ -200,8 +193,7 @@ fn idle_writes(world: &World) -> BTreeSet<String> {
     // An access review is a question, and stores nothing.
     let stored =
         ours.filter(|event| !["leases", "subjectaccessreviews"].contains(&event.text("objectRef/resource")));
-    let stored = stored.filter(|event| !event.text("requestURI").contains("dryRun"));
-    stored.map(|event| event.text("objectRef/resource").to_owned()).collect()
+    stored.filter(|event| !event.text("requestURI").contains("dryRun")).count()
 }
 
 fn audit(world: &World) -> (f64, f64) {
