@@ -64,7 +64,7 @@ impl ObjectKey {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
     pub kind: Arc<Kind>,
     pub namespace: String,
@@ -102,7 +102,31 @@ pub struct Object {
 impl Object {
     /// An object that has nothing but a kind and a namespace.
     pub fn blank(kind: Arc<Kind>, namespace: &str) -> Self {
-        Self { kind, namespace: namespace.to_owned(), ..Self::default() }
+        Self {
+            kind,
+            namespace: namespace.to_owned(),
+            name: String::new(),
+            uid: String::new(),
+            annotations: Annotations::default(),
+            owners: Vec::new(),
+            finalizers: Vec::new(),
+            auto_detach: None,
+            grace_from: None,
+            resumes: None,
+            wait: None,
+            hold: None,
+            created: None,
+            terminating: false,
+            identity: Identity::default(),
+            recorded_id: None,
+            attempt: None,
+            recorded: Vec::new(),
+            replaced_by: Vec::new(),
+            tags_hash: None,
+            recorded_secret: None,
+            chosen_secret: None,
+            chosen_secret_key: None,
+        }
     }
 
     pub fn key(&self) -> ObjectKey {
