@@ -4,7 +4,7 @@ use crate::config::Config;
 use crate::model::{
     Code, Deletion, Finding, Honor, Key, Object, Quoted, Reconcile, Source, UNKNOWN_NAMESPACE,
 };
-use crate::policy::{Advice, Write};
+use crate::policy::{Advice, Verdict, Write};
 
 pub fn unsupported_observe(object: &Object, advice: Advice<'_>) -> Option<Finding> {
     let kind = &object.kind;
@@ -80,4 +80,17 @@ pub fn warn_of_nothing_to_observe(write: Write<'_>) -> Option<String> {
         && !write.new.has_id()
         && (write.changes(Key::Reconcile) || write.changes(Key::Adopt));
     is_pointless.then(|| format!("there is nothing to observe: set {} to the Coder object's ID", Key::Adopt))
+}
+
+pub fn check_ungoverned(group: &str, kind: &str) -> Verdict {
+    let kind = Quoted(kind);
+    if group != crate::model::aggregated::GROUP {
+        let text = format!("{kind} is not a configured kind, so it was not checked; is --config missing?");
+        return Verdict::warning([text]);
+    }
+    let text = format!(
+        "lifecycle annotations have no effect on a {kind}: its API server runs no admission and drops them, so \
+         deleting it always deletes the Coder object; remove them"
+    );
+    Code::Unsupported.because(text).into()
 }

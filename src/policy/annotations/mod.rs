@@ -6,8 +6,8 @@ mod spelling;
 
 pub use detach::{check_detach, check_marks, check_stays_detached};
 pub use honors::{
-    check_retainable, check_secret_in_reach, is_secret_out_of_reach, unsupported_observe, warn_of_adoption,
-    warn_of_nothing_to_observe,
+    check_retainable, check_secret_in_reach, check_ungoverned, is_secret_out_of_reach, unsupported_observe,
+    warn_of_adoption, warn_of_nothing_to_observe,
 };
 
 use crate::model::{

@@ -6,7 +6,7 @@ use super::checklist::Checklist;
 use super::class::{Class, Classified, classify};
 use super::warn_mode::Firmness::{Firm, Soft, SoftIfHarmless};
 use super::{versions, warn_mode};
-use crate::model::{Applied, Code, Key, Namespace, Object, Quoted, Requester, aggregated};
+use crate::model::{Applied, Key, Namespace, Object, Requester};
 use crate::policy::deletion::{self, Guarded};
 use crate::policy::twins::{self, By};
 use crate::policy::{
@@ -221,14 +221,5 @@ pub async fn namespace_write(
 
 /// For a manifest that has lifecycle annotations, but whose kind is not configured.
 pub fn ungoverned(group: &str, kind: &str) -> Verdict {
-    let kind = Quoted(kind);
-    if group != aggregated::GROUP {
-        let text = format!("{kind} is not a configured kind, so it was not checked; is --config missing?");
-        return Verdict::warning([text]);
-    }
-    let text = format!(
-        "lifecycle annotations have no effect on a {kind}: its API server runs no admission and drops them, so \
-         deleting it always deletes the Coder object; remove them"
-    );
-    warn_mode::softened(Code::Unsupported.because(text).into())
+    warn_mode::softened(annotations::check_ungoverned(group, kind))
 }
