@@ -1,5 +1,6 @@
 //! The AdmissionReview wire format. Parsing borrows from the body and builds nothing that no rule reads.
 
+mod nesting;
 mod reply;
 mod request;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::nesting;
 use crate::config::Config;
 use crate::model::{
     Annotations, Applied, Cascade, ControlPlane, Finalizer, GROUP, Kind, Namespace, Object, OwnerRef, Quoted,
@@ -170,8 +171,10 @@ impl Review {
         }
     }
 
-    /// Depth needs no limit, because serde_json skips the values that no rule reads without recursion.
     pub fn parse(config: &Config, hook: Hook, body: &[u8]) -> Result<Self, Malformed> {
+        if nesting::is_too_deep(body) {
+            return Err(Malformed(format!("it is nested more than {} deep", nesting::MAX_DEPTH)));
+        }
         let json = std::str::from_utf8(body).map_err(|error| Malformed(error.to_string()))?;
         let Envelope { api_version, kind, mut request } = serde_json::from_str(json).map_err(unreadable)?;
         if api_version != "admission.k8s.io/v1" || kind != "AdmissionReview" {

@@ -110,13 +110,14 @@ fn a_body_that_is_no_review_gets_400_and_the_cause_and_is_not_logged() {
         (good.clone().set("request/object", Value::Null).to_string(), "request.object"),
         (good.clone().set("request/operation", "UPDATE").to_string(), "request.oldObject"),
         (good.clone().set("request/object/metadata", "private".repeat(9999)).to_string(), "line 1"),
+        (nested(20_000), "nested"),
     ];
     for (body, cause) in cases {
         let (status, text) = server.post("/validate", body);
         assert!(status == 400 && text.contains(cause) && text.len() < 500, "{status} {text}");
     }
     assert_eq!(server.post("/validate", vec![0xff]).0, 400);
-    assert_eq!(server.post("/validate", nested(3_000_000)).0, 200);
+    assert_eq!(server.post("/validate", nested(9_990)).0, 200);
     assert_eq!(server.post("/other", "").0, 404);
     server.answer(
         "/validate",
@@ -129,7 +130,7 @@ fn a_body_that_is_no_review_gets_400_and_the_cause_and_is_not_logged() {
         !server.replica.process.log().contains("private")
             && !server.replica.admin_page("/metrics").1.contains("Endless1")
     );
-    assert_eq!(server.replica.metric("refusals_total", &["malformed"]), 8.0);
+    assert_eq!(server.replica.metric("refusals_total", &["malformed"]), 9.0);
 }
 
 #[test]
