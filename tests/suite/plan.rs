@@ -114,8 +114,6 @@ fn both_plans_agree_with_what_a_real_apply_does_in_coder() {
                 .as_ref()
                 .map_or_else(|| site.team.delete(KEY, &name), |it| site.team.kubectl_with(apply, it));
             site.operator.settle();
-            // The webhook writes a Secret when it stops keeping it. A controller that meets that conflict tries again.
-            site.operator.settle();
             let now = recorded(&site, &name);
             let happened = match (id.is_empty() || world.coder.has(&id), now != id && world.coder.has(&now)) {
                 (true, false) if !run.is_ok() => format!("refused {}", run.codes().join(" ")),

@@ -35,6 +35,8 @@ pub struct Manager {
 struct Link {
     api: Api,
     before_coder_call: Box<dyn FnMut(&str) -> bool + Send>,
+    /// A write to a Secret has met a conflict. That changes nothing on the object, but a controller tries again at once.
+    has_met_conflict: bool,
 }
 
 /// A [`Manager`] that runs by itself until this is dropped.
@@ -46,7 +48,8 @@ pub struct Running {
 
 impl Manager {
     pub fn new(generation: Generation, namespaces: &[&Api]) -> Self {
-        let link = Link { api: namespaces[0].by(CONTROLLER), before_coder_call: Box::new(|_| true) };
+        let api = namespaces[0].by(CONTROLLER);
+        let link = Link { api, before_coder_call: Box::new(|_| true), has_met_conflict: false };
         let namespaces = Vec::from_iter(namespaces.iter().map(|team| team.namespace.clone()));
         let (mut api, watched) = (link.api.clone(), namespaces.clone());
         let finalize = move || {
@@ -81,7 +84,11 @@ impl Manager {
     /// Reconciles and sweeps until nothing is left to do but retries.
     pub fn settle(&mut self) {
         let mut seen = HashMap::new();
-        while self.pass(&mut seen, Duration::MAX) {}
+        while self.pass(&mut seen, Duration::MAX) {
+            if std::mem::take(&mut self.link.has_met_conflict) {
+                seen.clear();
+            }
+        }
     }
 
     /// Each object is reconciled when it changes, and again after `resync`.
@@ -184,10 +191,10 @@ fn body(run: Run) -> Option<Value> {
 }
 
 impl Api {
-    fn send(&self, method: Method, object: &Value, suffix: &str) -> Option<Value> {
+    fn send(&self, method: Method, object: &Value, suffix: &str) -> Run {
         let collection = self.within(object.text("metadata/namespace")).path(object.text("kind"));
         let path = format!("{collection}/{}{suffix}", object.text("metadata/name"));
-        body(self.call(method.clone(), &path, (method == Method::PUT).then_some(object)))
+        self.call(method.clone(), &path, (method == Method::PUT).then_some(object))
     }
 }
 
@@ -213,15 +220,15 @@ impl Environment for Api {
     }
 
     fn update(&mut self, object: &Value) -> Option<Value> {
-        self.send(Method::PUT, object, "")
+        body(self.send(Method::PUT, object, ""))
     }
 
     fn update_status(&mut self, object: &Value) -> Option<Value> {
-        self.send(Method::PUT, object, "/status")
+        body(self.send(Method::PUT, object, "/status"))
     }
 
     fn delete(&mut self, object: &Value) -> Option<()> {
-        self.send(Method::DELETE, object, "").map(drop)
+        body(self.send(Method::DELETE, object, "")).map(drop)
     }
 
     fn call_coder(&mut self, method: &str, url: &str, body: Value) -> Option<Value> {
@@ -249,7 +256,9 @@ impl Environment for Link {
     }
 
     fn update(&mut self, object: &Value) -> Option<Value> {
-        self.api.update(object)
+        let run = self.api.send(Method::PUT, object, "");
+        self.has_met_conflict |= run.status == 409 && object["kind"] == "Secret";
+        body(run)
     }
 
     fn update_status(&mut self, object: &Value) -> Option<Value> {
