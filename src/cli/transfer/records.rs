@@ -18,8 +18,9 @@ impl Transfer {
         secret: Option<&Secret>,
         dry_run: bool,
     ) -> anyhow::Result<Resumed> {
-        let (live, name) = (self.cluster.live(), record.name());
-        let (stored, holder) = (live.ownership(&name).await?, &record.spec.holder);
+        // Each call gets a deadline of its own.
+        let (live, name) = (|| self.cluster.live(), record.name());
+        let (stored, holder) = (live().ownership(&name).await?, &record.spec.holder);
         if let Some(stored) = &stored
             && (stored.spec.holder != *holder || self.is_in_use(stored).await?)
         {
@@ -28,7 +29,8 @@ impl Transfer {
         let kept = record.status.kept_secret.as_ref().zip(secret);
         let mut is_complete = stored.as_ref().is_some_and(Ownership::is_released);
         if let Some((kept, secret)) = kept {
-            let (present, wanted) = (live.secret(&kept.namespace, &kept.name).await?, dump::reduced(secret)?);
+            let (present, wanted) =
+                (live().secret(&kept.namespace, &kept.name).await?, dump::reduced(secret)?);
             // A backup tool may have restored the Secret, but without its owners.
             let is_its_own = |present: &model::Secret| {
                 present.values == wanted.values
@@ -57,9 +59,9 @@ impl Transfer {
         let mut bare = Ownership { version: None, ..record.clone() };
         (bare.status.kept_secret, bare.spec.last_holder) = (None, None);
         if stored.is_none() {
-            live.put_ownership(&bare).await?;
+            live().put_ownership(&bare).await?;
         }
-        let stored = live.ownership(&name).await?.context("it has been deleted")?;
+        let stored = live().ownership(&name).await?.context("it has been deleted")?;
         let mut restored = record.clone();
         restored.status.kept_secret = match kept {
             Some((kept, secret)) => {
@@ -68,18 +70,20 @@ impl Transfer {
             }
             None => None,
         };
-        // Placing the Secret may have used up the first client's deadline.
-        let live = self.cluster.live();
         if let Some(last) = &mut restored.spec.last_holder {
             last.namespace_uid =
-                live.namespace(&holder.namespace, Freshness::Fresh).await.unwrap_or_default().uid;
+                live().namespace(&holder.namespace, Freshness::Fresh).await.unwrap_or_default().uid;
             last.secret_uid = restored.status.kept_secret.as_ref().map(|kept| kept.uid.clone());
         }
         for _ in 0..MAX_STEPS {
             let is_still_its = |stored: &Ownership| stored.spec.holder == *holder;
-            restored.version =
-                live.ownership(&name).await?.filter(is_still_its).context("it has just been taken")?.version;
-            if live.put_ownership(&restored).await? == WriteOutcome::Written {
+            restored.version = live()
+                .ownership(&name)
+                .await?
+                .filter(is_still_its)
+                .context("it has just been taken")?
+                .version;
+            if live().put_ownership(&restored).await? == WriteOutcome::Written {
                 return Ok(Resumed::Restored);
             }
         }

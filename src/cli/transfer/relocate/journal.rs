@@ -66,6 +66,10 @@ impl Move<'_> {
 
     /// Writes the copies that are missing or outdated.
     pub(super) async fn write_journal(&self, journal: &Journal) -> anyhow::Result<()> {
+        let problem = format!(
+            "the journal could not be written; if the old object has gone, bring it back with --to-namespace {}",
+            self.from.namespace
+        );
         let data = Some([(JOURNAL_KEY.to_owned(), ByteString(serde_json::to_vec(journal)?))].into());
         for (namespace, name) in self.places() {
             let stored = self.transfer.secret(namespace, &name).await?;
@@ -73,17 +77,10 @@ impl Move<'_> {
                 continue;
             }
             let metadata = ObjectMeta { name: Some(name), ..stored.unwrap_or_default().metadata };
-            let (secrets, secret) = (
-                self.transfer.secrets(namespace),
-                Secret { metadata, data: data.clone(), ..Secret::default() },
-            );
-            let outcome =
-                retrying(async || self.transfer.cluster.live().put("write it", &secrets, &secret).await);
-            let problem = format!(
-                "the journal could not be written; if the old object has gone, bring it back with --to-namespace {}",
-                self.from.namespace
-            );
-            ensure!(outcome.await.context(problem.clone())? == WriteOutcome::Written, problem);
+            let secret = Secret { metadata, data: data.clone(), ..Secret::default() };
+            let secrets = self.transfer.secrets(namespace);
+            let put = async || self.transfer.cluster.live().put("write it", &secrets, &secret).await;
+            ensure!(retrying(put).await.context(problem.clone())? == WriteOutcome::Written, problem);
         }
         Ok(())
     }
