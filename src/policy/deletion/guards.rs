@@ -17,7 +17,8 @@ use crate::policy::{
 #[derive(Clone, Copy)]
 pub struct Guarded<'a> {
     effect: &'a Effect,
-    /// The stored object of an UPDATE.
+    is_delete: bool,
+    /// The stored object of an UPDATE. A DELETE has none, and nor has a CREATE that adopts.
     old: Option<&'a Object>,
     /// The object that is deleted, or the one that a write leaves.
     object: &'a Object,
@@ -27,26 +28,22 @@ pub struct Guarded<'a> {
 
 impl<'a> Guarded<'a> {
     pub fn delete(effect: &'a Effect, object: &'a Object) -> Self {
-        Self { effect, old: None, object, subject: object }
+        Self { effect, is_delete: true, old: None, object, subject: object }
     }
 
     pub fn write(effect: &'a Effect, Write { old, new, .. }: Write<'a>) -> Self {
-        Self { effect, old, object: new, subject: effect.subject(old, new) }
+        Self { effect, is_delete: false, old, object: new, subject: effect.subject(old, new) }
     }
 }
 
 /// Refuses a request after which the controller may put a name that is not plain into the URL of a deletion.
 pub async fn guard_plain_name(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
-    let may_delete = match request.old {
-        Some(_) => request.effect.destroys(),
-        None => !request.object.annotations.has_detach(),
-    };
-    let Some(offender) = plain_names::offenders(request.subject).next().filter(|_| may_delete) else {
-        return Ok(());
-    };
-    let keep = match request.old {
-        None => how_to_keep(facts, request, true),
-        Some(_) => {
+    let Guarded { effect, is_delete, object, subject, .. } = request;
+    let may_delete = if is_delete { !object.annotations.has_detach() } else { effect.destroys() };
+    let Some(offender) = plain_names::offenders(subject).next().filter(|_| may_delete) else { return Ok(()) };
+    let keep = match is_delete {
+        true => how_to_keep(facts, request, true),
+        false => {
             ". Leave it as it is, or retain and detach the object, delete it and create another".to_owned()
         }
     };
@@ -92,7 +89,7 @@ async fn guard_twins(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
 }
 
 async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Answer<Verdict> {
-    let Guarded { effect, old, object, subject } = request;
+    let Guarded { effect, is_delete, old, object, subject } = request;
     if *effect == Effect::Replace(Replacement::Adoption) {
         let is_retained = keeping::is_retained_by_another(facts, object).await?;
         let before = old.map(|old| &old.annotations);
@@ -111,14 +108,13 @@ async fn guard_own_policy(facts: Facts<'_>, request: Guarded<'_>) -> Answer<Verd
     if !object.means_to_retain() {
         return Ok(Verdict::default());
     }
-    let harm = match (effect, old) {
+    let harm = match (effect, is_delete) {
         (Effect::Replace(Replacement::SecretFirst), _) => {
             "its Secret could go first, which would replace the token of"
         }
-
         (Effect::Replace(_), _) => "changing its name, organization or Coder would delete",
-        (_, Some(_)) => "the deletion that is under way would delete",
-        (_, None) => "deleting the object would delete",
+        (_, false) => "the deletion that is under way would delete",
+        (_, true) => "deleting the object would delete",
     };
     let (why, target, keep) =
         (why_unheeded(object), subject.describe_target(), how_to_keep(facts, request, false));
@@ -165,7 +161,7 @@ pub async fn guard_cleanup_record(facts: Facts<'_>, request: Guarded<'_>) -> Che
 
 /// A lock also covers the objects that were stored before it was set. If the Namespace cannot be read, the watches decide.
 pub async fn guard_lock(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
-    let (object, is_delete) = (request.object, request.old.is_none());
+    let Guarded { object, is_delete, .. } = request;
     if object.retains() || (is_delete && object.is_detached()) {
         return Ok(());
     }
@@ -191,13 +187,13 @@ pub async fn guard_lock(facts: Facts<'_>, request: Guarded<'_>) -> Checked {
 
 /// A sentence, with the full stop before it, on how to reach the request's aim and keep the target.
 fn how_to_keep(facts: Facts<'_>, request: Guarded<'_>, must_detach: bool) -> String {
-    let Guarded { effect, old, object, .. } = request;
-    let is_leaving = old.is_none() || (object.terminating && !matches!(effect, Effect::Replace(_)));
+    let Guarded { effect, is_delete, object, .. } = request;
+    let is_leaving = is_delete || (object.terminating && !matches!(effect, Effect::Replace(_)));
     let steps = match (effect, is_leaving) {
         (Effect::Replace(Replacement::Adoption), _) => Some("choose another name".to_owned()),
         (Effect::Replace(Replacement::Field(field)), _) => Some(format!("leave {field} as it is")),
         (_, false) => Some("leave this object as it is, and create another".to_owned()),
-        (_, true) => steps_to_leave(facts, object, old.is_none(), must_detach),
+        (_, true) => steps_to_leave(facts, object, is_delete, must_detach),
     };
     steps.map(|steps| format!(". To keep it, {steps}")).unwrap_or_default()
 }
