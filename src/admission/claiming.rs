@@ -1,5 +1,8 @@
-//! Stores the claims that an admitted write needs: those on its names, and its target's ownership. The API server accepts
-//! each only if nothing has been stored in its place since the rules looked, so it decides between simultaneous writes.
+//! Stores what a verdict asks for before its write is admitted: the claims on its names, and its target's ownership.
+//!
+//! A claim reserves something for a write that has been admitted, until that write is seen or can no longer land. A claim on a name
+//! is a Lease, and a claim on a target is a field of its ownership. The API server accepts either only if nothing has been stored in
+//! its place since the rules looked, so it decides between simultaneous writes.
 
 use std::time::Duration;
 
@@ -40,15 +43,15 @@ pub async fn validate_and_claim(
             live.forget();
             continue;
         }
-        let Some(claim) = verdict.claim.take() else { return verdict };
+        let Some(wanted) = verdict.ownership.take() else { return verdict };
         attempts += 1;
-        let cause = match live.put_ownership(&claim.ownership).await {
+        let cause = match live.put_ownership(&wanted.ownership).await {
             Ok(WriteOutcome::Written) => return verdict,
             Ok(WriteOutcome::Conflict) if attempts < MAX_ATTEMPTS => continue,
             Ok(WriteOutcome::Conflict) => contested("the target's ownership"),
             Err(cause) => cause,
         };
-        verdict.findings.extend(claim.required.then(|| cause.into()));
+        verdict.findings.extend(wanted.is_required.then(|| cause.into()));
         return verdict;
     }
 }

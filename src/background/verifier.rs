@@ -92,7 +92,7 @@ impl Verifier<'_> {
         self.config.adoption_tolerance / 3
     }
 
-    /// The ownership, unless it is gone or still a claim.
+    /// The ownership, unless it is gone or still pending.
     fn settled(&self, key: OwnershipKey) -> Option<Arc<Ownership>> {
         self.cluster.ownership_cache.get(key).filter(|it| it.status.claim.is_none())
     }

@@ -1,6 +1,6 @@
 //! The state machine of an ownership (a CoderOwnership), which says which Kubernetes object, the holder, owns a Coder
 //! object, the target. An ownership is taken during admission, before the API server stores the holder's write. Until
-//! that write is seen, the ownership is pending and is called a claim.
+//! that write is seen, the ownership is pending, and its status holds the claim on the target.
 //!
 //! ```text
 //!            take              holder seen             holder deleted or detached
@@ -46,7 +46,7 @@ pub struct Ownership {
 /// until the leader has reconciled the holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// The ownership is a claim: the write that took it has not been seen yet.
+    /// The write that claimed the target has not been seen yet.
     Pending,
     /// The holder is stored and has the target's ID.
     Bound,
@@ -159,7 +159,7 @@ impl Ownership {
         moved
     }
 
-    /// Turns this new ownership into a claim that replaces `current`, and keeps what is needed to restore the previous
+    /// Gives this new ownership a claim, with which it replaces `current`. That keeps what is needed to restore the previous
     /// ownership if the claim is undone. `creating` says whether the write being admitted is a create.
     pub fn claiming(mut self, current: Option<(Phase, Self)>, creating: bool, now: Timestamp) -> Self {
         let mut claim =

@@ -24,7 +24,14 @@ pub const STRICT_MANAGER: &str = "coder-lifecycle-restore";
 /// The reason on the dry run by which those commands have an adoption checked. They bring the credential, which it cannot show.
 pub const REHEARSING: &str = "restore is checking this write, and will not make it";
 
-/// What an object's controller does with its target.
+/// What an object's controller does with its target. Rules ask about it through these methods of [`Object`]:
+///
+/// | | `manages` | `holds_target` | `is_detached` | `means_to_keep` |
+/// |---|---|---|---|---|
+/// | `Manages` | yes | yes | no | if it `means_to_retain` |
+/// | `Observes` | no | no | no | yes |
+/// | `AutoDetached`, `Held` | no | unless it says `observe` | yes | yes |
+/// | `Detached` | no | no | yes | yes |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
     Manages,
@@ -160,7 +167,7 @@ impl Object {
     }
 
     /// Whether it manages its target, or will again if the webhook undoes its own detach.
-    pub fn owns_target(&self) -> bool {
+    pub fn manages_but_for_auto_detach(&self) -> bool {
         matches!(self.control(), Control::Manages | Control::AutoDetached)
     }
 

@@ -42,7 +42,7 @@ pub use facts::{
 };
 use jiff::Timestamp;
 pub use verdict::Verdict;
-use verdict::{Checked, Claim, Failure};
+use verdict::{Checked, Failure};
 pub use write::{Delete, Write};
 
 use crate::config::{Config, Mode};

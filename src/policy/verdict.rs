@@ -20,18 +20,18 @@ pub struct Verdict {
     pub needs_steps: bool,
     /// The reason that `allow-loss` gives for a loss which would otherwise be refused.
     pub consent: Option<String>,
-    /// The ownership to take if the write is admitted.
-    pub claim: Option<Claim>,
-    /// The names to claim if the write is admitted.
+    /// The ownership to store before the write is admitted.
+    pub ownership: Option<WantedOwnership>,
+    /// The claims on names to store before it is admitted.
     pub names: Vec<WantedName>,
 }
 
 #[derive(Debug)]
-pub struct Claim {
+pub struct WantedOwnership {
     pub ownership: Ownership,
     /// Whether the write is refused if the ownership cannot be stored. That is so for an adoption, but never for a
     /// controller that records an ID.
-    pub required: bool,
+    pub is_required: bool,
 }
 
 impl Verdict {
@@ -39,8 +39,15 @@ impl Verdict {
         Self { warnings: Vec::from_iter(warnings), ..Self::default() }
     }
 
-    pub fn claiming(ownership: Ownership, required: bool) -> Self {
-        Self { claim: Some(Claim { ownership, required }), ..Self::default() }
+    /// Admits the write only once the ownership is stored.
+    pub fn storing(ownership: Ownership) -> Self {
+        Self { ownership: Some(WantedOwnership { ownership, is_required: true }), ..Self::default() }
+    }
+
+    /// The same verdict, but the write is admitted even if its ownership cannot be stored.
+    pub fn if_possible(mut self) -> Self {
+        self.ownership.iter_mut().for_each(|wanted| wanted.is_required = false);
+        self
     }
 
     pub fn denies(&self, mode: Mode) -> bool {
@@ -51,7 +58,7 @@ impl Verdict {
         self.findings.iter().any(|finding| finding.code == code)
     }
 
-    /// Adds up findings and warnings. If both have an effect, a consent or a claim, that of `other` wins.
+    /// Adds up findings and warnings. If both have an effect, a consent or an ownership, that of `other` wins.
     pub fn and(mut self, other: impl Into<Self>) -> Self {
         let other = other.into();
         for finding in other.findings {
@@ -72,7 +79,7 @@ impl Verdict {
             unguarded_status: self.unguarded_status || other.unguarded_status,
             needs_steps: self.needs_steps || other.needs_steps,
             consent: other.consent.or(self.consent),
-            claim: other.claim.or(self.claim),
+            ownership: other.ownership.or(self.ownership),
             ..self
         }
     }

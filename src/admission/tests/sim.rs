@@ -220,7 +220,7 @@ impl Sim {
             new => (new, Vec::new()),
         };
         let review = self.review(Hook::Validate, old.as_ref(), new.as_ref());
-        let (Decision { reply, effect, consent }, claim) = match &review.subject {
+        let (Decision { reply, effect, consent }, wanted) = match &review.subject {
             Subject::Write { old, new, .. } => {
                 let write = Write {
                     old: old.as_ref(),
@@ -242,15 +242,15 @@ impl Sim {
                         self.name_claims.insert(wanted.claim.key.clone(), wanted.claim);
                     }
                 }
-                let claim = verdict.claim.take();
-                (apply_mode(self.config.mode, &review, verdict), claim)
+                let wanted = verdict.ownership.take();
+                (apply_mode(self.config.mode, &review, verdict), wanted)
             }
             _ => (decide(self.facts(), None, &review).now_or_never().unwrap(), None),
         };
         let is_duplicate = old.is_none() && self.stored.contains_key(&review.name);
         let is_governed = !["Namespace", "Secret", "CoderControlPlane"].contains(&&*review.kind_label);
         if reply.allowed() && !self.dry_run {
-            claim.into_iter().for_each(|claim| self.store_ownership(claim.ownership));
+            wanted.into_iter().for_each(|wanted| self.store_ownership(wanted.ownership));
             if let Some((bearer, digests)) = crate::admission::used_reasons(
                 &review,
                 &crate::policy::Verdict { consent, ..Default::default() },

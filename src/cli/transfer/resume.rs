@@ -120,7 +120,7 @@ impl Transfer {
                 self.place_secret(backup).await?;
                 let created = self.create_from(backup, &Value::Null, false).await?;
                 self.hand_fields_back(dump, &created).await?;
-                self.claim_secret(dump, &created).await?;
+                self.take_over_secret(dump, &created).await?;
                 let is_unverified = object.kind.id.is_none() && dump.secret_name().is_some();
                 return Ok(if is_unverified { Resumed::RestoredUnverified } else { Resumed::Restored });
             }
@@ -173,7 +173,7 @@ impl Transfer {
         }
         if !dry_run {
             self.place_secret(backup).await?;
-            self.claim_secret(dump, stored).await?;
+            self.take_over_secret(dump, stored).await?;
         }
         Ok(match (is_missing, dry_run) {
             (false, _) => Resumed::AlreadyThere,

@@ -42,7 +42,7 @@ impl Transfer {
     }
 
     /// For an object that is not held.
-    pub(super) async fn claim_secret(&self, dump: &Dump, owner: &Dump) -> anyhow::Result<()> {
+    pub(super) async fn take_over_secret(&self, dump: &Dump, owner: &Dump) -> anyhow::Result<()> {
         for _ in 0..MAX_STEPS {
             match self
                 .own_secret(dump, &owner.object)

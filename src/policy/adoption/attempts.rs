@@ -4,7 +4,7 @@ use super::exclusive;
 use crate::model::{Code, Finding, Honor, Key};
 use crate::policy::tenancy::Lookup;
 use crate::policy::twins::By;
-use crate::policy::{Checked, Claim, Facts, Failure, Verdict, Write};
+use crate::policy::{Checked, Facts, Failure, Verdict, Write};
 
 pub fn check_attempt(write: Write<'_>) -> Option<Finding> {
     // An attempt that is written together with an ID tells of a create that has happened, and starts none.
@@ -47,10 +47,7 @@ pub async fn check_recorded_id(facts: Facts<'_>, write: Write<'_>) -> Verdict {
         return Verdict::default();
     }
     match exclusive::claim_recorded(facts, write, &[By::Id]).await {
-        Ok(verdict) => {
-            let claim = verdict.claim.map(|claim| Claim { required: false, ..claim });
-            Verdict { claim, names: Vec::new(), ..verdict }
-        }
+        Ok(verdict) => Verdict { names: Vec::new(), ..verdict.if_possible() },
         Err(Failure::Denied(finding)) => finding.into(),
         Err(Failure::Unknown(_)) => Verdict::default(),
     }

@@ -8,7 +8,7 @@ use crate::policy::twins::{self, By};
 use crate::policy::{Advice, Checked, Effect, Facts, Failure, Freshness, Verdict, Write, advice, tenancy};
 
 /// Claims the target for the object, unless it has it already. Nobody else may hold it, by any of the `comparisons`.
-pub async fn claim(
+pub async fn claim_target(
     facts: Facts<'_>,
     write: Write<'_>,
     ownership: Ownership,
@@ -57,7 +57,7 @@ pub async fn claim(
     };
     let (ownership, current) =
         (tenancy::with_deployment_id(facts, ownership).await, current.map(|current| (phase, current)));
-    Ok(name.and(Verdict::claiming(ownership.claiming(current, write.old.is_none(), facts.now), true)))
+    Ok(name.and(Verdict::storing(ownership.claiming(current, write.old.is_none(), facts.now))))
 }
 
 /// `purge` marks an ownership before it deletes the target. That write and a claim are both conditional, so one of them wins.
@@ -75,7 +75,7 @@ pub async fn claim_recorded(facts: Facts<'_>, write: Write<'_>, comparisons: &[B
     let (new, by) = (write.new, &write.requester.username);
     let deployment = tenancy::deployment(facts, new, Freshness::Fresh).await?;
     match deployment.and_then(|deployment| Ownership::recorded(new, &deployment, by, facts.now)) {
-        Some(ownership) => claim(facts, write, ownership, comparisons).await,
+        Some(ownership) => claim_target(facts, write, ownership, comparisons).await,
         None => Ok(Verdict::default()),
     }
 }

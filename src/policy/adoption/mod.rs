@@ -9,7 +9,7 @@ mod taken;
 mod waiting;
 
 pub use attempts::{check_ambiguous_create, check_attempt, check_recorded_id};
-pub use exclusive::claim;
+pub use exclusive::claim_target;
 pub use names::{check_name, yield_to_already_exists};
 pub use status::{Writer, check_status, has_controller, may_write_status, writer};
 pub use waiting::{hold_until_checked, keep_holding, step_of_waiting};
@@ -40,7 +40,7 @@ async fn manages_own_target_again(facts: Facts<'_>, write: Write<'_>) -> Answer<
 }
 
 /// The five checks of an adoption, which end at the first finding: requester, tenant, exists, identity and exclusive.
-/// So an adoption that warn mode admits with a finding claims no ownership.
+/// So an adoption that warn mode admits with a finding claims no target.
 pub async fn check_adoption(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     if let Some(finding) = check_adoptable(write.new) {
         return finding.into();
@@ -94,14 +94,14 @@ async fn adopt_in_tenant(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>
         restoring::check_mirrors(facts, new, &lookup.tenancy.deployment, &target).await?;
     }
     let verdict = Verdict::warning(restoring::release_warning(new).filter(|_| undoes_detach(write)));
-    if !new.owns_target() && !is_restoring {
+    if !new.manages_but_for_auto_detach() && !is_restoring {
         return Ok(verdict);
     }
     let place = (&*lookup.tenancy.deployment, target_type);
     let ownership = Ownership::adopted(new, place, &target, &write.requester.username, facts.now);
-    let claim = exclusive::claim(facts, write, ownership, &[By::Name, By::Id]).await?;
+    let claim = exclusive::claim_target(facts, write, ownership, &[By::Name, By::Id]).await?;
     // A restored object owns nothing until its `detach` is removed.
-    Ok(if new.owns_target() { verdict.and(claim) } else { verdict })
+    Ok(if new.manages_but_for_auto_detach() { verdict.and(claim) } else { verdict })
 }
 
 /// The edits that undo an adoption's protection need the right to adopt, and nothing more.

@@ -60,7 +60,7 @@ async fn check_name_is_free(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<
         let warning = format!(
             "{declared} was left behind by an earlier object of this name; the controller will replace it, or stall until it is deleted in Coder"
         );
-        return Ok(Verdict::warning([warning]).and(Verdict::claiming(leak.clone().wanted(facts.now), true)));
+        return Ok(Verdict::warning([warning]).and(Verdict::storing(leak.clone().wanted(facts.now))));
     }
     let left_by = ownership.filter(|ownership| !ownership.is_leak());
     Err(taken::refusal(facts, write, lookup, target, twin.as_deref(), left_by).await?.into())
@@ -106,12 +106,12 @@ async fn had_the_name(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>) -
 /// from the stored object, and a copy of that object must get AlreadyExists rather than be called its twin.
 pub async fn yield_to_already_exists(facts: Facts<'_>, new: &Object, mut verdict: Verdict) -> Verdict {
     let destroys = verdict.effect.as_ref().is_some_and(Effect::destroys);
-    if verdict.claim.is_none() && verdict.findings.is_empty() && !destroys {
+    if verdict.ownership.is_none() && verdict.findings.is_empty() && !destroys {
         return verdict;
     }
     let stored = match facts.cluster.object(&new.kind, &new.namespace, &new.name, Freshness::Fresh).await {
         Ok(Some(stored)) => stored,
-        Err(cause) if verdict.claim.take().is_some() => return verdict.and(Finding::from(cause)),
+        Err(cause) if verdict.ownership.take().is_some() => return verdict.and(Finding::from(cause)),
         _ => return verdict,
     };
     // The stored object could be deleted before this one is written. So only a copy, which asks for no more than
@@ -122,6 +122,6 @@ pub async fn yield_to_already_exists(facts: Facts<'_>, new: &Object, mut verdict
     let manages_no_more = stored.manages() || !new.manages();
     match stored.identity == new.identity && adopts_the_same && manages_no_more && !is_leaving_target {
         true => Verdict::warning(verdict.warnings).and(Effect::None),
-        false => Verdict { claim: None, ..verdict },
+        false => Verdict { ownership: None, ..verdict },
     }
 }

@@ -147,7 +147,7 @@ async fn objects_under(facts: Facts<'_>, plane: Bearer<'_>) -> Answer<Vec<Arc<Ob
         }
     }
     objects.retain(|object| {
-        object.owns_target()
+        object.manages_but_for_auto_detach()
             && !object.terminating
             && &*object.identity.control_plane == plane.name
             && object.has_recorded_target()

@@ -5,7 +5,6 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::needs;
-
 use super::secrets::{Keeping, read_keeping, secret_of};
 use crate::model::{Answer, AutoDetach, Finalizer, Left, Object, Ownership, Requester, Unavailable};
 use crate::policy::annotations::is_secret_out_of_reach;
@@ -65,7 +64,6 @@ pub async fn is_unfinished(facts: Facts<'_>, object: &Object) -> Answer<bool> {
     {
         return Ok(false);
     }
-
     let lacks_id = object.kind.id.is_some() && object.recorded_id.is_none();
     if lacks_id || needs::drift(object, object).is_some() {
         return Ok(true);
@@ -123,20 +121,20 @@ pub async fn record_changed_departure(
     };
     match tenancy::ownership(facts, old).await {
         Ok(Some(ownership)) if ownership.is_bound_to(old) => {
-            Verdict::claiming(ownership.departing(new, &requester.username, facts.now), false)
+            Verdict::storing(ownership.departing(new, &requester.username, facts.now)).if_possible()
         }
         _ => Verdict::default(),
     }
 }
 
-/// Binds an ownership that is still a claim when its holder is detached. Afterwards nothing would show that the claim's write
+/// Binds an ownership whose claim is still pending when its holder is detached. Afterwards nothing would show that the claim's write
 /// had landed, and the target would count as taken until the claim expired.
 pub async fn record_before_detach(facts: Facts<'_>, Write { old, new, requester, .. }: Write<'_>) -> Verdict {
     let is_by_hand = new.is_detached() && !facts.config.is_webhook(&requester.username);
     let Some(old) = old.filter(|old| is_by_hand && old.holds_target()) else { return Verdict::default() };
     match tenancy::ownership(facts, old).await {
         Ok(Some(ownership)) if ownership.status.claim.is_some() && ownership.is_bound_to(old) => {
-            Verdict::claiming(ownership.bound_to(old, facts.now), false)
+            Verdict::storing(ownership.bound_to(old, facts.now)).if_possible()
         }
         _ => Verdict::default(),
     }

@@ -189,7 +189,6 @@ pub(super) fn drift(recorded: &Object, object: &Object) -> Option<String> {
     let ours = declared.organization.as_ref();
     let is_another =
         |name| ours.is_some_and(|ours| ours.same_as(&Reference::organization(name)) == Some(false));
-
     let what = if recorded.mirrored(Mirror::Name).any(|name| name != declared.name) {
         "name"
     } else if recorded.mirrored(Mirror::Organization).any(is_another) {

@@ -179,7 +179,7 @@ async fn resume(facts: Facts<'_>, write @ Write { new, .. }: Write<'_>) -> Check
     (ownership.spec.holder, ownership.spec.requested_by) =
         (Holder::of(new), write.requester.username.clone());
     let ownership = ownership.verified(verification, facts.now);
-    Ok(verdict.and(effect).and(adoption::claim(facts, write, ownership, &[By::Name, By::Id]).await?))
+    Ok(verdict.and(effect).and(adoption::claim_target(facts, write, ownership, &[By::Name, By::Id]).await?))
 }
 
 /// Checks that the target is still the object's to resume. Returns `true` if it has gone and a new one will do.
@@ -191,7 +191,6 @@ async fn find_resumed_target(
 ) -> Checked<(Verdict, bool)> {
     let (lookup, verdict) =
         tenancy::check_tenant(facts, new, new.declared().ok_or_else(forged_mark)?).await?;
-
     if let Some(found) = lookup.by_id(ownership.spec.target.id).await?.filter(|found| lookup.covers(found)) {
         let with_fix = |finding: Finding| {
             let text = format!(
