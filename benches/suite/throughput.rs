@@ -15,7 +15,7 @@ use crate::{Samples, plot, reviews, table};
 
 const SERVERS: [Server; 3] = [Server::Opa, Server::Echo, Server::Product];
 const SIZES: [(&str, usize); 2] = [("2.5 kB", 2_500), ("99 kB", 99_000)];
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const SECONDS: u32 = 5;
 
 pub fn run() {

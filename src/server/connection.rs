@@ -29,7 +29,10 @@ use super::{Shutdown, count_rejection};
 use crate::model::describe;
 
 const MAX_CONNECTIONS: usize = 1000;
-const READ_BUFFER: usize = 32 << 10;
+/// rustls asks for 4 KiB at a time, which without a buffer would make a large review cost dozens of system calls.
+const SOCKET_BUFFER: usize = 64 << 10;
+/// This also bounds a request's headers.
+const HTTP_BUFFER: usize = 32 << 10;
 /// How long a client may take to finish the handshake, to finish request headers that it has begun to send, or to
 /// accept more of a response.
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,8 +66,7 @@ async fn serve(
     router: Router,
     shutdown: Arc<Shutdown>,
 ) {
-    // rustls asks for 4 KiB at a time, which would make a large review cost dozens of system calls.
-    let stream = BufReader::with_capacity(READ_BUFFER, stream);
+    let stream = BufReader::with_capacity(SOCKET_BUFFER, stream);
     let stream = match timeout(STALL_TIMEOUT, tls.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => {
@@ -93,7 +95,7 @@ async fn serve(
         }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(READ_BUFFER);
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(HTTP_BUFFER);
     // One small buffer is cheaper to encrypt than a list of two, and nobody reads the date.
     builder.writev(false).auto_date_header(false);
     let mut connection = pin!(builder.serve_connection(io, service));
