@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::cluster::{Live, MAX_STEPS, WriteOutcome};
 use crate::model::{Answer, Finding, Object, Ownership, Requester, Unavailable};
-use crate::policy::steps::{Occasion, gets_grace};
+use crate::policy::steps::{Occasion, gets_detached_on_delete};
 use crate::policy::{ClusterFacts, Delete, Facts, Freshness, keeping};
 
 /// Fails, which refuses the DELETE, if the object could not be prepared. If a step has changed the object, the API
@@ -43,7 +43,7 @@ pub async fn prepare(
 pub async fn try_detaches(live: &Live<'_>, namespace: &str) -> Option<Finding> {
     const SAMPLE: usize = 16;
     let mut objects = live.cached_objects(namespace);
-    objects.retain(|object| gets_grace(object) && !object.is_detached());
+    objects.retain(|object| gets_detached_on_delete(object) && !object.is_detached());
     let tries: Vec<_> = objects.iter().take(SAMPLE).map(|object| live.try_detach(object)).collect();
     let outcomes = join_all(tries).await.into_iter();
     let cause = outcomes.filter_map(Result::err).find(|cause| matches!(cause, Unavailable::Refused(..)))?;

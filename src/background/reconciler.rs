@@ -31,7 +31,7 @@ struct Reconciler<'a> {
     /// Terminating objects have a queue of their own, because the others may wait for Coder.
     leaving: Queue<ObjectKey>,
     staying: Queue<ObjectKey>,
-    /// Since when each object's reconcile has been failing. A held object's fails until it is released.
+    /// Since when each object's reconcile has been failing. A held object's fails until its hold is lifted.
     failing: Mutex<BTreeMap<ObjectKey, Instant>>,
 }
 
@@ -147,8 +147,8 @@ impl Reconciler<'_> {
     }
 
     fn report_hold(&self, held: &Object, cause: &Unavailable) {
-        let outcome = if held.is_waiting() { "released" } else { "resumed" };
-        let note = format!("{} is not {outcome} yet, because {cause}", held.describe_target_and_id());
+        let wait = if held.is_waiting() { "is still held" } else { "is not resumed yet" };
+        let note = format!("{} {wait}, because {cause}", held.describe_target_and_id());
         self.background.cluster.events.record(Occurrence::warning(
             &held.kind,
             Holder::of(held),

@@ -15,7 +15,7 @@ use crate::model::{
     Unavailable,
 };
 use crate::policy::audit::{self, OwnershipLookup};
-use crate::policy::steps::gets_grace;
+use crate::policy::steps::gets_detached_on_delete;
 use crate::policy::{ClusterFacts, Effect, Facts, Freshness, Verdict, keeping, tenancy, validate};
 use crate::tls::registrations;
 
@@ -168,7 +168,7 @@ fn on_delete(
         }
         Some(Effect::Delete) => deletes("because its deletion policy is delete"),
         _ if object.hold.is_some() || object.is_held_by_webhook() => keeps("because it is held"),
-        _ if gets_grace(object) && object.control() != Control::Detached => {
+        _ if gets_detached_on_delete(object) && object.control() != Control::Detached => {
             keeps("because the webhook detaches the object first")
         }
 

@@ -82,7 +82,7 @@ impl Live<'_> {
                 Step::Undo => match take(step).await {
                     Err(cause) if is_final(&cause) => {
                         tracing::warn!(namespace = stored.namespace, name = stored.name, %cause, "the object stays detached");
-                        take(Step::Release).await?;
+                        take(Step::Unmark).await?;
                     }
                     outcome => _ = outcome?,
                 },
@@ -132,10 +132,10 @@ impl Live<'_> {
                 parameters.field_manager = Some(source.raising_manager());
                 "raise its deletion policy"
             }
-            Step::Lift => "release it",
+            Step::Lift => "lift its hold",
             Step::Mark(_) => "mark it",
             Step::Undo => "undo the detach",
-            Step::Release => "remove the webhook's finalizer",
+            Step::Unmark => "remove the webhook's finalizer",
             _ => "detach the object",
         };
         let patch = Patch::Merge(step.patch(object, stored, now));

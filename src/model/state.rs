@@ -144,7 +144,7 @@ impl Object {
         }
     }
 
-    /// Whether it is held until its name is known to be free. The webhook releases such an object with its own right to
+    /// Whether it is held until its name is known to be free. The webhook lifts such a hold with its own right to
     /// adopt, so the mark does not count on one that has or asks for a target.
     pub fn is_waiting(&self) -> bool {
         let wants_a_target =

@@ -90,7 +90,7 @@ impl<'a> Advice<'a> {
 }
 
 /// How to make another object of this kind give up its target without harming the target.
-pub fn release(kind: &Kind) -> &'static str {
+pub fn how_to_let_go(kind: &Kind) -> &'static str {
     if kind.finalizer.is_some() { "retain and detach" } else { "retain and delete" }
 }
 

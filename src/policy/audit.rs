@@ -133,13 +133,13 @@ pub async fn audit_target(facts: Facts<'_>, object: &Object, lookup: OwnershipLo
     let ownership = if let OwnershipLookup::Found(ownership) = lookup { Some(ownership) } else { None };
     let is_anothers = ownership
         .is_some_and(|ownership| !ownership.is_released() && !ownership.spec.holder.has_name_of(object));
-    let release = advice::release(&object.kind);
+    let let_go = advice::how_to_let_go(&object.kind);
     if is_anothers || (object.managed_id().is_some() && twins::has_twin(facts, object, By::Id).await) {
-        let text = format!("another object has the same ID; {release} one of them");
+        let text = format!("another object has the same ID; {let_go} one of them");
         return Some(Code::AlreadyOwned.because(text));
     }
     if twins::has_twin(facts, object, By::Name).await {
-        let fix = format!("{release} the one that should not have it, and leave the other as it is");
+        let fix = format!("{let_go} the one that should not have it, and leave the other as it is");
         return Some(Code::Exists.because(format!("another managing object declares the same name; {fix}")));
     }
     let text = match ownership.filter(|ownership| ownership.is_bound_to(object)) {

@@ -60,7 +60,7 @@ impl Effect {
     /// What [`Self::as_str`] can return, with the most harmful first.
     pub const NAMES: [&str; 6] = ["delete", "replace", "adopt", "keep", "create", "none"];
 
-    /// What the controller does if the object is deleted as it stands. Where [`gets_grace`](super::steps::gets_grace)
+    /// What the controller does if the object is deleted as it stands. Where [`gets_detached_on_delete`](super::steps::gets_detached_on_delete)
     /// says so, the webhook first takes the steps of [`next_step`](super::steps::next_step), and the target stays.
     pub fn of_delete(object: &Object, cascade: Cascade) -> Self {
         use Control::{AutoDetached, Detached, Held, Manages, Observes};
@@ -164,9 +164,10 @@ impl Effect {
 /// Whether the controller runs its cleanup for the deleted object. Most do so only if it has their finalizer, but a
 /// template test's cleans up any test that it sees terminating.
 fn is_cleaned_up(object: &Object, cascade: Cascade) -> bool {
-    let is_kept = !object.finalizers.is_empty() || matches!(cascade, Cascade::Foreground | Cascade::Orphan);
+    let is_seen_terminating =
+        !object.finalizers.is_empty() || matches!(cascade, Cascade::Foreground | Cascade::Orphan);
     object.has(Finalizer::Controller)
-        || (object.kind.cleans_up_without_finalizer() && is_kept && !object.terminating)
+        || (object.kind.cleans_up_without_finalizer() && is_seen_terminating && !object.terminating)
 }
 
 /// A controller follows an identity change by deleting the old target, unless it heeds `retain` and can rename that.

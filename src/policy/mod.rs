@@ -5,7 +5,7 @@
 //! has the writes that the webhook makes itself. A check is a free function in the folder for its subject. Other modules reach a folder
 //! only through what its `mod.rs` exports.
 //!
-//! | Folder | Subject |
+//! | Module | Subject |
 //! |---|---|
 //! | [`annotations`] | Whether the annotations are valid, and make sense for the object |
 //! | [`precedence`] | Which policies an object inherits, and a Namespace's locks |
@@ -14,6 +14,7 @@
 //! | [`deletion`] | The guards against destroying a target that is meant to stay |
 //! | [`keeping`] | Keeping a credential, and resuming a target |
 //! | [`consent`] | The two rules by which a user accepts a loss |
+//! | [`plain_names`] | Which names a target may have |
 
 pub mod adoption;
 mod advice;

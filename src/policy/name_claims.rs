@@ -18,7 +18,7 @@ pub async fn claim_target_name(
     deployment: &str,
     declared: &Declared,
 ) -> Verdict {
-    // Until its Coder is up, an object is held. Its name is checked again before it is released.
+    // Until its Coder is up, an object is held. Its name is checked again before the hold is lifted.
     let scope = facts.coder.scope(deployment, declared).await.unwrap_or_default();
     let resolved = if declared.target_type.has_owner() { scope.owner } else { scope.organization };
     let spelt = || declared.unique_within().map(Reference::text).unwrap_or_default().to_ascii_lowercase();

@@ -85,14 +85,14 @@ pub enum Step {
     },
     Wait(Duration),
     /// Remove our finalizer and our marks. A terminating object then goes, and any other stays as its user left it.
-    Release,
-    /// Like `Release`, and hand the object back to its controller.
+    Unmark,
+    /// Like `Unmark`, and hand the object back to its controller.
     Undo,
     Done,
 }
 
-/// Whether the webhook takes these steps for a DELETE of the object.
-pub fn gets_grace(object: &Object) -> bool {
+/// Whether a DELETE of the object waits until its controller has been stopped, by the webhook's detach or by an earlier one.
+pub fn gets_detached_on_delete(object: &Object) -> bool {
     let (kind, lingers) = (&object.kind, object.has(Finalizer::Linger));
     let is_possible = kind.finalizer.is_some()
         // Its controller has never taken it up.
@@ -140,7 +140,7 @@ pub async fn next_step(
     }
     let step = choose(object, occasion, around, facts.now);
     // By now its controller has stopped, so whatever that has made without recording it is in Coder.
-    if step == Step::Release
+    if step == Step::Unmark
         && object.terminating
         && keeping::is_unfinished(facts, object).await == Ok(true)
         && let Ok(Some(leak)) = keeping::unrecorded_leak(facts, object).await
@@ -220,7 +220,7 @@ pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Ti
                 Key::AllowLoss
             ))
         }
-        Occasion::Delete if object.terminating || !gets_grace(object) => Step::Done,
+        Occasion::Delete if object.terminating || !gets_detached_on_delete(object) => Step::Done,
         // A kept Secret is still there however late the controller reconciles, so no grace is needed.
         Occasion::Delete if around.secret == SecretFate::Kept && object.kind.cleanup_record.is_none() => {
             if is_stopped(object) {
@@ -236,19 +236,23 @@ pub fn choose(object: &Object, occasion: Occasion, around: Surroundings, now: Ti
         Occasion::Delete => without_record_and_after_grace(Step::Done),
 
         Occasion::Stored { .. } if object.terminating && lingers => {
-            without_record_and_after_grace(Step::Release)
+            without_record_and_after_grace(Step::Unmark)
         }
         Occasion::Stored { .. } if object.terminating => Step::Done,
         // Five seconds after a Namespace starts to terminate, its Secrets go, whether or not their objects have.
-        Occasion::Stored { namespace_is_terminating: true } if gets_grace(object) => {
-            if is_prepared && lingers { Step::Done } else { Step::Detach { lingers: true } }
+        Occasion::Stored { namespace_is_terminating: true } if gets_detached_on_delete(object) => {
+            if is_prepared && lingers {
+                Step::Done
+            } else {
+                Step::Detach { lingers: true }
+            }
         }
         Occasion::Stored { .. } if !lingers && object.auto_detach.is_none() => Step::Done,
         // What is left was prepared for a DELETE that has not gone through.
-        Occasion::Stored { .. } if !object.is_detached() => Step::Release,
+        Occasion::Stored { .. } if !object.is_detached() => Step::Unmark,
         Occasion::Stored { .. } if object.grace_from.is_none() => Step::Detach { lingers },
         Occasion::Stored { .. } if object.auto_detach.is_some() => after(UNDO_AFTER, Step::Undo),
-        Occasion::Stored { .. } => after(UNDO_AFTER, Step::Release),
+        Occasion::Stored { .. } => after(UNDO_AFTER, Step::Unmark),
     }
 }
 
@@ -281,7 +285,7 @@ impl Step {
                 annotations[DETACHED_AT] = json!(now);
             }
             Self::RemoveRecord { .. } => annotations[RECORD_REMOVED] = json!(now),
-            Self::Release | Self::Undo => {
+            Self::Unmark | Self::Undo => {
                 finalizers.retain(|name| *name != LINGER_FINALIZER);
                 annotations = MARKS.into_iter().map(|mark| (mark, Value::Null)).collect();
             }

@@ -45,7 +45,7 @@ impl Verdict {
     }
 
     /// The same verdict, but the write is admitted even if its ownership cannot be stored.
-    pub fn if_possible(mut self) -> Self {
+    pub fn with_optional_ownership(mut self) -> Self {
         self.ownership.iter_mut().for_each(|wanted| wanted.is_required = false);
         self
     }

@@ -56,8 +56,9 @@ impl Write<'_> {
 
     /// Whether it takes the last finalizer that keeps a terminating object, which then goes without another DELETE.
     pub fn ends_a_deletion(&self) -> bool {
-        let is_kept = |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Linger);
-        self.new.terminating && !is_kept(self.new) && self.old.is_some_and(is_kept)
+        let has_finalizer =
+            |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Linger);
+        self.new.terminating && !has_finalizer(self.new) && self.old.is_some_and(has_finalizer)
     }
 
     pub fn is_rehearsal(&self) -> bool {

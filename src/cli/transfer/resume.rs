@@ -126,7 +126,7 @@ impl Transfer {
             }
         };
         record.context("left held")?;
-        self.fill_and_release(backup, &held).await.context("left held")
+        self.fill_and_lift(backup, &held).await.context("left held")
     }
 
     /// A create makes its field manager the owner of every field, with which a deployer's next apply would conflict.
@@ -182,7 +182,7 @@ impl Transfer {
         })
     }
 
-    async fn fill_and_release(&self, backup: &Backup, held: &Dump) -> anyhow::Result<Resumed> {
+    async fn fill_and_lift(&self, backup: &Backup, held: &Dump) -> anyhow::Result<Resumed> {
         let (dump, object) = (&backup.dump, &backup.dump.object);
         self.hand_fields_back(dump, held).await?;
         // Such an object cannot be resumed, but whatever uses its credential can go on with it.

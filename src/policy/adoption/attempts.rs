@@ -47,7 +47,7 @@ pub async fn check_recorded_id(facts: Facts<'_>, write: Write<'_>) -> Verdict {
         return Verdict::default();
     }
     match exclusive::claim_recorded(facts, write, &[By::Id]).await {
-        Ok(verdict) => Verdict { names: Vec::new(), ..verdict.if_possible() },
+        Ok(verdict) => Verdict { names: Vec::new(), ..verdict.with_optional_ownership() },
         Err(Failure::Denied(finding)) => finding.into(),
         Err(Failure::Unknown(_)) => Verdict::default(),
     }

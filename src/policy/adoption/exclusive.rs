@@ -1,4 +1,4 @@
-//! The Exclusive check, and the CoderOwnership that makes it hold between concurrent writes.
+//! The check that no other object holds a target, and the claim that decides between simultaneous writes.
 
 use std::fmt::Display;
 
@@ -81,12 +81,12 @@ pub async fn claim_recorded(facts: Facts<'_>, write: Write<'_>, comparisons: &[B
 }
 
 fn taken(write: Write<'_>, ownership: &Ownership, kind: &Kind, holder: &Holder) -> Failure {
-    let (new, target, release) = (write.new, &ownership.spec.target, advice::release(kind));
+    let (new, target, let_go) = (write.new, &ownership.spec.target, advice::how_to_let_go(kind));
     let observe = Advice::unlocked(new).offer(Reconcile::Observe).filter(|_| !write.status_only);
     let fix = match (new.manages() && Effect::of_adoption(write.old, new).destroys(), observe) {
         (true, _) => "adopting it would replace it, so choose another name".to_owned(),
-        (false, Some(value)) => format!("{release} that one first, or write {}: {value}", Key::Reconcile),
-        (false, None) => format!("{release} that one first"),
+        (false, Some(value)) => format!("{let_go} that one first, or write {}: {value}", Key::Reconcile),
+        (false, None) => format!("{let_go} that one first"),
     };
     let holder = new.name_for_author(&holder.kind, &holder.namespace, &holder.name);
     let text = format!("{} {} belongs to {holder}; {fix}", target.target_type, target.id);

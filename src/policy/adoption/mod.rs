@@ -1,4 +1,4 @@
-//! Adopt requests and their five checks: requester, tenant, exists, identity, exclusive.
+//! The rules on a write that takes a target or a name which may be somebody else's.
 
 mod attempts;
 mod exclusive;
@@ -39,8 +39,8 @@ async fn manages_own_target_again(facts: Facts<'_>, write: Write<'_>) -> Answer<
         && tenancy::ownership(facts, write.new).await?.is_some_and(|ownership| ownership.is_bound_to(old)))
 }
 
-/// The five checks of an adoption, which end at the first finding: requester, tenant, exists, identity and exclusive.
-/// So an adoption that warn mode admits with a finding claims no target.
+/// The five checks of an adoption: the requester may adopt, the tenant covers the target, Coder has it, it has the declared identity,
+/// and no other object holds it. They end at the first finding, so an adoption that warn mode admits with one claims no target.
 pub async fn check_adoption(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     if let Some(finding) = check_adoptable(write.new) {
         return finding.into();
@@ -56,7 +56,7 @@ async fn adopt_as_adopter(facts: Facts<'_>, write @ Write { old, new, .. }: Writ
         && (old.is_some_and(|old| old.auto_detach.is_some())
             || tenancy::own_ownership(facts, new).await?.is_some())
     {
-        let warning = restoring::release_warning(new).filter(|_| new.missing_mirrors().next().is_some());
+        let warning = restoring::warn_of_lifting(new).filter(|_| new.missing_mirrors().next().is_some());
         return Ok(Verdict::warning(warning)
             .and(exclusive::claim_recorded(facts, write, &[By::Name, By::Id]).await?));
     }
@@ -93,7 +93,7 @@ async fn adopt_in_tenant(facts: Facts<'_>, write: Write<'_>, lookup: &Lookup<'_>
     if is_restoring {
         restoring::check_mirrors(facts, new, &lookup.tenancy.deployment, &target).await?;
     }
-    let verdict = Verdict::warning(restoring::release_warning(new).filter(|_| undoes_detach(write)));
+    let verdict = Verdict::warning(restoring::warn_of_lifting(new).filter(|_| undoes_detach(write)));
     if !new.manages_but_for_auto_detach() && !is_restoring {
         return Ok(verdict);
     }

@@ -13,7 +13,7 @@ pub async fn check_name(facts: Facts<'_>, write: Write<'_>) -> Verdict {
         facts.config.checks_names_of(&new.kind) && write.takes_a_name() && !new.has_pending_adoption();
     let Some(declared) = is_checked.then(|| new.declared()).flatten() else { return Verdict::default() };
     let conclude = |outcome| match outcome {
-        // The webhook checks the name again before it releases the object.
+        // The webhook checks the name again before it lifts the hold.
         Err(Failure::Unknown(cause @ Unavailable::Starting(_))) if new.is_waiting() => {
             Verdict::warning([format!("it is held until its name can be checked, because {cause}")])
         }

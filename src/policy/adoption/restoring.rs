@@ -4,7 +4,7 @@
 use crate::model::{Code, ControlPlane, Mirror, Object, Principal, Quoted, Reference, Scope, Target};
 use crate::policy::{Checked, Facts};
 
-/// Checks every `mirrors` field of a held object against the verified target.
+/// Checks every `mirrors` field of an object that is being restored against the verified target.
 pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, target: &Target) -> Checked {
     let own_url = match ControlPlane::of_deployment(deployment) {
         Some((namespace, name)) => facts.cluster.control_plane(namespace, name).await?.map(|plane| plane.url),
@@ -42,7 +42,7 @@ pub async fn check_mirrors(facts: Facts<'_>, object: &Object, deployment: &str, 
 }
 
 /// The warning for lifting the hold of a restored object. It does not read the Secret, so it only says what must be in place.
-pub fn release_warning(object: &Object) -> Option<String> {
+pub fn warn_of_lifting(object: &Object) -> Option<String> {
     object.kind.secret.as_ref()?;
     let target = object.describe_target();
     Some(match object.missing_mirrors().next() {

@@ -1,5 +1,5 @@
 //! A first sync creates an object before its control plane is ready, when nobody can tell whether its name is free. The
-//! mutator holds such an object, and any replica releases it once the name has been checked.
+//! mutator holds such an object, and any replica lifts the hold once the name has been checked.
 
 use super::names;
 use crate::model::{Answer, Code, Declared, Finding, HELD, Key, Mutation, Object, Requester, Wait};

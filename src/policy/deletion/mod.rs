@@ -34,7 +34,7 @@ pub async fn effect_of_delete(facts: Facts<'_>, object: &Object, is_admitted: bo
     let object = &*precedence::as_raised(facts, object).await;
     let actual = tenancy::with_actual_honors(facts, object).await.unwrap_or(Cow::Borrowed(object));
     match Effect::of_delete(&without_auto_detach(&actual), Cascade::Background) {
-        Effect::Delete if is_admitted && steps::gets_grace(object) => Effect::Keep,
+        Effect::Delete if is_admitted && steps::gets_detached_on_delete(object) => Effect::Keep,
         effect => effect,
     }
 }

@@ -7,9 +7,9 @@ use crate::policy::{Facts, Write};
 /// a person carries the deletion on are admitted.
 pub fn check_lingering(facts: Facts<'_>, write: Write<'_>) -> Option<Finding> {
     let Write { old, new, requester, status_only, .. } = write;
-    let is_kept_by_others =
+    let has_other_finalizer =
         |object: &Object| object.has(Finalizer::Controller) || object.has(Finalizer::Other);
-    let old = old.filter(|old| old.terminating && old.has(Finalizer::Linger) && !is_kept_by_others(old))?;
+    let old = old.filter(|old| old.terminating && old.has(Finalizer::Linger) && !has_other_finalizer(old))?;
     let carries_on = old.is_detached() == new.is_detached()
         && (&old.finalizers, &old.owners, old.grace_from) != (&new.finalizers, &new.owners, new.grace_from);
     let text =

@@ -121,7 +121,8 @@ pub async fn record_changed_departure(
     };
     match tenancy::ownership(facts, old).await {
         Ok(Some(ownership)) if ownership.is_bound_to(old) => {
-            Verdict::storing(ownership.departing(new, &requester.username, facts.now)).if_possible()
+            Verdict::storing(ownership.departing(new, &requester.username, facts.now))
+                .with_optional_ownership()
         }
         _ => Verdict::default(),
     }
@@ -134,7 +135,7 @@ pub async fn record_before_detach(facts: Facts<'_>, Write { old, new, requester,
     let Some(old) = old.filter(|old| is_by_hand && old.holds_target()) else { return Verdict::default() };
     match tenancy::ownership(facts, old).await {
         Ok(Some(ownership)) if ownership.status.claim.is_some() && ownership.is_bound_to(old) => {
-            Verdict::storing(ownership.bound_to(old, facts.now)).if_possible()
+            Verdict::storing(ownership.bound_to(old, facts.now)).with_optional_ownership()
         }
         _ => Verdict::default(),
     }

@@ -37,7 +37,7 @@ pub use needs::{Handover, obstacle, obstacle_to_managing, secret_obstacle};
 pub use ownerships::{guard_ownership_delete, guard_ownerships_crd};
 pub use remains::{Remains, set_field, step_to_own_secret};
 pub use resuming::{
-    check_resume, consent_to_release, forged_mark, guard_unreviewed_delete, hold, is_harmless_while_held,
+    check_resume, consent_to_lift, forged_mark, guard_unreviewed_delete, hold, is_harmless_while_held,
     last_holder, remains_for, step_of_resuming,
 };
 pub use secret_names::guard_secret_name;

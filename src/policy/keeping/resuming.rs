@@ -304,8 +304,8 @@ pub async fn is_harmless_while_held(facts: Facts<'_>, Write { old, new, .. }: Wr
     last.is_some_and(|last| has_drifted(&last) || last.replaced_field(new).is_none())
 }
 
-/// A new reason on a held object is consent to releasing it whatever its controller lacks.
-pub async fn consent_to_release(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Answer<Verdict> {
+/// A new reason on a held object is consent to lifting the hold, whatever its controller lacks.
+pub async fn consent_to_lift(facts: Facts<'_>, Write { old, new, .. }: Write<'_>) -> Answer<Verdict> {
     let Some(old) = old.filter(|old| old.resumes.is_some() && !old.terminating) else {
         return Ok(Verdict::default());
     };

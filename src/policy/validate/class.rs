@@ -14,7 +14,7 @@ pub enum Class {
     /// A controller writes its target's ID, in an UPDATE or a CREATE.
     RecordId,
     /// Any other CREATE.
-    Create,
+    PlainCreate,
     /// Any other UPDATE, including a write of status and a finalizer's removal. So a check should refuse only what the write
     /// brings, or a stored object that breaks the rule could never be reconciled or deleted.
     Edit,
@@ -40,7 +40,7 @@ pub async fn classify(facts: Facts<'_>, write: Write<'_>, writer: Answer<Writer>
     } else if write.records_id() {
         Class::RecordId
     } else if write.old.is_none() {
-        Class::Create
+        Class::PlainCreate
     } else {
         Class::Edit
     };

@@ -13,11 +13,11 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
     let Delete { object: stored, cascade, .. } = request;
     let (object, mut checks) = (&*precedence::as_raised(facts, stored).await, Checklist::new(facts));
     // The webhook stops a controller that would delete a target which is meant to stay.
-    let detaches = steps::gets_grace(object);
+    let detaches = steps::gets_detached_on_delete(object);
     if detaches {
         let attached = &deletion::without_auto_detach(object);
         match deletion::detaching_suffices(facts, attached).await {
-            Ok(false) => guard_cleanup(&mut checks, Delete { object: attached, ..request }).await,
+            Ok(false) => guard_unprepared_delete(&mut checks, Delete { object: attached, ..request }).await,
             Ok(true) => {
                 checks.add(Firm, if attached.is_detached() { Effect::None } else { Effect::Keep }).await;
                 checks.warn(deletion::secret_warning(facts, attached).await);
@@ -26,7 +26,7 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
         }
         checks.add(Firm, deletion::check_detachable(object)).await;
     } else {
-        guard_cleanup(&mut checks, Delete { object, ..request }).await;
+        guard_unprepared_delete(&mut checks, Delete { object, ..request }).await;
     }
     checks.add(Firm, deletion::guard_unseen_record(facts, object).await).await;
     // The DELETE of a whole Namespace has a guard of its own for the Secrets in it.
@@ -41,7 +41,10 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
 }
 
 /// The guards against what the controller does if the object goes as it stands, with no step of the webhook before it.
-async fn guard_cleanup(checks: &mut Checklist<'_>, Delete { object, cascade, requester }: Delete<'_>) {
+async fn guard_unprepared_delete(
+    checks: &mut Checklist<'_>,
+    Delete { object, cascade, requester }: Delete<'_>,
+) {
     let facts = checks.facts;
     // Without an answer the controller may well ignore `retain`.
     let actual = tenancy::with_actual_honors(facts, object).await;
@@ -78,7 +81,7 @@ pub async fn predict_delete(facts: Facts<'_>, object: &Object, cascade: Cascade)
 /// Like [`predict_delete`], for a deletion that the webhook gets no chance to prepare.
 pub async fn predict_unreviewed_delete(facts: Facts<'_>, object: &Object) -> Verdict {
     let (mut checks, requester) = (Checklist::new(Facts { coder: &NoCoder, ..facts }), &Requester::default());
-    guard_cleanup(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
+    guard_unprepared_delete(&mut checks, Delete { object, cascade: Cascade::Background, requester }).await;
     checks.then(Firm, deletion::guard_unseen_record(facts, object)).await;
     checks.verdict
 }

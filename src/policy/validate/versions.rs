@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::warn_mode::Firmness::{Firm, Soft};
 use super::{deletes, warn_mode, writes};
 use crate::model::{Code, Crd, Finding, Kind, Object, Quoted};
 use crate::policy::{Delete, Facts, Freshness, Verdict, Write};
@@ -35,7 +36,7 @@ pub async fn write_in(facts: Facts<'_>, version: &str, write: Write<'_>) -> Verd
     let is_at_stake =
         kind.replaces_what_it_finds() || write.old.is_some_and(|old| old.retention().is_unheeded());
     let may_lose = is_at_stake && !write.status_only && !is_controller;
-    if may_lose { finding.into() } else { warn_mode::softened(finding.into()) }
+    warn_mode::soften(facts, if may_lose { Firm } else { Soft }, finding.into()).await
 }
 
 /// Validates a DELETE whose object was sent in `version`. The garbage collector cannot choose its version, so

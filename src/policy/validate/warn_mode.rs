@@ -1,5 +1,5 @@
-//! Only this module softens a finding, so that warn mode turns it into a warning. Each check's line in a list gives its
-//! [`Firmness`], and a finding that nobody has softened refuses the request in every mode.
+//! What warn mode does with a finding. Each check's line in a list gives its [`Firmness`], and [`soften`] applies that. A finding
+//! that has not been softened refuses the request in every mode.
 
 use crate::config::Mode;
 use crate::model::{

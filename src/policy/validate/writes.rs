@@ -43,14 +43,12 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     let classified = classify(facts, write, adoption::writer(facts, write).await).await;
     let mut checks = Checklist::new(facts);
     check_any_write(&mut checks, write, &classified).await;
-    let records = keeping::record_before_detach(facts, write)
-        .await
-        .and(keeping::record_changed_departure(facts, write).await);
-    let mut verdict = records.and(classified.effect.clone());
-    if !checks.is_refused() {
-        verdict = verdict.and(check_class(facts, write, &classified).await);
-    }
-    let mut verdict = checks.verdict.and(verdict);
+    checks.add(Firm, classified.effect.clone()).await;
+    // A write stores at most one ownership. A later verdict's takes the place of an earlier one's, and so does its effect.
+    checks.add(Firm, keeping::record_before_detach(facts, write).await).await;
+    checks.add(Firm, keeping::record_changed_departure(facts, write).await).await;
+    checks.then(Firm, check_class(facts, write, &classified)).await;
+    let mut verdict = checks.verdict;
     if !verdict.denies(facts.mode) {
         let warnings = warnings(facts, write, classified.class, &verdict).await;
         verdict.warnings.extend(warnings);
@@ -58,7 +56,7 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     verdict.and(Verdict::warning(ignored_retain))
 }
 
-/// The checks that every class has. A rule for every CREATE goes here, since a CREATE can be of any class but `Edit`.
+/// The checks that every class has. A rule for every CREATE goes here too, and tests that `write.old` is `None`.
 /// A refusal does not stop them, so that one denial names every mistake.
 async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classified: &Classified) {
     let facts = checks.facts;
@@ -83,9 +81,9 @@ async fn check_any_write(checks: &mut Checklist<'_>, write: Write<'_>, classifie
     checks.add(Soft, adoption::check_attempt(write)).await;
     // A controller replaces its target if the status has drifted, and that may be a twin's target too.
     let status = adoption::check_status(write, classified.writer);
-    let is_kept = write.new.means_to_retain()
+    let may_lose_target = write.new.means_to_retain()
         || (!status.findings.is_empty() && twins::has_twin(facts, write.new, By::Name).await);
-    checks.add(if is_kept { Firm } else { SoftIfHarmless(write) }, status).await;
+    checks.add(if may_lose_target { Firm } else { SoftIfHarmless(write) }, status).await;
     checks.add(SoftIfHarmless(write), classified.class_is_known.clone()).await;
     checks.add(Firm, classified.effect_is_known.clone()).await;
 }
@@ -96,7 +94,7 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified
     let (mut checks, effect) = (Checklist::new(facts), &classified.effect);
     let (if_harmless, writer) = (SoftIfHarmless(write), classified.writer);
     match classified.class {
-        Class::Create => {
+        Class::PlainCreate => {
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
         }
@@ -124,7 +122,7 @@ async fn check_class(facts: Facts<'_>, write: Write<'_>, classified: &Classified
             checks.then(Soft, adoption::check_ambiguous_create(facts, write)).await;
             checks.then(if_harmless, adoption::check_name(facts, write)).await;
             checks.then(Firm, keeping::guard_secret_name(facts, write)).await;
-            checks.then(Firm, keeping::consent_to_release(facts, write)).await;
+            checks.then(Firm, keeping::consent_to_lift(facts, write)).await;
         }
     }
     if write.old.is_some() {

@@ -129,7 +129,7 @@ impl Model<'_> {
                 step => match take(&step).codes[..] {
                     [] => {}
                     ["already-owned" | "exists" | "tenant"] if step == Step::Undo => {
-                        drop(take(&Step::Release).ok())
+                        drop(take(&Step::Unmark).ok())
                     }
                     _ => return false,
                 },
