@@ -159,8 +159,8 @@ impl Ownership {
         moved
     }
 
-    /// Gives this new ownership a claim, with which it replaces `current`. That keeps what is needed to restore the previous
-    /// ownership if the claim is undone. `creating` says whether the write being admitted is a create.
+    /// Has this new ownership claim its target in place of `current`. The claim keeps what is needed to restore the previous
+    /// ownership if it is undone. `creating` says whether the write being admitted is a create.
     pub fn claiming(mut self, current: Option<(Phase, Self)>, creating: bool, now: Timestamp) -> Self {
         let mut claim =
             Claim { taken_at: whole_seconds(now), creating, earlier_uids: Vec::new(), previous: None };

@@ -34,7 +34,7 @@ pub fn leak_finding(ownership: &Ownership) -> Option<Finding> {
     ownership.status.leaked_since.map(|_| {
         Code::Leaked.because(format!(
             "it was deleted with the policy \"delete\", but {target} is still in Coder; clear it out with `coder-lifecycle purge {}`",
- target.id
+            target.id
         ))
     })
 }

@@ -26,7 +26,7 @@ pub async fn guard_secret_name(
             Consent::to_edit(facts, Bearer::object(new), Some(&old.annotations), &new.annotations).await?;
         return Ok(consent.decide(&harm, None));
     }
-    let last = if old.is_none() && new.resumes.is_some() { last_holder(facts, new).await } else { None };
+    let last = if write.resumes() { last_holder(facts, new).await } else { None };
     if let Some(before) = old.or(last.as_ref()) {
         guard_earlier_secret(facts, before, new).await?;
     }
