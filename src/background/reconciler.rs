@@ -147,8 +147,8 @@ impl Reconciler<'_> {
     }
 
     fn report_hold(&self, held: &Object, cause: &Unavailable) {
-        let wait = if held.is_waiting() { "is still held" } else { "is not resumed yet" };
-        let note = format!("{} {wait}, because {cause}", held.describe_target_and_id());
+        let outcome = if held.is_waiting() { "released" } else { "resumed" };
+        let note = format!("{} is not {outcome} yet, because {cause}", held.describe_target_and_id());
         self.background.cluster.events.record(Occurrence::warning(
             &held.kind,
             Holder::of(held),

@@ -132,7 +132,7 @@ impl Live<'_> {
                 parameters.field_manager = Some(source.raising_manager());
                 "raise its deletion policy"
             }
-            Step::Lift => "lift its hold",
+            Step::Lift => "release it",
             Step::Mark(_) => "mark it",
             Step::Undo => "undo the detach",
             Step::Unmark => "remove the webhook's finalizer",

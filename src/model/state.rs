@@ -30,7 +30,7 @@ pub const REHEARSING: &str = "restore is checking this write, and will not make 
 /// |---|---|---|---|---|
 /// | `Manages` | yes | yes | no | if it `means_to_retain` |
 /// | `Observes` | no | no | no | yes |
-/// | `AutoDetached`, `Held` | no | unless it says `observe` | yes | yes |
+/// | `AutoDetached`, `Held` | no | unless it `observes` | yes | yes |
 /// | `Detached` | no | no | yes | yes |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {

@@ -71,7 +71,7 @@ pub enum Step {
     Remove(Box<Ownership>),
     /// Say on a held object what it waits for.
     Mark(Wait),
-    /// Remove the hold from an object, so that its controller takes it up.
+    /// Remove the hold from an object, so that its controller takes it up. Messages call that releasing the object.
     Lift,
     /// Nothing can be done until somebody mends what this says.
     Blocked(String),

@@ -83,9 +83,11 @@ impl Manager {
 
     /// Reconciles and sweeps until nothing is left to do but retries.
     pub fn settle(&mut self) {
-        let mut seen = HashMap::new();
+        let (mut seen, mut conflicts) = (HashMap::new(), 0);
         while self.pass(&mut seen, Duration::MAX) {
             if std::mem::take(&mut self.link.has_met_conflict) {
+                conflicts += 1;
+                assert!(conflicts < 20, "a Secret keeps changing under the controller");
                 seen.clear();
             }
         }

@@ -124,7 +124,7 @@ impl Transfer {
         match held {
             Some(_) if stays_held => Ok(()),
             Some(held) => {
-                self.patch("lift its hold", &held.object, json!({ "annotations": unheld }), true).await
+                self.patch("release it", &held.object, json!({ "annotations": unheld }), true).await
             }
             None => {
                 let created = self

@@ -18,7 +18,7 @@ use crate::policy::{
 pub struct Guarded<'a> {
     effect: &'a Effect,
     is_delete: bool,
-    /// The stored object of an UPDATE. A DELETE has none, and nor has a CREATE that adopts.
+    /// The stored object of an UPDATE. A DELETE has none, and nor has a CREATE.
     old: Option<&'a Object>,
     /// The object that is deleted, or the one that a write leaves.
     object: &'a Object,

@@ -40,7 +40,7 @@ pub async fn delete(facts: Facts<'_>, request: Delete<'_>) -> Verdict {
     }
 }
 
-/// The guards against what the controller does if the object goes as it stands, with no step of the webhook before it.
+/// The guards against what the controller does if the object goes as it stands, because no detach comes first or none would help.
 async fn guard_unprepared_delete(
     checks: &mut Checklist<'_>,
     Delete { object, cascade, requester }: Delete<'_>,

@@ -25,6 +25,7 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     if let Some(finding) = deletion::check_lingering(facts, write) {
         return Verdict::from(finding).and(Effect::None);
     }
+    // The checks see the object with any `retain` that it is due to inherit, and with what its controller really honours.
     let raised = precedence::raised_for_replacement(facts, write).await;
     let write = raised.as_ref().map_or(write, |[old, new]| Write { old: Some(old), new, ..write });
     // If the control plane cannot be read, the object's DELETE is still guarded.
@@ -41,14 +42,15 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     let write = Write { new: actual.as_deref().unwrap_or(write.new), ..write };
 
     let classified = classify(facts, write, adoption::writer(facts, write).await).await;
-    let mut checks = Checklist::new(facts);
+    // A write stores at most one ownership, so one that its class wants takes the place of this.
+    let record = keeping::record_before_detach(facts, write).await;
+    let record = record.and(keeping::record_changed_departure(facts, write).await);
+    let mut checks = Checklist { facts, verdict: record.and(classified.effect.clone()) };
     check_any_write(&mut checks, write, &classified).await;
-    checks.add(Firm, classified.effect.clone()).await;
-    // A write stores at most one ownership. A later verdict's takes the place of an earlier one's, and so does its effect.
-    checks.add(Firm, keeping::record_before_detach(facts, write).await).await;
-    checks.add(Firm, keeping::record_changed_departure(facts, write).await).await;
-    checks.then(Firm, check_class(facts, write, &classified)).await;
     let mut verdict = checks.verdict;
+    if !verdict.denies(facts.mode) {
+        verdict = verdict.and(check_class(facts, write, &classified).await);
+    }
     if !verdict.denies(facts.mode) {
         let warnings = warnings(facts, write, classified.class, &verdict).await;
         verdict.warnings.extend(warnings);
