@@ -7,9 +7,11 @@ pub const MAX_DEPTH: usize = 10_010;
 
 pub fn is_too_deep(json: &[u8]) -> bool {
     // The depth cannot exceed the number of opening brackets. Counting them is much faster than tracking the depth, and
-    // is enough for any ordinary body.
-    let count = |bracket| memchr::memchr_iter(bracket, json).count();
-    if count(b'{') + count(b'[') <= MAX_DEPTH {
+    // is enough for any ordinary body. `byte | 0x20` matches both `[` and `{`.
+    let brackets = |chunk: &[u8]| {
+        usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).fold(0, u8::wrapping_add))
+    };
+    if json.len() <= MAX_DEPTH || json.chunks(128).map(brackets).sum::<usize>() <= MAX_DEPTH {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
