@@ -12,7 +12,7 @@ use crate::policy::{Facts, Freshness, Verdict, Write};
 /// What warn mode does with the findings of one check.
 #[derive(Clone, Copy)]
 pub enum Firmness<'a> {
-    /// It refuses the request, even if the check only got no answer.
+    /// It softens none, so they refuse the request even if the check only got no answer. A list inside it may have softened its own.
     Firm,
     /// It warns. This is for a mistake that can cost no target but the object's own, and none that is retained.
     Soft,

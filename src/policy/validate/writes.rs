@@ -47,10 +47,9 @@ pub async fn write(facts: Facts<'_>, write: Write<'_>) -> Verdict {
     let record = record.and(keeping::record_changed_departure(facts, write).await);
     let mut checks = Checklist { facts, verdict: record.and(classified.effect.clone()) };
     check_any_write(&mut checks, write, &classified).await;
+    // The future is boxed because it is large, and copies of it would overflow the stack of a debug build.
+    checks.then(Firm, Box::pin(check_class(facts, write, &classified))).await;
     let mut verdict = checks.verdict;
-    if !verdict.denies(facts.mode) {
-        verdict = verdict.and(check_class(facts, write, &classified).await);
-    }
     if !verdict.denies(facts.mode) {
         let warnings = warnings(facts, write, classified.class, &verdict).await;
         verdict.warnings.extend(warnings);
